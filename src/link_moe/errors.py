@@ -1,0 +1,24 @@
+"""The one error that link-moe raises for bad input, and help in wording it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LinkMoeError(Exception):
+    """Input that cannot be used. The message is one line: the file, the place and the cause."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> LinkMoeError:
+    choices = sorted(known)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    return LinkMoeError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(choices)}")
+
+
+def one_line(error: object) -> str:
+    """Another library's message, fit to be quoted in ours."""
+    return " ".join(str(error).split())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

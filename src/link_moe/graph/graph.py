@@ -1,0 +1,280 @@
+"""The graph that experts and heuristics read."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from link_moe.digests import digest
+from link_moe.graph.features import Features
+from link_moe.graph.pairs import Pairs
+from link_moe.graph.shape import Budget, GraphShape
+
+
+class Graph:
+    """An immutable graph, held as sorted CSR.
+
+    An undirected link may be listed in either direction or both. Repeats are merged: their weights add
+    up within a direction, and an undirected link takes the larger direction's. Self-loops are dropped,
+    except typed ones.
+
+    Args:
+        edge_index: node indices, [2, E].
+        num_nodes: by default the rows of `x`, else one more than the largest index.
+        x: node features [N, F]: a tensor, a NumPy array or a SciPy sparse matrix.
+        directed: whether (u, v) and (v, u) are different links.
+        side: for a two-sided graph, booleans [N]; links join a False node to a True one.
+        edge_type: each link's relation, [E].
+        num_relations: by default one more than the largest of `edge_type`.
+        edge_weight: each link's weight, [E].
+    """
+
+    num_nodes: int
+    num_relations: int
+    directed: bool
+    device: torch.device
+    attached: Mapping[str, Any]
+    _features: Features | None
+    _side: np.ndarray | None
+    _keys: np.ndarray  # one sorted integer for each entry: (source, target, relation) in mixed radix
+    _weights: np.ndarray | None
+
+    def __init__(
+        self,
+        edge_index: Any,
+        num_nodes: int | None = None,
+        *,
+        x: Any = None,
+        directed: bool = False,
+        side: Any = None,
+        edge_type: Any = None,
+        num_relations: int | None = None,
+        edge_weight: Any = None,
+    ) -> None:
+        ends, types = _host(edge_index, np.int64), _host(edge_type, np.int64)
+        if ends.ndim != 2 or len(ends) != 2:
+            raise ValueError(f"edge_index needs shape [2, E], but has {list(ends.shape)}.")
+        features = x if x is None or isinstance(x, Features) else Features(x)
+        if num_nodes is None:
+            num_nodes = ends.max(initial=-1) + 1 if features is None else features.matrix.shape[0]
+        if features is not None and features.matrix.shape[0] != num_nodes:
+            raise ValueError(f"x has {features.matrix.shape[0]} rows, but there are {num_nodes} nodes.")
+        self.__dict__.update(
+            num_nodes=int(num_nodes),
+            num_relations=0 if types is None else int(num_relations or types.max(initial=0) + 1),
+            directed=directed,
+            device=torch.device("cpu"),
+            attached=MappingProxyType({}),
+            _features=features,
+            _side=_host(side, np.bool_),
+        )
+        if self._side is not None and self._side.shape != (num_nodes,):
+            raise ValueError(f"side needs shape [{num_nodes}], but has {list(self._side.shape)}.")
+        links = Pairs.from_array(ends.T if types is None else np.vstack([ends, types]).T)
+        self.__dict__.update(self._entries(links, _host(edge_weight, np.float32)))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Graph is immutable. Use graph.attach({name}=...) for a copy that holds it.")
+
+    def __repr__(self) -> str:
+        return f"Graph(num_nodes={self.num_nodes}, num_links={self.num_links}, directed={self.directed})"
+
+    # Tensors, on the graph's device. E counts entries, so an undirected link twice.
+
+    @property
+    def x(self) -> Tensor:
+        """Dense features [N, F], made on first use; F is 0 where there are none."""
+        if self._features is None:
+            return torch.empty(self.num_nodes, 0, device=self.device)
+        return self._features.dense(self.device)
+
+    @cached_property
+    def edge_index(self) -> Tensor:
+        """[2, E], sorted by source and then target."""
+        return self._tensor(np.stack(self._columns[:2]))
+
+    @cached_property
+    def edge_type(self) -> Tensor | None:
+        return self._tensor(self._columns[2]) if self.num_relations else None
+
+    @cached_property
+    def edge_weight(self) -> Tensor | None:
+        return None if self._weights is None else self._tensor(self._weights)
+
+    @cached_property
+    def side(self) -> Tensor | None:
+        return None if self._side is None else self._tensor(self._side)
+
+    @cached_property
+    def links(self) -> Pairs:
+        """Each link once."""
+        rows = np.stack(self._columns, axis=1)
+        return Pairs.from_array(rows if self.directed else rows[rows[:, 0] <= rows[:, 1]]).to(self.device)
+
+    # Host arrays, for the kernels.
+
+    @cached_property
+    def indptr(self) -> np.ndarray:
+        degree = np.bincount(self._columns[0], minlength=self.num_nodes)
+        return _frozen(np.concatenate([[0], degree.cumsum()]))
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        return _frozen(self._columns[1].astype(np.int32))
+
+    @cached_property
+    def degree(self) -> np.ndarray:
+        return _frozen(np.diff(self.indptr))
+
+    @cached_property
+    def components(self) -> np.ndarray:
+        return _frozen(connected_components(self.adjacency(), directed=False)[1])
+
+    def adjacency(self) -> sparse.csr_array:
+        """A one for each entry, whatever its weight."""
+        ones = np.ones(len(self.indices), np.float32)
+        return sparse.csr_array((ones, self.indices, self.indptr), (self.num_nodes, self.num_nodes))
+
+    # Facts.
+
+    @property
+    def features(self) -> Features | None:
+        return self._features
+
+    @property
+    def num_features(self) -> int:
+        return 0 if self._features is None else int(self._features.matrix.shape[1])
+
+    @cached_property
+    def num_links(self) -> int:
+        source, target = self._columns[:2]
+        return len(source) if self.directed else int((source <= target).sum())
+
+    @property
+    def shape(self) -> GraphShape:
+        return GraphShape(self.num_nodes, self.num_features, self.num_relations, Budget.for_links(self.num_links))
+
+    @cached_property
+    def digest(self) -> str:
+        features = None if self._features is None else self._features.digest
+        sizes = [self.num_nodes, self.num_relations, self.directed]
+        return digest(sizes, self._keys, self._weights, self._side, features)
+
+    def contains(self, pairs: Pairs) -> np.ndarray:
+        """Whether each pair is a link."""
+        return self._find(self._pack(pairs))[1]
+
+    def keys(self, pairs: Pairs) -> np.ndarray:
+        """An integer for each pair, equal for two pairs exactly when they name the same link."""
+        keys = self._pack(pairs)
+        return keys if self.directed else np.minimum(keys, self._pack(pairs, reverse=True))
+
+    def pairs_of(self, keys: np.ndarray) -> Pairs:
+        """The inverse of `keys`. An undirected pair comes with its smaller index first."""
+        return Pairs.from_array(np.stack(self._unpack(keys), axis=1))
+
+    # Derived graphs.
+
+    def without(self, links: Pairs) -> "Graph":
+        """This graph less `links` and, if undirected, their mirror copies. Attachments are kept."""
+        keys = self._pack(links)
+        if not self.directed:
+            keys = np.concatenate([keys, self._pack(links, reverse=True)])
+        places, found = self._find(keys)
+        keep = np.ones(len(self._keys), dtype=bool)
+        keep[places[found]] = False
+        return self._changed(_keys=self._keys[keep], _weights=None if self._weights is None else self._weights[keep])
+
+    def plus(self, links: Pairs) -> "Graph":
+        """This graph and `links`. Those that are new weigh 1."""
+        added = self.pairs_of(np.unique(self.keys(links[torch.from_numpy(~self.contains(links))])))
+        weights = None if self._weights is None else np.append(self._weights, np.ones(len(added), np.float32))
+        entries = self._entries(Pairs.concat(self.pairs_of(self._keys), added), weights)
+        return self._changed(attached=MappingProxyType({}), **entries)
+
+    def attach(self, **work: Any) -> "Graph":
+        """This graph with more entries in `attached`. For `Expert.prepare`."""
+        return self._changed(attached=MappingProxyType({**self.attached, **work}))
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Graph":
+        return self if torch.device(device) == self.device else self._changed(device=torch.device(device))
+
+    def simple(self) -> "Graph":
+        """The undirected, untyped graph of which nodes are adjacent."""
+        return self._simplified if self.directed or self.num_relations else self
+
+    @cached_property
+    def _simplified(self) -> "Graph":
+        return Graph(np.stack(self._columns[:2]), self.num_nodes, x=self._features).to(self.device)
+
+    @cached_property
+    def _columns(self) -> list[np.ndarray]:
+        return self._unpack(self._keys)
+
+    def _changed(self, **fields: Any) -> "Graph":
+        other = copy.copy(self)
+        for name in self.__dict__:
+            if isinstance(getattr(Graph, name, None), cached_property):
+                del other.__dict__[name]
+        other.__dict__.update(fields)
+        return other
+
+    def _entries(self, links: Pairs, weights: np.ndarray | None) -> dict[str, Any]:
+        if weights is not None and weights.shape != (len(links),):
+            raise ValueError(f"edge_weight needs shape [{len(links)}], but has {list(weights.shape)}.")
+        keys, (source, target) = self._pack(links), links.ends()
+        keep = (source != target) | (self.num_relations > 0)
+        if self._side is not None and (self._side[source] == self._side[target]).any():
+            raise ValueError("A link of a two-sided graph joins two nodes of the same side.")
+        listed, place = np.unique(keys[keep], return_inverse=True)
+        keys = listed if self.directed else np.union1d(listed, self._pack(links, reverse=True)[keep])
+        if weights is None:
+            return {"_keys": keys, "_weights": None}
+        merged = np.full(len(keys), -np.inf, np.float32)
+        merged[keys.searchsorted(listed)] = np.bincount(place, weights[keep])
+        if not self.directed:
+            mirror = keys.searchsorted(self._pack(self.pairs_of(keys), reverse=True))
+            merged = np.maximum(merged, merged[mirror])
+        return {"_keys": keys, "_weights": merged}
+
+    def _pack(self, pairs: Pairs, reverse: bool = False) -> np.ndarray:
+        if (pairs.relation is not None) != (self.num_relations > 0):
+            raise ValueError("Pairs need a relation exactly when the graph has edge types.")
+        source, target = pairs.ends()[:: -1 if reverse else 1]
+        relation = 0 if pairs.relation is None else pairs.relation.cpu().numpy()
+        try:
+            return np.asarray(np.ravel_multi_index((source, target, relation), self._radix), np.int64)
+        except ValueError as error:
+            raise ValueError(f"An index lies outside {self.num_nodes} nodes or their relations.") from error
+
+    def _unpack(self, keys: np.ndarray) -> list[np.ndarray]:
+        return list(np.unravel_index(keys, self._radix))[: 3 if self.num_relations else 2]
+
+    @property
+    def _radix(self) -> tuple[int, int, int]:
+        return self.num_nodes, self.num_nodes, max(self.num_relations, 1)
+
+    def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = self._keys.searchsorted(keys)
+        return places, self._keys.searchsorted(keys, side="right") > places
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+
+def _host(values: Any, dtype: type) -> Any:
+    if values is None:
+        return None
+    return np.array(values.detach().cpu().numpy() if isinstance(values, Tensor) else values, dtype=dtype)
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

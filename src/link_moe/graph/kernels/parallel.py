@@ -1,0 +1,64 @@
+"""Sharing a batch of pairs among threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+from link_moe.graph import Graph, Pairs
+
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+
+def in_parallel(work: Callable[..., None], *arguments: Any) -> None:
+    """Run `work(worker, workers, *arguments)` once on each of torch's number of threads.
+
+    Plain threads over kernels that release the GIL compile several times faster than `prange`, survive
+    a fork, and start no second OpenMP pool to spin beside torch's.
+    """
+    workers = torch.get_num_threads()
+    with ThreadPoolExecutor(workers) as pool:
+        others = [pool.submit(work, worker, workers, *arguments) for worker in range(1, workers)]
+        work(0, workers, *arguments)
+        for other in others:
+            other.result()
+
+
+def checked_ends(pairs: Pairs, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Kernels check no bounds, so every index passes through here first."""
+    source, target = pairs.ends()
+    if len(pairs) and (min(source.min(), target.min()) < 0 or max(source.max(), target.max()) >= num_nodes):
+        raise IndexError(f"A pair names a node outside the {num_nodes} of the graph.")
+    return source, target
+
+
+def ends_by_degree(graph: Graph, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's end of lower degree and its end of higher degree, the same for (u, v) and (v, u)."""
+    return _order_ends(graph.degree, *checked_ends(pairs, graph.num_nodes))
+
+
+@kernel
+def _order_ends(degree: np.ndarray, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low, high = np.empty_like(source), np.empty_like(source)
+    for pair in range(len(source)):
+        u, v = min(source[pair], target[pair]), max(source[pair], target[pair])
+        low[pair], high[pair] = (v, u) if degree[u] > degree[v] else (u, v)
+    return low, high
+
+
+@kernel
+def group_by(anchor: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """A counting sort: `members[starts[a]:starts[a + 1]]` are the pairs whose anchor is node `a`."""
+    starts = np.zeros(num_nodes + 2, np.int64)
+    for node in anchor:
+        starts[node + 2] += 1
+    for node in range(num_nodes):
+        starts[node + 2] += starts[node + 1]
+    members = np.empty_like(anchor)
+    for pair, node in enumerate(anchor):
+        members[starts[node + 1]] = pair
+        starts[node + 1] += 1
+    return starts[:-1], members

@@ -1,0 +1,78 @@
+"""Products of the feature rows of two nodes."""
+
+import numpy as np
+from scipy import sparse
+
+from link_moe.graph import Pairs
+from link_moe.graph.features import Matrix
+from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel
+
+
+def unit_rows(matrix: Matrix) -> Matrix:
+    """Each row scaled to length 1. A row of zeros stays so."""
+    length = np.sqrt((matrix.astype(np.float64) ** 2).sum(axis=1))
+    return sparse.diags_array((1 / np.where(length > 0, length, 1)).astype(np.float32)) @ matrix
+
+
+def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
+    """[P]: left[source] . right[target], for two dense matrices or two sparse ones of one shape."""
+    source, target = checked_ends(pairs, left.shape[0])
+    dots = np.empty(len(pairs))
+    if isinstance(left, np.ndarray):
+        in_parallel(_dense_dots, left, right, source, target, dots)
+    else:
+        if left.nnz < right.nnz:  # the rows that are scanned for every pair should be the short ones
+            left, right, source, target = right, left, target, source
+        groups = group_by(source, left.shape[0])
+        in_parallel(_sparse_dots, _parts(left), _parts(right), left.shape[1], *groups, target, dots)
+    return dots
+
+
+def _parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return matrix.indptr.astype(np.int64, copy=False), matrix.indices.astype(np.int32, copy=False), matrix.data
+
+
+@kernel
+def _dense_dots(
+    worker: int,
+    workers: int,
+    left: np.ndarray,
+    right: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+    dots: np.ndarray,
+) -> None:
+    for pair in range(len(dots) * worker // workers, len(dots) * (worker + 1) // workers):
+        total = 0.0
+        for column in range(left.shape[1]):
+            total += np.float64(left[source[pair], column]) * right[target[pair], column]
+        dots[pair] = total
+
+
+@kernel
+def _sparse_dots(
+    worker: int,
+    workers: int,
+    left: tuple[np.ndarray, np.ndarray, np.ndarray],
+    right: tuple[np.ndarray, np.ndarray, np.ndarray],
+    num_columns: int,
+    starts: np.ndarray,
+    members: np.ndarray,
+    target: np.ndarray,
+    dots: np.ndarray,
+) -> None:
+    """Spread each source's row out once, then scan the row of each of its targets."""
+    (left_indptr, left_columns, left_values), (indptr, columns, values) = left, right
+    row = np.zeros(num_columns)
+    for source in range(worker, len(starts) - 1, workers):
+        if starts[source] == starts[source + 1]:
+            continue
+        for entry in range(left_indptr[source], left_indptr[source + 1]):
+            row[left_columns[entry]] = left_values[entry]
+        for pair in members[starts[source] : starts[source + 1]]:
+            total = 0.0
+            for entry in range(indptr[target[pair]], indptr[target[pair] + 1]):
+                total += row[columns[entry]] * values[entry]
+            dots[pair] = total
+        for entry in range(left_indptr[source], left_indptr[source + 1]):
+            row[left_columns[entry]] = 0.0

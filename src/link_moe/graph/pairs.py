@@ -1,0 +1,65 @@
+"""Pairs of nodes, as an expert is asked about them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from link_moe.digests import digest
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """P ordered pairs of node indices, each with a relation if the graph is typed, and never a label."""
+
+    source: Tensor
+    target: Tensor
+    relation: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        shapes = [list(column.shape) for column in self._columns()]
+        if self.source.ndim != 1 or any(shape != shapes[0] for shape in shapes):
+            raise ValueError(f"Pairs needs columns of one shape [P], but got {shapes}.")
+
+    @classmethod
+    def from_array(cls, rows: np.ndarray) -> "Pairs":
+        """From integers of shape [P, 2], or [P, 3] with the relation last."""
+        return cls(*torch.from_numpy(np.array(rows.T, dtype=np.int64, order="C")))
+
+    @classmethod
+    def concat(cls, *parts: "Pairs") -> "Pairs":
+        return cls(*map(torch.cat, zip(*(part._columns() for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, rows: Any) -> "Pairs":
+        return Pairs(*(column[rows] for column in self._columns()))
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Pairs":
+        return Pairs(*(column.to(device, non_blocking=non_blocking) for column in self._columns()))
+
+    def chunks(self, size: int) -> Iterator["Pairs"]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def array(self) -> np.ndarray:
+        """The inverse of `from_array`."""
+        return torch.stack(self._columns(), dim=1).long().cpu().numpy()
+
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sources and targets in the form that the kernels take."""
+        return (
+            np.ascontiguousarray(self.source.cpu().numpy(), dtype=np.int64),
+            np.ascontiguousarray(self.target.cpu().numpy(), dtype=np.int64),
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.array())
+
+    def _columns(self) -> list[Tensor]:
+        return [self.source, self.target] + ([] if self.relation is None else [self.relation])
