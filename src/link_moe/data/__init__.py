@@ -1,0 +1,1 @@
+"""From a user's files to a `Split`, and from a `Split` to batches."""

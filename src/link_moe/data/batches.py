@@ -1,0 +1,56 @@
+"""What a model is handed in one step."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from link_moe.data.negatives import sample_non_links
+from link_moe.data.pair_set import PairSet
+from link_moe.graph import Graph, Pairs
+
+_BATCHES_PER_EPOCH = 5
+
+
+class TrainingBatch(NamedTuple):
+    graph: Graph
+    positives: Pairs
+    negatives: Pairs
+
+
+def link_batches(graph: Graph, rng: np.random.Generator, batch_size: int | None = None) -> Iterator[TrainingBatch]:
+    """One epoch: the links in a new order, as many as the budget allows, each with a new negative.
+
+    By default an epoch has five batches on a graph of any size. Every step encodes the whole graph, so
+    a fixed batch size would make an epoch's cost quadratic, and would mask all of a small graph at once.
+    """
+    chosen = rng.permutation(graph.num_links)[: graph.shape.budget.links_per_epoch]
+    positives, negatives = graph.links[torch.from_numpy(chosen)], sample_non_links(graph, len(chosen), rng)
+    size = batch_size or math.ceil(len(chosen) / _BATCHES_PER_EPOCH)
+    for links, non_links in zip(positives.chunks(size), negatives.chunks(size), strict=True):
+        yield TrainingBatch(graph, links, non_links)
+
+
+class Epochs:
+    """A training loader that draws its batches anew each time, from torch's random state."""
+
+    def __init__(self, draw: Callable[[np.random.Generator], Iterable[Any]]) -> None:
+        self.draw = draw
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.draw(np.random.default_rng(int(torch.randint(2**62, ()))))
+
+
+class WholeSet:
+    """An evaluation loader of one batch, so that a model encodes the graph once and cuts the pairs itself."""
+
+    def __init__(self, batch: PairSet | Any) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Any]:
+        yield self.batch

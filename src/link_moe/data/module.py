@@ -1,0 +1,65 @@
+"""The Lightning data module of the experts."""
+
+from functools import cached_property
+
+import numpy as np
+from lightning import LightningDataModule
+from lightning.pytorch.trainer.states import TrainerFn
+
+from link_moe.data.batches import Epochs, WholeSet, link_batches
+from link_moe.data.pair_set import Role
+from link_moe.data.sources import load_split
+from link_moe.data.split import Split
+from link_moe.errors import LinkMoeError
+
+# Validation runs every epoch, and choosing one needs less precision than a reported figure.
+_POSITIVES_IN_FIT, _POOL_IN_FIT = 5_000, 10_000
+
+
+class LinkDataModule(LightningDataModule):
+    """A graph's training links with fresh negatives every epoch, and its fixed held-out pairs.
+
+    Args:
+        source: An edge list, a split folder, an OGB folder, or a name such as `demo` or `cora`.
+        features: A .npy or SciPy .npz matrix whose row i belongs to the node with the id i.
+        seed: Chooses the split of an edge list, and the pools of non-links.
+    """
+
+    def __init__(self, source: str = "demo", features: str | None = None, seed: int = 0) -> None:
+        super().__init__()
+        self.source = source
+        self.features = features
+        self.seed = seed
+
+    @classmethod
+    def _of(cls, split: Split) -> "LinkDataModule":
+        module = cls(split.name)
+        module.split = split
+        return module
+
+    @cached_property
+    def split(self) -> Split:
+        return load_split(self.source, self.features, self.seed)
+
+    def train_dataloader(self) -> Epochs:
+        model = self.trainer and self.trainer.lightning_module
+        draw = getattr(model, "training_batches", link_batches)
+        return Epochs(lambda rng: draw(self.split.graph, rng))
+
+    def val_dataloader(self) -> WholeSet:
+        valid = self.split.sets["valid"]
+        if self.trainer is not None and self.trainer.state.fn == TrainerFn.FITTING:
+            positives = np.random.default_rng(0).permutation(len(valid.rows(Role.POSITIVE)))[:_POSITIVES_IN_FIT]
+            pool_size = max(_POOL_IN_FIT, 2 * len(valid.rows(Role.NEGATIVE)))
+            valid = valid.take(valid.rows_keeping(positives, pool_size))
+        return WholeSet(valid)
+
+    def test_dataloader(self) -> WholeSet:
+        if "test" not in self.split.sets:
+            raise LinkMoeError(f"{self.split.name}: there are no test pairs")
+        return WholeSet(self.split.sets["test"])
+
+    def predict_dataloader(self) -> WholeSet:
+        """The test links and their fixed negatives."""
+        test = self.test_dataloader().batch
+        return WholeSet(test.take(np.flatnonzero(test.role != Role.POOL)))

@@ -1,0 +1,58 @@
+"""Drawing pairs that are not links."""
+
+import numpy as np
+import torch
+
+from link_moe.errors import LinkMoeError
+from link_moe.graph import Graph, Pairs
+
+
+def count_non_links(graph: Graph) -> int:
+    """How many pairs could be links and are not: never a self pair, nor two nodes of one side."""
+    if graph.side is None:
+        ordered = graph.num_nodes * (graph.num_nodes - 1)
+    else:
+        ordered = 2 * int(graph.side.sum()) * int((~graph.side).sum())
+    loops = int((graph.links.source == graph.links.target).sum()) if graph.num_relations else 0
+    return (ordered if graph.directed else ordered // 2) * max(graph.num_relations, 1) - graph.num_links + loops
+
+
+def sample_non_links(graph: Graph, count: int, rng: np.random.Generator, distinct: bool = False) -> Pairs:
+    """Exactly `count` uniform non-links or, if they must be `distinct`, as many of those as there are."""
+    available = count_non_links(graph)
+    if available == 0:
+        raise LinkMoeError("the graph has no missing link: every pair of nodes is joined")
+    space = _Candidates(graph)
+    if available <= 2 * count + graph.num_links:
+        # Rejection would crawl here, and listing every pair costs a small multiple of the links and the count.
+        keys = np.unique(space.non_link_keys(np.arange(space.size)))
+        return graph.pairs_of(rng.permutation(keys)[:count] if distinct else rng.choice(keys, count))
+    keys = np.empty(0, np.int64)
+    while len(keys) < count:
+        drawn = rng.integers(space.size, size=(count - len(keys)) * 9 // 8 + 16)
+        keys = np.concatenate([keys, space.non_link_keys(drawn)])
+        if distinct:
+            keys = keys[np.sort(np.unique(keys, return_index=True)[1])]
+    return graph.pairs_of(keys[:count])
+
+
+class _Candidates:
+    """Numbers every (first node, second node, relation, whether reversed) that the graph's kind allows."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        if graph.side is None:
+            self.first = self.second = np.arange(graph.num_nodes)
+        else:
+            side = graph.side.cpu().numpy()
+            self.first, self.second = np.flatnonzero(~side), np.flatnonzero(side)
+        orders = 2 if graph.directed and graph.side is not None else 1
+        self.radix = (len(self.first), len(self.second), max(graph.num_relations, 1), orders)
+        self.size = int(np.prod(self.radix))
+
+    def non_link_keys(self, numbers: np.ndarray) -> np.ndarray:
+        first, second, relation, reverse = np.unravel_index(numbers, self.radix)
+        u, v = self.first[first], self.second[second]
+        columns = [np.where(reverse, v, u), np.where(reverse, u, v), relation]
+        pairs = Pairs.from_array(np.stack(columns[: 3 if self.graph.num_relations else 2], axis=1))
+        return self.graph.keys(pairs[torch.from_numpy((u != v) & ~self.graph.contains(pairs))])

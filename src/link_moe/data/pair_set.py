@@ -1,0 +1,72 @@
+"""A named set of labelled pairs: what a cache belongs to, and what a figure is measured on."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from link_moe.digests import digest
+from link_moe.graph import Graph, Pairs
+
+
+class Role(IntEnum):
+    POSITIVE = 0
+    NEGATIVE = 1  # the benchmark's fixed negatives
+    POOL = 2  # sampled non-links, for expected MRR or for training the gate
+
+
+@dataclass(frozen=True, eq=False)
+class PairSet:
+    """Pairs, the graph that they are scored on, and what each pair is.
+
+    Attributes:
+        role: each pair's `Role`, [P].
+        weight: how many pairs of the graph each one stands for, [P].
+        own_negatives: K if each positive has K negatives of its own, in the positives' order; 0 if shared.
+        missed: positives left out because no model can score them. They count as ranked nowhere.
+        fold: the fold of the training links that `graph` lacks, if any.
+    """
+
+    name: str
+    graph: Graph
+    pairs: Pairs
+    role: np.ndarray
+    weight: np.ndarray
+    own_negatives: int = 0
+    missed: int = 0
+    fold: int | None = None
+
+    @classmethod
+    def of(cls, name: str, graph: Graph, parts: dict[Role, Pairs], pool_stands_for: int = 0) -> "PairSet":
+        role = np.repeat(list(parts), [len(pairs) for pairs in parts.values()]).astype(np.int8)
+        pooled = role == Role.POOL
+        weight = np.where(pooled, max(pool_stands_for / max(pooled.sum(), 1), 1), 1.0)
+        return cls(name, graph, Pairs.concat(*parts.values()), role, weight)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def rows(self, role: Role) -> np.ndarray:
+        return np.flatnonzero(self.role == role)
+
+    def part(self, role: Role) -> Pairs:
+        return self.pairs[torch.from_numpy(self.rows(role))]
+
+    def rows_keeping(self, positives: np.ndarray, pool_size: int | None = None) -> np.ndarray:
+        """The rows left with only the `positives`-th positives, and an even share of the pool."""
+        negatives, pool = self.rows(Role.NEGATIVE), self.rows(Role.POOL)
+        if self.own_negatives:
+            negatives = negatives.reshape(-1, self.own_negatives)[positives].ravel()
+        if pool_size is not None and pool_size < len(pool):
+            pool = pool[np.arange(pool_size) * len(pool) // pool_size]
+        return np.concatenate([self.rows(Role.POSITIVE)[positives], negatives, pool])
+
+    def take(self, rows: np.ndarray) -> "PairSet":
+        return replace(self, pairs=self.pairs[torch.from_numpy(rows)], role=self.role[rows], weight=self.weight[rows])
+
+    @cached_property
+    def digest(self) -> str:
+        facts = [self.own_negatives, self.missed, self.fold]
+        return digest(self.graph.digest, self.pairs.digest, self.role, self.weight, facts)

@@ -1,0 +1,102 @@
+"""A graph cut into training links and held-out sets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from link_moe.data.negatives import count_non_links, sample_non_links
+from link_moe.data.nodes import NodeIds
+from link_moe.data.pair_set import PairSet, Role
+from link_moe.digests import derived_seed, digest
+from link_moe.errors import LinkMoeError, counted
+from link_moe.graph import Graph, Pairs
+
+_GATE_NEGATIVES = 40_000
+_LEAST_POOL, _MOST_POOL = 20_000, 200_000
+_LEAST_NON_LINKS = 4
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What a reader found for validation or for testing. The attributes are those of `PairSet`."""
+
+    positives: Pairs
+    negatives: Pairs
+    pool: Pairs | None = None
+    own_negatives: int = 0
+    missed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Everything that a run learns from and is measured on.
+
+    Attributes:
+        name: what to call the data in reports.
+        graph: the training links alone.
+        sets: `valid`; `gate`, the negatives that the gate trains against; and `test`, if there is one.
+        serving_graph: what `score` uses: `graph`, or all the links of a plain edge list.
+    """
+
+    name: str
+    nodes: NodeIds
+    graph: Graph
+    sets: dict[str, PairSet]
+    serving_graph: Graph
+
+    @cached_property
+    def training_digest(self) -> str:
+        """Of all that training reads, which leaves out the test pairs."""
+        return digest(self.nodes.digest, self.sets["valid"].digest, self.sets["gate"].digest)
+
+
+def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: HeldOut | None, seed: int) -> Split:
+    """Add the sampled sets to what a reader found."""
+    if graph.num_links < 2 or len(valid.positives) < 2:
+        raise LinkMoeError(
+            f"{name}: found {counted(graph.num_links, 'training link')} and "
+            f"{counted(len(valid.positives), 'validation link')}; at least 2 of each are needed"
+        )
+    # These draws must not avoid the test links: on a dense graph that would label them.
+    seen = graph.plus(valid.positives)
+    available = count_non_links(seen)
+    require_non_links(name, available)
+    pool_size = min(_pool_size(valid, 20), available // 2)
+    rng = np.random.default_rng(derived_seed(seed, "validation pool"))
+    drawn = sample_non_links(seen, pool_size + _GATE_NEGATIVES, rng, distinct=True)
+    # The gate is measured against the pool and the fixed negatives, so it trains on neither.
+    for_gate = drawn[pool_size:]
+    for_gate = for_gate[torch.from_numpy(~np.isin(graph.keys(for_gate), graph.keys(valid.negatives)))]
+    if not len(for_gate):
+        raise LinkMoeError(f"{name}: the graph is too dense: the validation negatives leave none for training")
+    sets = {
+        "valid": _pair_set("valid", graph, replace(valid, pool=drawn[:pool_size]), available),
+        "gate": PairSet.of("gate", graph, {Role.POOL: for_gate}, available),
+    }
+    if test is not None:
+        known = seen.plus(test.positives)
+        require_non_links(name, count_non_links(known))
+        if test.pool is None:
+            rng = np.random.default_rng(derived_seed(seed, "test pool"))
+            test = replace(test, pool=sample_non_links(known, _pool_size(test, 100), rng, distinct=True))
+        sets["test"] = _pair_set("test", graph, test, count_non_links(known))
+    return Split(name, nodes, graph, sets, graph)
+
+
+def require_non_links(name: str, available: int) -> None:
+    if available < _LEAST_NON_LINKS:
+        found = counted(available, "missing link") if available else "no missing link"
+        raise LinkMoeError(f"{name}: the graph has {found}; at least {_LEAST_NON_LINKS} are needed")
+
+
+def _pool_size(held_out: HeldOut, per_negative: int) -> int:
+    return int(np.clip(per_negative * (held_out.own_negatives or len(held_out.negatives)), _LEAST_POOL, _MOST_POOL))
+
+
+def _pair_set(name: str, graph: Graph, held_out: HeldOut, non_links: int) -> PairSet:
+    assert held_out.pool is not None
+    parts = {Role.POSITIVE: held_out.positives, Role.NEGATIVE: held_out.negatives, Role.POOL: held_out.pool}
+    pair_set = PairSet.of(name, graph, parts, non_links)
+    return replace(pair_set, own_negatives=held_out.own_negatives, missed=held_out.missed)

@@ -1,0 +1,1 @@
+"""The link predictors, one file each, and the registry that finds them."""

@@ -1,0 +1,194 @@
+"""The base class of every link predictor."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from lightning.pytorch.callbacks import Callback, EarlyStopping
+from torch import Tensor
+
+from link_moe.data.batches import TrainingBatch, link_batches
+from link_moe.data.pair_set import PairSet
+from link_moe.data.split import Split
+from link_moe.errors import LinkMoeError
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.nn.losses import binary_cross_entropy
+from link_moe.nn.scorer import MONITOR, PairScorer
+
+
+class Expert(PairScorer):
+    """A link predictor: options in `__init__`, layers in `build`, work per graph in `encode`, per pair in `decode`.
+
+    The base class owns the training step, the negatives, the masking of target links, the loss, the
+    metrics and the optimiser. The class attributes declare what an expert needs and supports.
+
+    Args:
+        lr: Adam's learning rate.
+        weight_decay: Adam's weight decay.
+        max_epochs: The most epochs to train for.
+        patience: Stop after this many epochs without a gain in validation expected MRR.
+        batch_size: Links in a step; by default a fifth of an epoch's.
+        clip_norm: The largest norm of a step's gradient, if there is a limit.
+    """
+
+    needs_features: ClassVar[bool] = False
+    supports_direction: ClassVar[bool] = False
+    supports_edge_types: ClassVar[bool] = False
+    supports_unseen_nodes: ClassVar[bool] = False
+    # Whether a step's positives leave the graph that `encode` and `decode` see.
+    masks_targets: ClassVar[bool] = True
+    # How many pairs `decode` gets at once in scoring.
+    pairs_per_decode: ClassVar[int] = 4096
+
+    def __init__(
+        self,
+        lr: float = 0.01,
+        weight_decay: float = 0.0,
+        max_epochs: int = 100,
+        patience: int = 20,
+        batch_size: int | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        if max_epochs < 1 or patience < 1 or (batch_size is not None and batch_size < 1):
+            raise ValueError("max_epochs, patience and batch_size must be at least 1")
+        if lr <= 0 or weight_decay < 0 or (clip_norm is not None and clip_norm <= 0):
+            raise ValueError("lr and clip_norm must be positive, and weight_decay not negative")
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.batch_size = batch_size
+        self.clip_norm = clip_norm
+        self._prepared_graphs: dict[tuple[str, torch.device], Graph] = {}
+
+    # What an expert writes.
+
+    def build(self, shape: GraphShape) -> None:
+        """Make the layers."""
+
+    def encode(self, graph: Graph) -> Any:
+        """The state that `decode` reads. Runs in every training step, and once per graph in scoring."""
+        return None
+
+    def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
+        """Logits [P]. A pair's logit must not depend on the other pairs."""
+        raise NotImplementedError(f"{type(self).__name__} must define decode.")
+
+    # What it may write.
+
+    def pretrain(self, graph: Graph) -> None:
+        """Fit state that is saved with the weights. Runs once, after `build` and before `prepare`."""
+
+    def prepare(self, graph: Graph) -> Graph:
+        """Return `graph.attach(...)` with work that needs no weights. Runs once per graph, and is not saved.
+
+        Masking keeps the attachments, so whatever they hold of the training links is visible in training.
+        """
+        return graph
+
+    def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[Any]:
+        """One epoch's batches, for `training_logits`."""
+        return link_batches(graph, rng, self.batch_size)
+
+    def training_logits(self, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
+        """The logits of the positives and of the negatives, from one and the same graph."""
+        graph = self._prepared(batch.graph)
+        if self.masks_targets:
+            graph = graph.without(batch.positives)
+        logits = self._decode(self.encode(graph), graph, Pairs.concat(batch.positives, batch.negatives))
+        return logits[: len(batch.positives)], logits[len(batch.positives) :]
+
+    def loss(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return binary_cross_entropy(positive, negative)
+
+    @classmethod
+    def unsuited_to(cls, graph: Graph) -> str | None:
+        """Why this expert cannot learn from the graph, or None if it can."""
+        if cls.needs_features and graph.features is None:
+            return "needs node features, and the graph has none"
+        if graph.directed and not cls.supports_direction:
+            return "does not support directed graphs"
+        if graph.num_relations and not cls.supports_edge_types:
+            return "does not support typed links"
+        return None
+
+    # What it gets.
+
+    def score(self, graph: Graph, pairs: Pairs) -> Tensor:
+        """Float64 logits [P] on the CPU, with no dropout and no gradient."""
+        # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
+        keys, places = np.unique(graph.keys(pairs), return_inverse=True)
+        logits = [torch.empty(0, dtype=torch.float64)]
+        with self._evaluating():
+            graph = self._prepared(graph)
+            state = self.encode(graph)
+            for chunk in graph.pairs_of(keys).to(self.device).chunks(self.pairs_per_decode):
+                logits.append(self._decode(state, graph, chunk).cpu().double())
+        return self._require_finite(torch.cat(logits))[places]
+
+    def setup(self, stage: str) -> None:
+        graph = self._split.graph
+        if reason := self.unsuited_to(graph):
+            raise LinkMoeError(f"{self._split.name}: {type(self).__name__} {reason}")
+        if self.blueprint is None:
+            self.construct(asdict(graph.shape))
+            if stage == "fit":
+                self.pretrain(graph)
+
+    def training_step(self, batch: Any) -> Tensor:
+        positive, negative = self.training_logits(batch)
+        loss = self.loss(positive, negative)
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(positive))
+        return loss
+
+    def configure_optimizers(self) -> Any:
+        if not list(self.parameters()):
+            return None
+        return torch.optim.Adam(self.parameters(), lr=self.lr, weight_decay=self.weight_decay, fused=True)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.clip_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm)
+
+    def configure_callbacks(self) -> list[Callback]:
+        if self.trainer.early_stopping_callbacks:
+            return []
+        return [EarlyStopping(MONITOR, mode="max", patience=self.patience, strict=False)]
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch if isinstance(batch, PairSet) else super().transfer_batch_to_device(batch, device, dataloader_idx)
+
+    @property
+    def _split(self) -> Split:
+        split = getattr(getattr(self.trainer, "datamodule", None), "split", None)
+        if split is None:
+            raise LinkMoeError(f"{type(self).__name__} needs a LinkDataModule as the trainer's datamodule")
+        return split
+
+    def _make_layers(self, blueprint: dict[str, Any]) -> None:
+        self.build(GraphShape.from_dict(blueprint))
+
+    def _held_out(self, batch: PairSet) -> tuple[PairSet, Tensor]:
+        return batch, self.score(batch.graph, batch.pairs)
+
+    def _data_digest(self) -> str:
+        return self._split.training_digest
+
+    def _prepared(self, graph: Graph) -> Graph:
+        key = (graph.digest, self.device)
+        if key not in self._prepared_graphs:
+            self._prepared_graphs[key] = self.prepare(graph.to(self.device))
+        return self._prepared_graphs[key]
+
+    def _decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
+        logits = self.decode(state, graph, pairs)
+        if logits.shape != (len(pairs),):
+            raise ValueError(
+                f"{type(self).__name__}.decode returned shape {list(logits.shape)} for {len(pairs)} pairs, "
+                f"which need [{len(pairs)}]. After Linear(H, 1), call .squeeze(-1)."
+            )
+        return logits

@@ -1,0 +1,94 @@
+"""Neural Common Neighbour."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from link_moe.experts.base import Expert
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.graph.kernels.sets import NodeSets
+from link_moe.nn.layers import Dropout, NodeInput, hadamard
+from link_moe.nn.pooling import sum_mapped_over
+from link_moe.nn.propagation import normalised_adjacency
+
+
+class NCN(Expert):
+    """Score a pair from its ends and from learned vectors of its common neighbours.
+
+        H = sum_l gamma_l S^l Lin(X),   t = h + B(B'(h)),   c = sum of t_w over w in N(u) & N(v)
+        logit(u, v) = Lin(B(beta B(B'(c)) + B(h_u * h_v)))
+
+    S is GCN's adjacency. B is Lin, LayerNorm, dropout, ReLU, and B' the same without the norm.
+    After Wang, Yang & Zhang 2024 (arXiv:2302.00890).
+
+    Args:
+        hidden_dim: The width H of every layer.
+        num_layers: Steps of propagation.
+        dropout: In every block, and on Lin(X).
+        input_dropout: On X.
+        output_dropout: On the last step of propagation.
+        neighbour_dropout: On each entry of the neighbour sets.
+    """
+
+    def __init__(
+        self,
+        hidden_dim: int = 128,
+        num_layers: int = 1,
+        dropout: float = 0.1,
+        input_dropout: float = 0.7,
+        output_dropout: float = 0.3,
+        neighbour_dropout: float = 0.2,
+        lr: float = 0.005,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(lr=lr, **kwargs)
+        self.hidden_dim = hidden_dim
+        self.num_layers = num_layers
+        self.dropout = Dropout(dropout)
+        self.input_dropout = input_dropout
+        self.output_dropout = Dropout(output_dropout)
+        self.neighbour_dropout = Dropout(neighbour_dropout)
+
+    def build(self, shape: GraphShape) -> None:
+        self.input = NodeInput(shape, self.hidden_dim, self.input_dropout)
+        self.gamma = nn.Parameter(torch.randn(self.num_layers))
+        self.beta = nn.Parameter(torch.ones(()))
+        self.node_blocks = nn.Sequential(self._block(norm=False), self._block())
+        self.common_blocks = nn.Sequential(self._block(norm=False), self._block())
+        self.ends_block = self._block()
+        self.head = nn.Sequential(self._block(), nn.Linear(self.hidden_dim, 1))
+
+    def encode(self, graph: Graph) -> Any:
+        smooth = normalised_adjacency(graph)
+        steps = [self.dropout(self.input(graph))]
+        for _ in range(self.num_layers):
+            steps.append(smooth @ steps[-1])
+        steps[-1] = self.output_dropout(steps[-1])
+        h = sum(gamma * step for gamma, step in zip(self.gamma, steps[1:], strict=True))
+        kept = self.neighbour_dropout(torch.ones(len(graph.indices))).numpy() > 0
+        return h, NodeSets.neighbours(graph, kept)
+
+    def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
+        h, neighbours = state
+        common = neighbours.shared(pairs)
+        return self.combine(hadamard(h, pairs), sum_mapped_over(common, h, self.transform), common.sizes > 0)
+
+    def transform(self, h: Tensor) -> Tensor:
+        return h + self.node_blocks(h)
+
+    def combine(self, ends: Tensor, pooled: Tensor, filled: np.ndarray) -> Tensor:
+        """Logits from h_u * h_v and from c, which is zero wherever it is not `filled`."""
+        if self.training:
+            common = self.common_blocks(pooled)
+        else:  # most pairs share no neighbour, and without dropout those all give one vector
+            rows = torch.from_numpy(filled).to(pooled.device)
+            common = self.common_blocks(torch.zeros_like(pooled[:1])).repeat(len(pooled), 1)
+            common[rows] = self.common_blocks(pooled[rows])
+        return self.head(self.beta * common + self.ends_block(ends)).squeeze(-1)
+
+    def _block(self, norm: bool = True) -> nn.Sequential:
+        width = self.hidden_dim
+        normalise = nn.LayerNorm(width) if norm else nn.Identity()
+        return nn.Sequential(nn.Linear(width, width), normalise, Dropout(self.dropout.p), nn.ReLU())

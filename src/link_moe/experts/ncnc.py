@@ -1,0 +1,69 @@
+"""Neural Common Neighbour with Completion."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from link_moe.experts.ncn import NCN
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.sets import NodeSets
+from link_moe.nn.layers import hadamard
+from link_moe.nn.pooling import sum_over
+
+
+class NCNC(NCN):
+    """NCN that also pools each neighbour of one end, by its chance of being a neighbour of the other.
+
+        c += sum of pi(v, w) t_w over w in N(u) - N(v),  and likewise with u and v swapped
+        q = sigmoid(scale (l - offset)),   pi = alpha prior q / (prior q + 1 - q)
+
+    l is NCN's logit for the missing link: the same weights, t in place of h, and no gradient.
+    After Wang, Yang & Zhang 2024 (arXiv:2302.00890).
+
+    Args:
+        scale: The steepness of q.
+        offset: The logit at which q is one half.
+        prior: Multiplies the odds of q.
+        alpha: The weight of a certain completion. At 0 the model is NCN.
+    """
+
+    def __init__(
+        self, scale: float = 4.3, offset: float = 2.8, prior: float = 0.75, alpha: float = 1.0, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.scale = scale
+        self.offset = offset
+        self.prior = prior
+        self.alpha = alpha
+
+    def encode(self, graph: Graph) -> Any:
+        h, neighbours = super().encode(graph)
+        t = self.transform(h)
+        with torch.no_grad():
+            return h, t, self.transform(t), neighbours
+
+    def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
+        h, t, t_of_t, neighbours = state
+        pooled = sum_over(neighbours.shared(pairs), t)
+        for one_way in (pairs, Pairs(pairs.target, pairs.source)):
+            alone = neighbours.source_only(one_way)
+            missing = np.repeat(one_way.ends()[1], alone.sizes) * len(h) + alone.members
+            pooled = pooled + sum_over(alone, t, self.completion(self._logits_of(missing, t, t_of_t, neighbours)))
+        return self.combine(hadamard(h, pairs), pooled, np.ones(len(pairs), dtype=bool))
+
+    def completion(self, logit: Tensor) -> Tensor:
+        q = torch.sigmoid(self.scale * (logit - self.offset))
+        return self.alpha * self.prior * q / (self.prior * q + 1 - q)
+
+    @torch.no_grad()
+    def _logits_of(self, keys: np.ndarray, t: Tensor, t_of_t: Tensor, neighbours: NodeSets) -> Tensor:
+        """NCN's logit for each link v N + w, once per distinct link and in chunks, since a hub brings thousands."""
+        distinct, places = np.unique(keys, return_inverse=True)
+        links = Pairs.from_array(np.stack(np.divmod(distinct, len(t)), axis=1)).to(t.device)
+        logits = [t.new_empty(0)]
+        for chunk in links.chunks(self.pairs_per_decode):
+            common = neighbours.shared(chunk)
+            logits.append(self.combine(hadamard(t, chunk), sum_over(common, t_of_t), common.sizes > 0))
+        return torch.cat(logits)[places]

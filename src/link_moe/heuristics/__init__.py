@@ -1,0 +1,1 @@
+"""Pair features that need no training, computed by the kernels."""

@@ -1,0 +1,66 @@
+"""The heuristics on a logarithmic scale, which keeps their order and suits a neural network."""
+
+from functools import cached_property
+
+import numpy as np
+
+from link_moe.graph import Budget, Graph, Pairs
+from link_moe.graph.kernels.distance import distances
+from link_moe.graph.kernels.neighbours import degrees, neighbour_counts
+from link_moe.graph.kernels.pagerank import pagerank
+from link_moe.graph.kernels.rows import row_dots, unit_rows
+from link_moe.graph.kernels.walks import KATZ_DECAY, katz
+
+HEURISTICS = ("cn", "aa", "ra", "sp", "katz", "ppr")
+COLUMNS = (*HEURISTICS, "low_degree", "high_degree", "cosine")
+
+
+class Heuristics:
+    """One float64 array [P] for each of COLUMNS, computed on request. Each is the same for (u, v) and (v, u).
+
+    A small constant inside each logarithm keeps a zero finite, and lowest.
+    """
+
+    def __init__(self, graph: Graph, pairs: Pairs, budget: Budget) -> None:
+        self._graph, self._pairs, self._budget = graph, pairs, budget
+
+    def table(self) -> np.ndarray:
+        return np.stack([getattr(self, column)() for column in COLUMNS], axis=1)
+
+    def cn(self) -> np.ndarray:
+        return np.log1p(self._counts[:, 0])
+
+    def aa(self) -> np.ndarray:
+        return np.log(self._counts[:, 1] + 0.1)
+
+    def ra(self) -> np.ndarray:
+        return np.log(self._counts[:, 2] + 1e-3)
+
+    def sp(self) -> np.ndarray:
+        return np.log(1 / np.maximum(distances(self._graph, self._pairs), 0.5) + 0.05)
+
+    def katz(self) -> np.ndarray:
+        steps = self._budget.katz_steps
+        return np.log(katz(self._graph, self._pairs, steps) + KATZ_DECAY ** (steps + 1))
+
+    def ppr(self) -> np.ndarray:
+        tolerance = self._budget.ppr_tolerance
+        return np.log(pagerank(self._graph, self._pairs, tolerance).mean(axis=1) + tolerance / 10)
+
+    def low_degree(self) -> np.ndarray:
+        return np.log1p(degrees(self._graph, self._pairs)[:, 0])
+
+    def high_degree(self) -> np.ndarray:
+        return np.log1p(degrees(self._graph, self._pairs)[:, 1])
+
+    def cosine(self) -> np.ndarray:
+        """Of the features as stored, and 0 where there are none."""
+        if self._graph.features is None:
+            return np.zeros(len(self._pairs))
+        rows = unit_rows(self._graph.features.matrix)
+        return row_dots(rows, rows, self._pairs)
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        # Rounded, so that 1/3 + 1/6 ties with 1/2 whatever the order of the terms.
+        return neighbour_counts(self._graph, self._pairs).astype(np.float32).astype(np.float64)

@@ -1,0 +1,137 @@
+"""Ranking metrics, as torchmetrics `Metric`s.
+
+All work on float64 scores as given: nothing passes through a sigmoid, which would make strong links tie.
+"""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from link_moe.data.pair_set import PairSet, Role
+
+HITS_AT = (1, 3, 10, 20, 50, 100)
+
+
+class RankingMetric(Metric):
+    """A mean over the positives, given by `update(positive, negative)` in any number of batches.
+
+    `positive` is [P]. `negative` is [M], shared by all positives, or [P, M], each positive's own.
+    `compute` raises ValueError if a score is not finite, or if there are too few scores.
+    """
+
+    higher_is_better = True
+    is_differentiable = False
+    full_state_update = False
+    positive: list[Tensor]
+    negative: list[Tensor]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("positive", default=[], dist_reduce_fx="cat")
+        self.add_state("negative", default=[], dist_reduce_fx="cat")
+
+    def update(self, positive: Tensor, negative: Tensor) -> None:
+        if positive.ndim != 1 or (negative.ndim != 1 and negative.shape[:-1] != positive.shape):
+            raise ValueError(
+                f"Scores need shapes [P] and [M] or [P, M], not {list(positive.shape)} and {list(negative.shape)}."
+            )
+        self.positive.append(positive.detach().double())
+        self.negative.append(negative.detach().double())
+
+    def compute(self) -> Tensor:
+        positive, negative = dim_zero_cat(self.positive), dim_zero_cat(self.negative)
+        if not (positive.numel() and negative.numel()):
+            raise ValueError("A ranking metric needs at least one positive and one negative.")
+        if not (positive.isfinite().all() and negative.isfinite().all()):
+            raise ValueError("A score is not finite.")
+        return self.per_positive(positive, negative).double().mean()
+
+    @abstractmethod
+    def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor: ...
+
+
+class MRR(RankingMetric):
+    def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return 1 / (1 + _beaten_by(positive, negative))
+
+
+class HitsAtK(RankingMetric):
+    """The share of positives strictly above the K-th best shared negative.
+
+    Against a positive's own negatives, the share of rank K or better, as in OGB. Only ties tell the two apart.
+    """
+
+    def __init__(self, k: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.k = k
+
+    def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
+        if negative.shape[-1] < self.k:
+            raise ValueError(f"Hits@{self.k} needs {self.k} negatives, but there are {negative.shape[-1]}.")
+        if negative.ndim == 2:
+            return 1 + _beaten_by(positive, negative) <= self.k
+        return positive > negative.topk(self.k).values[-1]
+
+
+class ExpectedMRR(RankingMetric):
+    """The MRR averaged over every draw of `draws` negatives, with replacement, from those given."""
+
+    def __init__(self, draws: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.draws = draws
+
+    def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
+        share = _beaten_by(positive, negative) / negative.shape[-1]
+        reciprocal = -torch.expm1((self.draws + 1) * torch.log1p(-share)) / ((self.draws + 1) * share)
+        return torch.where(share > 0, reciprocal, 1.0)
+
+
+class AUROC(RankingMetric):
+    """Each positive's own negatives are pooled."""
+
+    def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return 1 - _beaten_by(positive, negative.flatten()) / negative.numel()
+
+
+class AveragePrecision(RankingMetric):
+    """The precision among the pairs that score at least as high as each positive. Own negatives are pooled."""
+
+    def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
+        right, wrong = (
+            scores.numel() - torch.searchsorted(scores.flatten().sort().values, positive).double()
+            for scores in (positive, negative)
+        )
+        return right / (right + wrong)
+
+
+def figures(pair_set: PairSet, scores: Tensor) -> dict[str, float]:
+    """Every metric that the set has enough negatives for, by its name in `metrics.json`."""
+    positive, negative, pool = (scores.cpu()[pair_set.rows(role)] for role in Role)
+    if pair_set.own_negatives:
+        negative = negative.reshape(len(positive), pair_set.own_negatives)
+    local = {"sync_on_compute": False}  # the scores are already those of the whole set
+    metrics: dict[str, RankingMetric] = {
+        "mrr": MRR(**local),
+        "expected_mrr": ExpectedMRR(negative.shape[-1], **local),
+        **{f"hits@{k}": HitsAtK(k, **local) for k in HITS_AT if k <= negative.shape[-1]},
+        "auroc": AUROC(**local),
+        "ap": AveragePrecision(**local),
+    }
+    for name, metric in metrics.items():
+        metric.update(positive, pool if name == "expected_mrr" else negative)
+    scored_share = len(positive) / (len(positive) + pair_set.missed)
+    return {name: scored_share * metric.compute().item() for name, metric in metrics.items()}
+
+
+def _beaten_by(positive: Tensor, negative: Tensor) -> Tensor:
+    """How many negatives outscore each positive, a tie counting one half."""
+    if negative.ndim == 2:
+        own = positive[:, None]
+        return ((negative > own).sum(dim=1) + (negative >= own).sum(dim=1)).double() / 2
+    ordered = negative.sort().values
+    below = torch.searchsorted(ordered, positive) + torch.searchsorted(ordered, positive, right=True)
+    return len(ordered) - below.double() / 2

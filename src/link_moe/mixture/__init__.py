@@ -1,0 +1,1 @@
+"""The two-step pipeline, its run folder, and the trained mixture."""

@@ -1,0 +1,91 @@
+"""Training one model quietly and repeatably, with Lightning."""
+
+import copy
+import logging
+import signal
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from link_moe.nn.scorer import MONITOR, PairScorer
+
+
+def train(model: PairScorer, data: LightningDataModule, seed: int, on_epoch: Callable[[], None]) -> None:
+    """Fit, and keep the weights of the best validation epoch if there is validation."""
+    with _quiet(), _repeatable(seed):
+        trainer = Trainer(
+            accelerator="cpu",
+            devices=1,
+            max_epochs=model.max_epochs,
+            callbacks=[_KeepBest(), _EachEpoch(on_epoch)],
+            num_sanity_val_steps=0,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        try:
+            trainer.fit(model, datamodule=data)
+        except SIGTERMException:  # Lightning's own would exit with status 0
+            raise SystemExit(128 + signal.SIGTERM) from None
+    model.trainer = None
+
+
+class _KeepBest(Callback):
+    def __init__(self) -> None:
+        self.figure = -1.0
+        self.weights: dict[str, Any] | None = None
+
+    def on_validation_end(self, trainer: Trainer, model: LightningModule) -> None:
+        figure = float(trainer.callback_metrics[MONITOR])
+        if figure > self.figure:
+            self.figure, self.weights = figure, copy.deepcopy(model.state_dict())
+
+    def on_train_end(self, trainer: Trainer, model: LightningModule) -> None:
+        if self.weights is not None:
+            model.load_state_dict(self.weights)
+
+
+class _EachEpoch(Callback):
+    def __init__(self, tell: Callable[[], None]) -> None:
+        self.tell = tell
+
+    def on_train_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
+        self.tell()
+
+
+@contextmanager
+def _repeatable(seed: int) -> Iterator[None]:
+    """Seeded and deterministic, and the caller's random state is left as it was."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    settings: Any = torch.utils.deterministic
+    filled_before, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, False
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.use_deterministic_algorithms(before[0], warn_only=before[1])
+        settings.fill_uninitialized_memory = filled_before
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Lightning greets each trainer with advice on settings that the user of a run does not control."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

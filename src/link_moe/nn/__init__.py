@@ -1,0 +1,1 @@
+"""Layers, losses and Lightning plumbing that experts and the gate share."""

@@ -1,0 +1,85 @@
+"""Small layers."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.graph.sparse import SparseMatrix
+
+
+def mlp(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
+    """Linear layers, with ReLU and dropout between them and nothing after the last."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(), Dropout(dropout)]
+    return nn.Sequential(*layers[:-2])
+
+
+def hadamard(h: Tensor, pairs: Pairs) -> Tensor:
+    """h_u * h_v, [P, H]. The gradient of `index_select`, unlike that of `h[rows]`, is deterministic."""
+    return h.index_select(0, pairs.source) * h.index_select(0, pairs.target)
+
+
+class Dropout(nn.Dropout):
+    """`nn.Dropout`, with a mask that is quicker to draw on a CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or self.p in (0, 1) or input.device.type != "cpu":
+            return super().forward(input)
+        words = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: input.numel()].view(input.shape)
+        return input * ((draws >= int(self.p * 2**16) - 2**15).to(input.dtype).div_(1 - self.p))
+
+
+class FeatureLinear(nn.Module):
+    """dropout(X) W + b for a dense or a sparse X. The cost follows the entries that are not zero."""
+
+    def __init__(self, num_features: int, width: int, dropout: float = 0.0, bias: bool = True) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(num_features)
+        self.weight = nn.Parameter(torch.empty(num_features, width).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(width)) if bias else None
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor | SparseMatrix) -> Tensor:
+        x = self.dropout(x) if isinstance(x, Tensor) else SparseMatrix(x.pattern, self.dropout(x.values))
+        return x @ self.weight if self.bias is None else x @ self.weight + self.bias
+
+
+class NodeInput(nn.Module):
+    """Each node's first vector, [N, H]: its projected features or, without features, a learned row."""
+
+    def __init__(self, shape: GraphShape, width: int, dropout: float = 0.0, bias: bool = True) -> None:
+        super().__init__()
+        if shape.num_features:
+            self.project = FeatureLinear(shape.num_features, width, dropout, bias)
+        else:
+            self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape.num_nodes, width)))
+
+    def forward(self, graph: Graph) -> Tensor:
+        return self.table if graph.features is None else self.project(graph.features.operand(graph.device))
+
+
+class Standardise(nn.Module):
+    """Centres and scales columns by statistics that are fitted once and saved with the weights."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def fit(self, *classes: Tensor) -> None:
+        """Each class counts equally, or a column that is 0 for nearly all negatives would explode."""
+        mean = torch.stack([rows.double().mean(dim=0) for rows in classes]).mean(dim=0)
+        spread = torch.stack([(rows - mean).square().mean(dim=0) for rows in classes]).mean(dim=0).sqrt()
+        self.mean.copy_(mean)
+        self.spread.copy_(torch.where(spread > 1e-6 * mean.abs(), spread, 1.0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.spread

@@ -1,0 +1,35 @@
+"""Losses over the logits of positives [P] and of negatives [M], which may carry sampling weights."""
+
+import math
+
+from scipy.optimize import brentq
+from torch import Tensor, ones_like
+from torch.nn.functional import softplus
+
+
+def binary_cross_entropy(positive: Tensor, negative: Tensor, weight: Tensor | None = None) -> Tensor:
+    """The mean over the positives plus the mean over the negatives."""
+    return softplus(-positive).mean() + (softplus(negative) * _shares(negative, weight)).sum()
+
+
+def softmax_ranking(positive: Tensor, negative: Tensor, rivals: int, weight: Tensor | None = None) -> Tensor:
+    """The cross-entropy of picking each positive from among `rivals` negatives, in O(P + M)."""
+    competition = (negative + _shares(negative, weight).log()).logsumexp(dim=0) + math.log(rivals)
+    return softplus(competition - positive).mean()
+
+
+def even_odds_offset(positive: Tensor, negative: Tensor, weight: Tensor | None = None) -> float:
+    """What to add to scores to make them log-odds for as many links as non-links. A ranking loss leaves it open."""
+    positive, negative = positive.detach().double(), negative.detach().double()
+    shares = _shares(negative, weight)
+
+    def slope(offset: float) -> float:
+        return float(((negative + offset).sigmoid() * shares).sum() - (-positive - offset).sigmoid().mean())
+
+    reach = float(max(positive.abs().max(), negative.abs().max())) + 1
+    return float(brentq(slope, -reach, reach))
+
+
+def _shares(negative: Tensor, weight: Tensor | None) -> Tensor:
+    weight = ones_like(negative) if weight is None else weight
+    return weight / weight.sum()

@@ -1,0 +1,92 @@
+"""What experts and the gate have in common as Lightning modules."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from link_moe.data.pair_set import PairSet
+from link_moe.errors import LinkMoeError
+from link_moe.metrics import figures
+
+MONITOR = "valid/expected_mrr"
+CHECKPOINT_FORMAT = 1
+
+
+class PairScorer(LightningModule):
+    """A model whose layers depend on the data, and which is measured on whole sets of pairs."""
+
+    max_epochs: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._blueprint: dict[str, Any] | None = None
+
+    @property
+    def blueprint(self) -> dict[str, Any] | None:
+        """The JSON facts about the data that the layers were made from, or None before they are."""
+        return self._blueprint
+
+    def construct(self, blueprint: dict[str, Any]) -> None:
+        """Make the layers, unless they exist."""
+        if self._blueprint is None:
+            self._make_layers(blueprint)
+            self._blueprint = blueprint
+
+    def _make_layers(self, blueprint: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _held_out(self, batch: Any) -> tuple[PairSet, Tensor]:
+        """An evaluation batch's pairs, and their logits."""
+        raise NotImplementedError
+
+    def _data_digest(self) -> str:
+        """Of what the trainer's data module trains and validates on."""
+        raise NotImplementedError
+
+    def validation_step(self, batch: Any) -> None:
+        self._log_figures("valid", batch)
+
+    def test_step(self, batch: Any) -> None:
+        self._log_figures("test", batch)
+
+    def predict_step(self, batch: Any) -> tuple[PairSet, Tensor]:
+        return self._held_out(batch)
+
+    def _log_figures(self, stage: str, batch: Any) -> None:
+        for name, value in figures(*self._held_out(batch)).items():
+            self.log(f"{stage}/{name}", value, batch_size=1, prog_bar=f"{stage}/{name}" == MONITOR)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["link_moe"] = {
+            "format": CHECKPOINT_FORMAT,
+            "blueprint": self._blueprint,
+            "data": self._data_digest(),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint.get("link_moe", {})
+        if saved.get("format") != CHECKPOINT_FORMAT:
+            raise LinkMoeError(f"the checkpoint is not in link-moe's format {CHECKPOINT_FORMAT}")
+        # Another split's held-out links may have been this model's training links.
+        if self._trainer is not None and saved["data"] != self._data_digest():
+            raise LinkMoeError("the checkpoint was trained on other data, or on another split of them")
+        self.construct(saved["blueprint"])
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        was_training = self.training
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.train(was_training)
+
+    def _require_finite(self, logits: Tensor) -> Tensor:
+        if not logits.isfinite().all():
+            raise LinkMoeError(f"{type(self).__name__} gave a score that is not finite; try a lower learning rate")
+        return logits
