@@ -1,13 +1,16 @@
 """The Lightning data module of the experts."""
 
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from lightning import LightningDataModule
 from lightning.pytorch.trainer.states import TrainerFn
 
 from link_moe.data.batches import Epochs, WholeSet, link_batches
-from link_moe.data.pair_set import Role
+from link_moe.data.delimited import read_pairs
+from link_moe.data.nodes import NodeIds
+from link_moe.data.pair_set import PairSet, Role
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError
@@ -23,13 +26,17 @@ class LinkDataModule(LightningDataModule):
         source: An edge list, a split folder, an OGB folder, or a name such as `demo` or `cora`.
         features: A .npy or SciPy .npz matrix whose row i belongs to the node with the id i.
         seed: Chooses the split of an edge list, and the pools of non-links.
+        pairs: A file of the pairs that `predict` scores; by default the test links and their negatives.
     """
 
-    def __init__(self, source: str = "demo", features: str | None = None, seed: int = 0) -> None:
+    def __init__(
+        self, source: str = "demo", features: str | None = None, seed: int = 0, pairs: str | None = None
+    ) -> None:
         super().__init__()
         self.source = source
         self.features = features
         self.seed = seed
+        self.pairs = pairs
 
     @classmethod
     def _of(cls, split: Split) -> "LinkDataModule":
@@ -40,6 +47,10 @@ class LinkDataModule(LightningDataModule):
     @cached_property
     def split(self) -> Split:
         return load_split(self.source, self.features, self.seed)
+
+    @property
+    def nodes(self) -> NodeIds:
+        return self.split.nodes
 
     def train_dataloader(self) -> Epochs:
         model = self.trainer and self.trainer.lightning_module
@@ -60,6 +71,8 @@ class LinkDataModule(LightningDataModule):
         return WholeSet(self.split.sets["test"])
 
     def predict_dataloader(self) -> WholeSet:
-        """The test links and their fixed negatives."""
+        if self.pairs is not None:
+            asked = read_pairs(Path(self.pairs)).indexed(self.nodes, "is not in the graph")
+            return WholeSet(PairSet.of("predict", self.split.serving_graph, {Role.POOL: asked}))
         test = self.test_dataloader().batch
         return WholeSet(test.take(np.flatnonzero(test.role != Role.POOL)))

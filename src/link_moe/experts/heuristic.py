@@ -21,7 +21,6 @@ class Heuristic(Expert):
 
     def __init__(self) -> None:
         super().__init__(max_epochs=1)
-        self.hparams.clear()
 
     def build(self, shape: GraphShape) -> None:
         self.budget = shape.budget

@@ -12,17 +12,25 @@ import torch
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from link_moe.nn.scorer import MONITOR, PairScorer
+from link_moe.nn.scorer import MONITOR, Model
 
 
-def train(model: PairScorer, data: LightningDataModule, seed: int, on_epoch: Callable[[], None]) -> None:
-    """Fit, and keep the weights of the best validation epoch if there is validation."""
+def train(
+    make_model: Callable[[], Model],
+    data: LightningDataModule,
+    seed: int,
+    on_epoch: Callable[[], None],
+    validate: bool = True,
+) -> Model:
+    """Make a model and fit it. If validation runs, the weights are those of its best epoch."""
     with _quiet(), _repeatable(seed):
+        model = make_model()
         trainer = Trainer(
             accelerator="cpu",
             devices=1,
             max_epochs=model.max_epochs,
             callbacks=[_KeepBest(), _EachEpoch(on_epoch)],
+            limit_val_batches=None if validate else 0,
             num_sanity_val_steps=0,
             logger=False,
             enable_checkpointing=False,
@@ -34,6 +42,7 @@ def train(model: PairScorer, data: LightningDataModule, seed: int, on_epoch: Cal
         except SIGTERMException:  # Lightning's own would exit with status 0
             raise SystemExit(128 + signal.SIGTERM) from None
     model.trainer = None
+    return model
 
 
 class _KeepBest(Callback):
@@ -62,7 +71,10 @@ class _EachEpoch(Callback):
 @contextmanager
 def _repeatable(seed: int) -> Iterator[None]:
     """Seeded and deterministic, and the caller's random state is left as it was."""
-    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    before = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
     settings: Any = torch.utils.deterministic
     filled_before, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, False
     torch.use_deterministic_algorithms(True, warn_only=True)

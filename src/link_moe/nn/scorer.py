@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 import torch
+from jsonargparse import ArgumentParser
 from lightning import LightningModule
 from torch import Tensor
 
@@ -63,9 +65,13 @@ class PairScorer(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["link_moe"] = {
             "format": CHECKPOINT_FORMAT,
+            "model": type(self).__name__,
             "blueprint": self._blueprint,
             "data": self._data_digest(),
         }
+        # Lightning also collects the arguments of base classes, which a subclass may not accept.
+        accepted = option_names(type(self))
+        checkpoint["hyper_parameters"] = {name: value for name, value in self.hparams.items() if name in accepted}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoint.get("link_moe", {})
@@ -75,6 +81,12 @@ class PairScorer(LightningModule):
         if self._trainer is not None and saved["data"] != self._data_digest():
             raise LinkMoeError("the checkpoint was trained on other data, or on another split of them")
         self.construct(saved["blueprint"])
+
+    def _with_cosine_decay(self, optimizer: torch.optim.Optimizer) -> Any:
+        """For `configure_optimizers`: the learning rate falls to zero by the last epoch."""
+        limit = self.trainer.max_epochs
+        epochs = limit if limit and limit > 0 else self.max_epochs
+        return [optimizer], [torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)]
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -90,3 +102,12 @@ class PairScorer(LightningModule):
         if not logits.isfinite().all():
             raise LinkMoeError(f"{type(self).__name__} gave a score that is not finite; try a lower learning rate")
         return logits
+
+
+@cache
+def option_names(model_class: type) -> list[str]:
+    """The constructor's arguments, with those that it passes on as `**kwargs`."""
+    return ArgumentParser().add_class_arguments(model_class, fail_untyped=False)
+
+
+Model = TypeVar("Model", bound=PairScorer)

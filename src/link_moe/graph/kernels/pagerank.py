@@ -20,7 +20,15 @@ def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
     tied = np.flatnonzero(graph.degree[low] == graph.degree[high])
     start, end = np.concatenate([low, high[tied]]), np.concatenate([high, low[tied]])
     estimates = np.zeros(len(start))
-    in_parallel(_push_and_pull, graph.indptr, graph.indices, tolerance, *group_by(start, graph.num_nodes), end, estimates)
+    in_parallel(
+        _push_and_pull,
+        graph.indptr,
+        graph.indices,
+        tolerance,
+        *group_by(start, graph.num_nodes),
+        end,
+        estimates,
+    )
     per_degree = estimates[: len(pairs)]
     per_degree[tied] = (per_degree[tied] + estimates[len(pairs) :]) / 2
     source, target = pairs.ends()

@@ -1,0 +1,9 @@
+# An example for: link-moe run DATA --config configs/run.yaml
+# The keys are the flags of `run`. A flag after --config overrides the file.
+experts: ranker,ncn,aa
+seed: 1
+options:
+  ncn:
+    hidden_dim: 64
+  gate:
+    loss: bce

@@ -1,0 +1,7 @@
+# link-moe fit --config experts/katz.yaml [--data.source DATA]
+# A heuristic has no options, and fit only measures it and saves a checkpoint.
+seed_everything: 0
+model:
+  class_path: katz
+data:
+  source: demo

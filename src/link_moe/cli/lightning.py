@@ -1,0 +1,149 @@
+"""`fit`, `validate`, `test` and `predict`: Lightning's CLI, for one expert or the gate."""
+
+import logging
+import sys
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import CSVLogger
+
+from link_moe.cli.aliases import with_class_paths
+from link_moe.cli.commands import short_name
+from link_moe.cli.main import OneLineErrors
+from link_moe.cli.results import print_table, write_scores
+from link_moe.data.module import LinkDataModule
+from link_moe.errors import LinkMoeError, one_line
+from link_moe.experts.base import Expert
+from link_moe.files import reading
+from link_moe.gate.module import GateModule
+from link_moe.mixture.run_caches import RunCaches
+from link_moe.nn.scorer import MONITOR, PairScorer
+
+log = logging.getLogger(__name__)
+
+# Advice that does not apply to these loaders, and a deprecation inside Lightning itself.
+_NOISE = ("LightningCLI's args parameter", ".*number of training batches", ".*LeafSpec", ".*has no optimizer")
+
+
+def run_lightning(command: str, arguments: list[str]) -> None:
+    arguments, class_path = with_class_paths(arguments)
+    is_gate = class_path is not None and class_path.rpartition(".")[2] == GateModule.__name__
+    with warnings.catch_warnings():
+        for message in _NOISE:
+            warnings.filterwarnings("ignore", message)
+        _CLI(
+            PairScorer,
+            RunCaches if is_gate else LinkDataModule,
+            subclass_mode_model=True,
+            args=[command, *arguments],
+            parser_class=_Parser,
+            parser_kwargs={"prog": "link-moe"},
+            seed_everything_default=0,
+            trainer_defaults={"accelerator": "cpu", "devices": 1, "num_sanity_val_steps": 0},
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,  # which would put import paths in the checkpoint
+        )
+
+
+class _Parser(OneLineErrors, LightningArgumentParser):
+    pass
+
+
+class _CLI(LightningCLI):
+    model: PairScorer
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        if "predict" in (parser.description or "").lower():
+            parser.add_argument("--out", metavar="FILE", help="Where to write the CSV; by default standard output.")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        super().parse_arguments(parser, args)
+        given = self._given
+        model_name = given.model.class_path.rpartition(".")[2]
+        if given.trainer.default_root_dir is None:
+            given.trainer.default_root_dir = str(Path("runs", "fit", short_name(given.data.source), model_name.lower()))
+        if self.config.subcommand != "fit" and given.ckpt_path in (None, "best", "last"):
+            given.ckpt_path = _newest(Path(given.trainer.default_root_dir), f"{given.ckpt_path or 'best'}.ckpt")
+        if given.ckpt_path not in (None, "last"):
+            _refuse_conflicts(Path(given.ckpt_path), model_name, given.model.get("init_args", {}), args)
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:  # a constructor's objection to its arguments
+            raise LinkMoeError(one_line(error)) from error
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        given = self.config_init[self.config.subcommand].trainer
+        if given.max_epochs is None:
+            kwargs["max_epochs"] = self.model.max_epochs
+        if given.logger in (None, True):
+            kwargs["logger"] = CSVLogger(given.default_root_dir, name="")
+        callbacks = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] * bool(given.callbacks)
+        if given.enable_checkpointing is not False and not any(isinstance(each, ModelCheckpoint) for each in callbacks):
+            # The gate's validation links choose nothing, so its best epoch is its last.
+            monitor = MONITOR if isinstance(self.model, Expert) else None
+            best = ModelCheckpoint(filename="best", monitor=monitor, mode="max", enable_version_counter=False)
+            last = ModelCheckpoint(filename="last", enable_version_counter=False)
+            kwargs["callbacks"] = [*callbacks, best, last]
+        return super().instantiate_trainer(**kwargs)
+
+    def fit(self, **kwargs: Any) -> None:
+        self._run("fit", kwargs)
+        best = self.trainer.checkpoint_callback
+        if isinstance(best, ModelCheckpoint) and best.best_model_path:
+            figure = self.trainer.callback_metrics.get(MONITOR) if best.monitor is None else best.best_model_score
+            rows = [] if figure is None else [(best.monitor or MONITOR, f"{float(figure):.4f}")]
+            print_table([*rows, ("checkpoint", best.best_model_path)])
+
+    def validate(self, **kwargs: Any) -> None:
+        self._measure("validate", kwargs)
+
+    def test(self, **kwargs: Any) -> None:
+        self._measure("test", kwargs)
+
+    def predict(self, **kwargs: Any) -> None:
+        [(pair_set, logits)] = self._run("predict", kwargs | {"return_predictions": True})
+        source, target = (self.datamodule.nodes.ids[end] for end in pair_set.pairs.ends())
+        write_scores(pd.DataFrame({"source": source, "target": target, "score": logits.numpy()}), self._given.out)
+
+    @property
+    def _given(self) -> Any:
+        return self.config[self.config.subcommand]
+
+    def _measure(self, command: str, kwargs: dict[str, Any]) -> None:
+        for found in self._run(command, kwargs | {"verbose": False}):
+            print_table([(name, f"{value:.4f}") for name, value in found.items()])
+
+    def _run(self, command: str, kwargs: dict[str, Any]) -> Any:
+        with redirect_stdout(sys.stderr):  # Lightning draws its progress on standard output
+            return getattr(self.trainer, command)(**kwargs | {"weights_only": True})
+
+
+def _newest(root: Path, name: str) -> str:
+    found = max(root.rglob(name), key=lambda path: path.stat().st_mtime, default=None)
+    if found is None:
+        raise LinkMoeError(f"{root}: holds no {name}; run `link-moe fit` first, or give --ckpt_path")
+    return str(found)
+
+
+def _refuse_conflicts(path: Path, model_name: str, options: Any, arguments: list[str]) -> None:
+    """Lightning lets a checkpoint's options override the user's without a word."""
+    with reading(path, "a link-moe checkpoint"):
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        saved_name, saved = checkpoint["link_moe"]["model"], checkpoint.get("hyper_parameters", {})
+    if saved_name != model_name:
+        raise LinkMoeError(f"{path}: holds a {saved_name}, not a {model_name}")
+    flags = {word.partition("=")[0] for word in arguments}
+    for name, value in saved.items():
+        if name in options and options[name] != value:
+            if flags & {f"--model.{name}", f"--model.init_args.{name}"}:
+                raise LinkMoeError(f"{path}: was trained with {name}={value}, so it cannot take {options[name]}")
+            log.warning("%s: using its %s=%s, not %s", path, name, value, options[name])

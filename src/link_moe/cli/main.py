@@ -1,0 +1,129 @@
+"""The `link-moe` command. Nothing heavy is imported until the arguments are known to be good."""
+
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentParser
+
+from link_moe.cli.console import notices_on_stderr
+from link_moe.errors import LinkMoeError, one_line, unknown_name
+
+_OWN_COMMANDS = {
+    "run": "Train the experts and the gate on a graph, evaluate them, and save the mixture.",
+    "score": "Score pairs of nodes with a saved mixture.",
+    "experts": "List the installed experts.",
+}
+_LIGHTNING_COMMANDS = {
+    "fit": "Train one expert, or the gate, with Lightning's CLI: --config experts/ncnc.yaml",
+    "validate": "Measure what `fit` trained on the validation pairs.",
+    "test": "Measure it on the test pairs.",
+    "predict": "Write its scores as CSV.",
+}
+_COMMANDS = _OWN_COMMANDS | _LIGHTNING_COMMANDS
+
+
+class OneLineErrors(ArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise LinkMoeError(one_line(message)) from ex
+
+
+def main(arguments: list[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        with notices_on_stderr():
+            _dispatch(command, rest)
+    except LinkMoeError as error:
+        print(f"link-moe: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("link-moe: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0
+
+
+def _dispatch(command: str, rest: list[str]) -> None:
+    if command in ("-h", "--help"):
+        print(_overview())
+    elif command == "--version":
+        print(version("link-moe"))
+    elif command in _LIGHTNING_COMMANDS:
+        from link_moe.cli.lightning import run_lightning
+
+        run_lightning(command, rest)
+    elif command in _OWN_COMMANDS:
+        given = _parser(command).parse_args(rest).as_dict()
+        given.pop("config", None)
+        from link_moe.cli import commands
+
+        getattr(commands, command)(**given)
+    else:
+        raise unknown_name("command", command, _COMMANDS)
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+    return (
+        "usage: link-moe COMMAND [--help] ...\n\n"
+        "Predict the missing links of a graph with a gated mixture of link predictors.\n\n"
+        f"commands:\n{commands}\n\n"
+        "example:\n  link-moe run demo --out runs/demo\n  link-moe score runs/demo --pairs pairs.csv --out scores.csv"
+    )
+
+
+def _parser(command: str) -> ArgumentParser:
+    parser = OneLineErrors(prog=f"link-moe {command}", description=_COMMANDS[command], print_config=None)
+    add = parser.add_argument
+    if command == "run":
+        add(
+            "data",
+            metavar="DATA",
+            help="An edge list, a split folder, an OGB folder, or a name: demo, cora, ...",
+        )
+        add(
+            "--out",
+            metavar="RUN",
+            help="The run folder; by default runs/ and the data's name. Repeat to resume.",
+        )
+        add("--features", metavar="FILE", help="A .npy or SciPy .npz matrix whose row i belongs to the id i.")
+        add("--preset", default="fast", help="The set of experts: fast or full.")
+        add("--experts", metavar="A,B,C", help="Experts by name, in place of the preset's.")
+        add(
+            "--seed",
+            type=int,
+            default=0,
+            metavar="N",
+            help="Chooses the split of an edge list, and all else.",
+        )
+        add(
+            "--options",
+            type=dict[str, dict[str, Any]],
+            default={},
+            metavar="YAML",
+            help="Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'.",
+        )
+        add("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
+    elif command == "score":
+        parser.epilog = (
+            "Writes CSV: source,target,score. A score is any real number, and higher is likelier: it is the "
+            "log-odds of a link if links and non-links were equally common."
+        )
+        add("run", metavar="RUN", help="The folder of a finished run.")
+        add(
+            "--pairs",
+            required=True,
+            metavar="FILE",
+            help="Delimited text with the columns source and target.",
+        )
+        add("--out", metavar="FILE", help="Where to write; by default standard output.")
+        add(
+            "--expert",
+            metavar="NAME",
+            help="One of the run's experts, or a heuristic, in place of the mixture.",
+        )
+    return parser

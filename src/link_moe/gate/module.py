@@ -1,0 +1,157 @@
+"""The gate of Link-MoE."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from link_moe.data.pair_set import PairSet
+from link_moe.errors import LinkMoeError
+from link_moe.gate.data import GateBatch, GateData
+from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.nn.layers import Dropout, FeatureLinear, Standardise
+from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, softmax_ranking
+from link_moe.nn.scorer import PairScorer
+
+_PAIRS_PER_CALL = 16_384
+
+
+class GateModule(PairScorer):
+    """Weigh the experts' logits pair by pair, from heuristics s and the feature product x_u * x_v.
+
+        G = softmax(f(f(x_u * x_v) || f(s))),   logit = sum over experts o of G_o E_o
+
+    These are equations 2 and 1 of Ma et al. 2024 (arXiv:2402.08583), and `loss="bce"` is equation 3.
+    Here each E_o is first calibrated by a learned scale and shift. The gate never calls an expert.
+
+    Args:
+        hidden_dim: The width of each branch.
+        dropout: On the output of both branches.
+        feature_dropout: On x_u * x_v.
+        loss: `ranking` is a softmax of each link against `rivals` negatives; `bce` is cross-entropy.
+        rivals: How many negatives a link competes with in the ranking loss.
+        lr: Adam's first learning rate for the branches. It falls to zero along a cosine.
+        calibration_lr: The same for what all pairs share: the scales, the shifts and the bias of G.
+        weight_decay: On the branches. It pulls G toward one weighting for all pairs.
+        max_epochs: Passes over the negatives. There are too few links to spare some for early stopping.
+    """
+
+    offset: Tensor
+
+    def __init__(
+        self,
+        hidden_dim: int = 16,
+        dropout: float = 0.0,
+        feature_dropout: float = 0.5,
+        loss: Literal["ranking", "bce"] = "ranking",
+        rivals: int = 500,
+        lr: float = 0.01,
+        calibration_lr: float = 0.1,
+        weight_decay: float = 0.01,
+        max_epochs: int = 15,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        if min(hidden_dim, rivals, max_epochs) < 1 or min(lr, calibration_lr) <= 0 or weight_decay < 0:
+            raise ValueError("sizes and learning rates must be positive, and weight_decay not negative")
+        self.hidden_dim = hidden_dim
+        self.dropout = Dropout(dropout)
+        self.feature_dropout = Dropout(feature_dropout).p
+        self.loss = loss
+        self.rivals = rivals
+        self.lr = lr
+        self.calibration_lr = calibration_lr
+        self.weight_decay = weight_decay
+        self.max_epochs = max_epochs
+
+    def _make_layers(self, blueprint: dict[str, Any]) -> None:
+        experts, width = len(blueprint["experts"]), self.hidden_dim
+        self.standard_logits = Standardise(experts)
+        self.standard_heuristics = Standardise(blueprint["num_heuristics"])
+        self.branches = nn.ModuleDict({"structure": nn.Linear(blueprint["num_heuristics"], width)})
+        if blueprint["num_features"]:
+            self.branches["features"] = FeatureLinear(blueprint["num_features"], width, self.feature_dropout)
+        self.merge = nn.Linear(width * len(self.branches), experts, bias=False)
+        nn.init.zeros_(self.merge.weight)  # start from one weighting for all pairs
+        self.preference = nn.Parameter(torch.zeros(experts))
+        self.log_scale = nn.Parameter(torch.ones(experts))
+        self.shift = nn.Parameter(torch.zeros(experts))
+        self.register_buffer("offset", torch.zeros((), dtype=torch.float64))
+
+    def weights(self, inputs: GateInputs) -> Tensor:
+        """G, [P, M]: not negative, adding up to 1, and 0 for an expert that is not available."""
+        hidden = [self.branches["structure"](self.standard_heuristics(inputs.heuristics).float())]
+        if "features" in self.branches:
+            hidden.append(self.branches["features"](inputs.feature_products))
+        votes = self.merge(self.dropout(torch.cat(hidden, dim=1).relu())) + self.preference
+        if inputs.available is not None:
+            votes = votes.masked_fill(~inputs.available, -torch.inf)
+        return votes.softmax(dim=1)
+
+    def calibrated(self, inputs: GateInputs) -> Tensor:
+        """E, [P, M]."""
+        logits = self.standard_logits(inputs.logits)
+        if inputs.available is not None:
+            logits = logits.masked_fill(~inputs.available, 0)
+        return logits * self.log_scale.exp() + self.shift + self.offset
+
+    def forward(self, inputs: GateInputs) -> Tensor:
+        return (self.weights(inputs) * self.calibrated(inputs)).sum(dim=1)
+
+    def score(self, inputs: GateInputs) -> Tensor:
+        """Float64 log-odds [P] on the CPU, for as many links as non-links."""
+        chunks = np.array_split(np.arange(len(inputs)), len(inputs) // _PAIRS_PER_CALL + 1)
+        with self._evaluating():
+            logits = [self(inputs.take(rows).to(self.device)).cpu().double() for rows in chunks]
+        return self._require_finite(torch.cat(logits))
+
+    def setup(self, stage: str) -> None:
+        if self.blueprint is not None:
+            return
+        positives, negatives, _ = self._data.whole
+        self.construct(
+            {
+                "experts": self._data.experts,
+                "num_heuristics": positives.heuristics.shape[1],
+                "num_features": 0 if positives.features is None else int(positives.features.matrix.shape[1]),
+            }
+        )
+        self.standard_logits.fit(positives.logits, negatives.logits)
+        self.standard_heuristics.fit(positives.heuristics, negatives.heuristics)
+
+    def training_step(self, batch: GateBatch) -> Tensor:
+        positive, negative = self(batch.positives), self(batch.negatives)
+        if self.loss == "bce":
+            loss = binary_cross_entropy(positive, negative, batch.weight)
+        else:
+            loss = softmax_ranking(positive, negative, self.rivals, batch.weight)
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(positive))
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        if self.current_epoch + 1 == self.trainer.max_epochs:
+            positives, negatives, weight = self._data.whole
+            self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight)
+
+    def configure_optimizers(self) -> Any:
+        per_pair = [*self.branches.parameters(), self.merge.weight]
+        groups = [
+            {"params": per_pair, "lr": self.lr, "weight_decay": self.weight_decay},
+            {"params": [self.preference, self.log_scale, self.shift], "lr": self.calibration_lr},
+        ]
+        optimizer = torch.optim.Adam(groups, fused=True)
+        return self._with_cosine_decay(optimizer)
+
+    @property
+    def _data(self) -> GateData:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, GateData):
+            raise LinkMoeError("the gate trains on a run's caches: give the run folder as --data.source")
+        return data
+
+    def _held_out(self, batch: CachedSet) -> tuple[PairSet, Tensor]:
+        return batch.pair_set, self.score(batch.inputs)
+
+    def _data_digest(self) -> str:
+        return self._data.digest

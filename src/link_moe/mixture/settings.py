@@ -1,0 +1,81 @@
+"""Choosing a run's experts, and checking the options of each."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jsonargparse import ArgumentError, ArgumentParser
+
+from link_moe.errors import LinkMoeError, one_line, unknown_name
+from link_moe.experts.registry import expert_class, expert_names
+from link_moe.gate.module import GateModule
+from link_moe.graph import Graph
+
+log = logging.getLogger(__name__)
+
+PRESETS = {
+    "fast": ("ranker", "ncn", "gcn", "mlp"),
+    "full": ("ranker", "ncn", "ncnc", "gcn", "mlp", "cn", "aa", "ra", "sp", "katz", "ppr"),
+}
+GATE = "gate"
+
+Options = dict[str, Any]
+
+
+def requested_experts(experts: str | Sequence[str] | None, preset: str) -> list[str]:
+    if preset not in PRESETS:
+        raise unknown_name("preset", preset, PRESETS)
+    if experts is None:
+        return list(PRESETS[preset])
+    typed = experts.split(",") if isinstance(experts, str) else experts
+    names = list(dict.fromkeys(registered_spelling(name) for name in typed if name.strip()))
+    if not names:
+        raise LinkMoeError("no expert was named")
+    return names
+
+
+def registered_spelling(name: str) -> str:
+    """`NCN` finds `ncn`."""
+    name = name.strip()
+    return name if name in expert_names() else name.lower()
+
+
+def suited_experts(names: list[str], graph: Graph, data: str, by_name: bool) -> list[str]:
+    """An expert that cannot use the graph is refused if it was asked for by name, and else left out."""
+    suited = []
+    for name in names:
+        reason = expert_class(name).unsuited_to(graph)
+        if reason is None:
+            suited.append(name)
+        elif by_name:
+            raise LinkMoeError(f"{data}: the expert {name!r} {reason}")
+        else:
+            log.info("leaving out %s, which %s", name, reason)
+    return suited
+
+
+def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Options]:
+    """Every constructor argument of each expert and of the gate, checked, with the defaults filled in."""
+    for name in given:
+        if name != GATE and name not in expert_names():
+            raise unknown_name("expert among the options", name, [GATE, *expert_names()])
+        if name != GATE and name not in names:
+            log.warning("the options of %s are not used, since it is not among the experts", name)
+    classes = {name: expert_class(name) for name in names} | {GATE: GateModule}
+    return {name: _checked(name, model_class, given.get(name) or {}) for name, model_class in classes.items()}
+
+
+def _checked(name: str, model_class: type, given: Options) -> Options:
+    parser = ArgumentParser(exit_on_error=False)
+    known = parser.add_class_arguments(model_class, fail_untyped=False)
+    if not isinstance(given, Mapping):
+        raise LinkMoeError(f"the options of {name} must be a mapping from names to values")
+    for option in given:
+        if option not in known:
+            raise unknown_name(f"option of {name}", str(option), known)
+    try:
+        options = parser.parse_object(dict(given)).as_dict()
+        model_class(**options)
+    except (ArgumentError, ValueError) as error:
+        raise LinkMoeError(f"the options of {name}: {one_line(error)}") from error
+    return options

@@ -1,0 +1,79 @@
+"""A run's nodes, graphs and sets of pairs on disk, as JSON and plain arrays."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from link_moe.data.nodes import NodeIds
+from link_moe.data.pair_set import PairSet
+from link_moe.errors import LinkMoeError
+from link_moe.files import read_arrays, read_json, reading, write_arrays, write_json
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.features import Features
+
+_KIND = "part of a run"
+
+
+def write_nodes(path: Path, nodes: NodeIds) -> None:
+    write_json(path, nodes.ids.tolist())
+
+
+def read_nodes(path: Path, expected: str) -> NodeIds:
+    with reading(path, _KIND):
+        nodes = NodeIds(read_json(path))
+        require_digest(path, nodes.digest, expected)
+    return nodes
+
+
+def write_features(path: Path, features: Features) -> None:
+    rows = features.matrix
+    if isinstance(rows, np.ndarray):
+        write_arrays(path, {"dense": rows})
+    else:
+        write_arrays(path, {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr, "shape": rows.shape})
+
+
+def read_features(path: Path, expected: str) -> Features:
+    with reading(path, _KIND):
+        saved = read_arrays(path)
+        matrix = saved.get("dense")
+        if matrix is None:
+            matrix = sparse.csr_array((saved["data"], saved["indices"], saved["indptr"]), tuple(saved["shape"]))
+            matrix.check_format()
+        features = Features(matrix)
+        require_digest(path, features.digest, expected)
+    return features
+
+
+def write_graph(path: Path, graph: Graph) -> None:
+    """The names are the arguments of `Graph`."""
+    sizes = {"num_nodes": graph.num_nodes, "num_relations": graph.num_relations, "directed": graph.directed}
+    tensors = {name: getattr(graph, name) for name in ("edge_index", "edge_type", "edge_weight", "side")}
+    write_arrays(path, sizes | tensors)
+
+
+def read_graph(path: Path, features: Features | None, expected: str) -> Graph:
+    with reading(path, _KIND):
+        graph = Graph(x=features, **read_arrays(path))
+        require_digest(path, graph.digest, expected)
+    return graph
+
+
+def write_pair_set(path: Path, pair_set: PairSet) -> None:
+    fields = {name: getattr(pair_set, name) for name in ("name", "role", "weight", "own_negatives", "missed", "fold")}
+    write_arrays(path, fields | {"pairs": pair_set.pairs.array()})
+
+
+def read_pair_set(path: Path, graph: Graph, expected: str) -> PairSet:
+    with reading(path, _KIND):
+        saved: dict[str, Any] = read_arrays(path)
+        pair_set = PairSet(graph=graph, pairs=Pairs.from_array(saved.pop("pairs")), **saved)
+        require_digest(path, pair_set.digest, expected)
+    return pair_set
+
+
+def require_digest(path: Path, found: str, expected: str) -> None:
+    if found != expected:
+        raise LinkMoeError(f"{path}: the file is damaged or belongs to another run; its digest has changed")
