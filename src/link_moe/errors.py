@@ -15,6 +15,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> LinkMoeError:
     return LinkMoeError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(choices)}")
 
 
+def require_positive(**options: float | None) -> None:
+    """For a model's constructor. None, which switches an option off, passes."""
+    for name, value in options.items():
+        if value is not None and not value > 0:
+            raise ValueError(f"{name} must be positive, not {value}")
+
+
 def one_line(error: object) -> str:
     """Another library's message, fit to be quoted in ours."""
     return " ".join(str(error).split())

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import redirect_stdout
-from importlib.util import find_spec
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +54,7 @@ def _from_ogb(key: str, downloads: Path) -> Path:
     if not folder.exists():
         from ogb.utils.url import download_url, extract_zip
 
-        package = find_spec("ogb")
-        assert package is not None and package.origin is not None
-        catalogue = pd.read_csv(Path(package.origin).parent / "linkproppred" / "master.csv", index_col=0)
+        catalogue = pd.read_csv(str(files("ogb") / "linkproppred" / "master.csv"), index_col=0)
         entry = catalogue[key.replace("_", "-")]
         downloads.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=downloads) as scratch:

@@ -12,7 +12,7 @@ from torch import Tensor
 from link_moe.data.batches import TrainingBatch, link_batches
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, require_positive
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.losses import binary_cross_entropy
 from link_moe.nn.scorer import MONITOR, PairScorer
@@ -53,10 +53,9 @@ class Expert(PairScorer):
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
-        if max_epochs < 1 or patience < 1 or (batch_size is not None and batch_size < 1):
-            raise ValueError("max_epochs, patience and batch_size must be at least 1")
-        if lr <= 0 or weight_decay < 0 or (clip_norm is not None and clip_norm <= 0):
-            raise ValueError("lr and clip_norm must be positive, and weight_decay not negative")
+        require_positive(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, clip_norm=clip_norm)
+        if weight_decay < 0:
+            raise ValueError(f"weight_decay must not be negative, as {weight_decay} is")
         self.lr = lr
         self.weight_decay = weight_decay
         self.max_epochs = max_epochs

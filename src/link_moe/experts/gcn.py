@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, NodeInput, hadamard, mlp
@@ -33,21 +34,21 @@ class GCN(Expert):
         num_layers: int = 1,
         decoder_layers: int = 3,
         dropout: float = 0.3,
-        input_dropout: float = 0.5,
-        weight_decay: float = 1e-4,
+        input_dropout: float = 0.7,
         clip_norm: float | None = 1.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(weight_decay=weight_decay, clip_norm=clip_norm, **kwargs)
+        super().__init__(clip_norm=clip_norm, **kwargs)
+        require_positive(hidden_dim=hidden_dim, num_layers=num_layers, decoder_layers=decoder_layers)
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
         self.decoder_layers = decoder_layers
         self.dropout = Dropout(dropout)
-        self.input_dropout = input_dropout
+        self.input_dropout = Dropout(input_dropout)
 
     def build(self, shape: GraphShape) -> None:
         width = self.hidden_dim
-        self.input = NodeInput(shape, width, self.input_dropout, bias=False)
+        self.input = NodeInput(shape, width, self.input_dropout.p, bias=False)
         self.layers = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(self.num_layers - 1))
         self.biases = nn.Parameter(torch.zeros(self.num_layers, width))
         self.decoder = mlp([width] * self.decoder_layers + [1], self.dropout.p)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.sets import NodeSets
@@ -35,8 +36,8 @@ class NCN(Expert):
     def __init__(
         self,
         hidden_dim: int = 128,
-        num_layers: int = 1,
-        dropout: float = 0.1,
+        num_layers: int = 2,
+        dropout: float = 0.3,
         input_dropout: float = 0.7,
         output_dropout: float = 0.3,
         neighbour_dropout: float = 0.2,
@@ -44,16 +45,17 @@ class NCN(Expert):
         **kwargs: Any,
     ) -> None:
         super().__init__(lr=lr, **kwargs)
+        require_positive(hidden_dim=hidden_dim, num_layers=num_layers)
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
         self.dropout = Dropout(dropout)
-        self.input_dropout = input_dropout
+        self.input_dropout = Dropout(input_dropout)
         self.output_dropout = Dropout(output_dropout)
         self.neighbour_dropout = Dropout(neighbour_dropout)
 
     def build(self, shape: GraphShape) -> None:
-        self.input = NodeInput(shape, self.hidden_dim, self.input_dropout)
-        self.gamma = nn.Parameter(torch.randn(self.num_layers))
+        self.input = NodeInput(shape, self.hidden_dim, self.input_dropout.p)
+        self.gamma = nn.Parameter(torch.ones(self.num_layers))  # random signs could cancel the steps out
         self.beta = nn.Parameter(torch.ones(()))
         self.node_blocks = nn.Sequential(self._block(norm=False), self._block())
         self.common_blocks = nn.Sequential(self._block(norm=False), self._block())

@@ -30,7 +30,7 @@ class NCNC(NCN):
     """
 
     def __init__(
-        self, scale: float = 4.3, offset: float = 2.8, prior: float = 0.75, alpha: float = 1.0, **kwargs: Any
+        self, scale: float = 6.5, offset: float = 4.4, prior: float = 0.75, alpha: float = 0.4, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.scale = scale

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from link_moe.data.negatives import sample_non_links
+from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.content import Content, column_weights, topic_basis, weighted
@@ -55,8 +56,8 @@ class Ranker(Expert):
         **kwargs: Any,
     ) -> None:
         super().__init__(weight_decay=weight_decay, max_epochs=max_epochs, **kwargs)
-        if min(negatives_per_fold, rivals, num_topics) < 1:
-            raise ValueError("negatives_per_fold, rivals and num_topics must be at least 1")
+        require_positive(hidden_dim=hidden_dim, num_layers=num_layers, num_topics=num_topics)
+        require_positive(negatives_per_fold=negatives_per_fold, rivals=rivals)
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
         self.negatives_per_fold = negatives_per_fold

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.data.pair_set import PairSet
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, require_positive
 from link_moe.gate.data import GateBatch, GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.nn.layers import Dropout, FeatureLinear, Standardise
+from link_moe.nn.layers import FeatureLinear, Standardise
 from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, softmax_ranking
 from link_moe.nn.scorer import PairScorer
 
@@ -27,13 +27,13 @@ class GateModule(PairScorer):
 
     Args:
         hidden_dim: The width of each branch.
-        dropout: On the output of both branches.
-        feature_dropout: On x_u * x_v.
         loss: `ranking` is a softmax of each link against `rivals` negatives; `bce` is cross-entropy.
         rivals: How many negatives a link competes with in the ranking loss.
         lr: Adam's first learning rate for the branches. It falls to zero along a cosine.
         calibration_lr: The same for what all pairs share: the scales, the shifts and the bias of G.
-        weight_decay: On the branches. It pulls G toward one weighting for all pairs.
+        shrinkage: Weight decay times the number of links. The fewer links there are to learn from, the
+            closer G stays to one weighting for all pairs.
+        feature_shrinkage: The same for the feature branch, which is wide enough to memorise the links.
         max_epochs: Passes over the negatives. There are too few links to spare some for early stopping.
     """
 
@@ -42,27 +42,27 @@ class GateModule(PairScorer):
     def __init__(
         self,
         hidden_dim: int = 16,
-        dropout: float = 0.0,
-        feature_dropout: float = 0.5,
         loss: Literal["ranking", "bce"] = "ranking",
-        rivals: int = 500,
+        rivals: int = 100,
         lr: float = 0.01,
         calibration_lr: float = 0.1,
-        weight_decay: float = 0.01,
-        max_epochs: int = 15,
+        shrinkage: float = 20.0,
+        feature_shrinkage: float = 300.0,
+        max_epochs: int = 10,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
-        if min(hidden_dim, rivals, max_epochs) < 1 or min(lr, calibration_lr) <= 0 or weight_decay < 0:
-            raise ValueError("sizes and learning rates must be positive, and weight_decay not negative")
+        require_positive(hidden_dim=hidden_dim, rivals=rivals, max_epochs=max_epochs)
+        require_positive(lr=lr, calibration_lr=calibration_lr)
+        if min(shrinkage, feature_shrinkage) < 0:
+            raise ValueError("shrinkage and feature_shrinkage must not be negative")
         self.hidden_dim = hidden_dim
-        self.dropout = Dropout(dropout)
-        self.feature_dropout = Dropout(feature_dropout).p
         self.loss = loss
         self.rivals = rivals
         self.lr = lr
         self.calibration_lr = calibration_lr
-        self.weight_decay = weight_decay
+        self.shrinkage = shrinkage
+        self.feature_shrinkage = feature_shrinkage
         self.max_epochs = max_epochs
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
@@ -71,7 +71,7 @@ class GateModule(PairScorer):
         self.standard_heuristics = Standardise(blueprint["num_heuristics"])
         self.branches = nn.ModuleDict({"structure": nn.Linear(blueprint["num_heuristics"], width)})
         if blueprint["num_features"]:
-            self.branches["features"] = FeatureLinear(blueprint["num_features"], width, self.feature_dropout)
+            self.branches["features"] = FeatureLinear(blueprint["num_features"], width)
         self.merge = nn.Linear(width * len(self.branches), experts, bias=False)
         nn.init.zeros_(self.merge.weight)  # start from one weighting for all pairs
         self.preference = nn.Parameter(torch.zeros(experts))
@@ -84,7 +84,7 @@ class GateModule(PairScorer):
         hidden = [self.branches["structure"](self.standard_heuristics(inputs.heuristics).float())]
         if "features" in self.branches:
             hidden.append(self.branches["features"](inputs.feature_products))
-        votes = self.merge(self.dropout(torch.cat(hidden, dim=1).relu())) + self.preference
+        votes = self.merge(torch.cat(hidden, dim=1).relu()) + self.preference
         if inputs.available is not None:
             votes = votes.masked_fill(~inputs.available, -torch.inf)
         return votes.softmax(dim=1)
@@ -135,12 +135,16 @@ class GateModule(PairScorer):
             self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight)
 
     def configure_optimizers(self) -> Any:
-        per_pair = [*self.branches.parameters(), self.merge.weight]
+        links = len(self._data.whole.positives)
+        routing = [*self.branches["structure"].parameters(), self.merge.weight]
         groups = [
-            {"params": per_pair, "lr": self.lr, "weight_decay": self.weight_decay},
             {"params": [self.preference, self.log_scale, self.shift], "lr": self.calibration_lr},
+            {"params": routing, "weight_decay": self.shrinkage / links},
         ]
-        optimizer = torch.optim.Adam(groups, fused=True)
+        if "features" in self.branches:
+            features = list(self.branches["features"].parameters())
+            groups.append({"params": features, "weight_decay": self.feature_shrinkage / links})
+        optimizer = torch.optim.Adam(groups, lr=self.lr, fused=True)
         return self._with_cosine_decay(optimizer)
 
     @property

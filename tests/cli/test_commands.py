@@ -1,0 +1,116 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import link_moe
+from link_moe.heuristics.scores import HEURISTICS
+from tests.support import RING, ROOT, command, write_rows
+
+BRIEF = ("--options", "{gate: {max_epochs: 1}}")
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["score", "--help"]])
+def test_help_answers_without_torch(arguments):
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "link_moe", *arguments], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, done.stdout[:15]) == (0, "usage: link-moe")
+    assert "jsonargparse" in imported
+    assert not imported & {"torch", "lightning", "numba", "pandas"}
+
+
+def test_run_prints_the_mixture_beside_every_expert_and_heuristic(split_folder, cli):
+    printed = cli("run", split_folder, "--experts", "cn, AA,katz", *BRIEF)
+    metrics = json.loads(Path("runs/groups/metrics.json").read_text())
+    rows = {cells[0]: cells[1:] for cells in map(str.split, printed.out.splitlines()) if cells}
+    for model in ("mixture", *HEURISTICS):
+        expected = metrics["valid"][model]["expected_mrr"], metrics["test"][model]["expected_mrr"]
+        assert rows[model][:2] == [f"{100 * value:.2f}" for value in expected]
+    assert "Optimistic" in printed.out
+    assert "done in" in printed.err
+    assert "\x1b" not in printed.out + printed.err
+
+
+def test_run_without_test_files_shows_validation_alone(split_folder, tmp_path, cli):
+    (tmp_path / "data").mkdir()
+    for path in split_folder.iterdir():
+        if not path.name.startswith("test"):
+            (tmp_path / "data" / path.name).symlink_to(path)
+    assert "test" not in cli("run", "data", "--experts", "cn", *BRIEF).out
+
+
+def test_the_example_configuration_works_and_a_later_flag_overrides_it(ring_file, cli):
+    cli("run", ring_file, "--config", ROOT / "configs" / "run.yaml", "--experts", "aa", "--out", "run")
+    manifest = json.loads(Path("run/manifest.json").read_text())
+    assert (manifest["seed"], manifest["config"]["experts"]) == (1, ["aa"])
+    assert manifest["config"]["options"]["gate"]["loss"] == "bce"
+
+
+def test_score_writes_ids_as_read_and_scores_in_full(tmp_path, cli):
+    odd = {"n00": "007", "n01": "7", "n02": "NA", "n03": "1,2-diol", "n04": 'a "b"', "n05": "[red]β", "n06": "=1+1"}
+    rows = [[odd.get(name, name) for name in row] for row in RING]
+    with Path("odd.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("source", "target"), *rows])
+    cli("run", "odd.csv", "--out", "2024", "--experts", "ra,ppr", *BRIEF)
+    printed = cli("score", "2024", "--pairs", "odd.csv").out
+    header, *found = csv.reader(io.StringIO(printed))
+    assert (header, [row[:2] for row in found]) == (["source", "target", "score"], rows)
+    assert [float(row[2]) for row in found] == link_moe.load("2024").score(rows).score.tolist()
+    assert cli("score", "2024", "--pairs", "odd.csv", "--out", "scores.csv").out == ""
+    assert Path("scores.csv").read_text(encoding="utf-8") == printed
+    assert cli("score", "2024", "--pairs", "odd.csv", "--expert", "cn").out != printed
+    assert cli("score", "2024", "--pairs", write_rows(tmp_path / "none.csv", [])).out == "source,target,score\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "missing.csv"], "missing.csv: no such file"),
+        (["run", "."], "train_pos.txt: no such file"),
+        (["run", "ring.csv", "--features", "x.npy"], "x.npy: no such file"),
+        (["run", "ring.csv", "--config", "run.yaml"], "run.yaml"),
+        (["run", "ring.csv", "--experts", "cn,rankr"], "unknown expert 'rankr' (did you mean 'ranker'?)"),
+        (["run", "ring.csv", "--experts", ","], "no expert was named"),
+        (["run", "ring.csv", "--experts", "mlp"], "'mlp' needs node features"),
+        (["run", "ring.csv", "--preset", "quick"], "unknown preset 'quick'"),
+        (["run", "ring.csv", "--seed", "one"], "seed"),
+        (["run", "ring.csv", "--options", "{ncn: {hiden_dim: 3}}"], "did you mean 'hidden_dim'"),
+        (["run", "ring.csv", "--options", "{ncn: {hidden_dim: wide}}"], "hidden_dim"),
+        (["run", "ring.csv", "--options", "{ncn: {hidden_dim: 0}}"], "hidden_dim"),
+        (["run", "ring.csv", "--options", "{ncn: {num_layers: 0}}"], "num_layers"),
+        (["run", "ring.csv", "--options", "{gcn: {input_dropout: 2}}"], "dropout"),
+        (["run", "ring.csv", "--options", "{gate: {max_epochs: 0}}"], "max_epochs"),
+        (["run"], "data"),
+        (["rnu"], "did you mean 'run'"),
+        (["score", "nowhere", "--pairs", "ring.csv"], "nowhere: no such run folder"),
+        (["score", ".", "--pairs", "ring.csv"], "manifest.json: no such file"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_is_written(ring_file, tmp_path, refusal, arguments, cause):
+    assert cause in refusal(*arguments)
+    assert list(tmp_path.iterdir()) == [ring_file]
+
+
+def test_a_refused_score_leaves_the_output_file_as_it_was(run_copy, tmp_path, refusal):
+    out = write_rows(tmp_path / "scores.csv", [(1, 2)])
+    before, arguments = out.read_text(), ("score", run_copy, "--out", out, "--pairs")
+    assert "pairs.csv: no such file" in refusal(*arguments, "pairs.csv")
+    write_rows(tmp_path / "pairs.csv", [(0, 5), ("new1", 3)])
+    assert "pairs.csv, line 3: node 'new1'" in refusal(*arguments, "pairs.csv")
+    assert "would replace" in refusal(*arguments, out)
+    (run_copy / "data" / "serving-graph.npz").write_bytes(b"")
+    assert "serving-graph.npz: cannot be read" in refusal(*arguments, "pairs.csv")
+    assert out.read_text() == before
+
+
+def test_a_refusal_is_all_that_the_process_prints(tmp_path):
+    for name in ("train_pos", "valid_pos", "valid_neg"):
+        write_rows(tmp_path / f"{name}.txt", [(1, 2)], header="")
+    done = command("run", tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    [line] = done.stderr.splitlines()
+    assert "valid_pos.txt, line 1: '1' - '2' is also in train_pos.txt, line 1" in line

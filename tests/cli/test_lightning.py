@@ -1,0 +1,102 @@
+import io
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from link_moe import Expert
+from link_moe.data.sources import load_split
+from link_moe.experts.gcn import GCN
+from link_moe.heuristics.scores import HEURISTICS
+from tests.support import LEARNED, ROOT, all_pairs, write_rows
+
+GATE = ROOT / "configs" / "gate.yaml"
+
+
+def config(name):
+    return "--config", ROOT / "experts" / f"{name}.yaml"
+
+
+def table(printed):
+    return dict(line.split() for line in printed.out.splitlines())
+
+
+@pytest.fixture
+def small_gcn(split_folder, cli):
+    arguments = (*config("gcn"), "--data.source", split_folder)
+    return arguments, table(cli("fit", *arguments, "--model.hidden_dim", 8, "--trainer.max_epochs", 2))["checkpoint"]
+
+
+def test_the_four_commands_work_exactly_as_written(cli):
+    fitted = table(cli("fit", *config("ncnc")))
+    best, last = (torch.load(Path(fitted["checkpoint"]).with_stem(name), weights_only=True) for name in ("best", "last"))
+    assert last["epoch"] == min(best["epoch"] + best["hyper_parameters"]["patience"], 99)
+    valid, test = (table(cli(command, *config("ncnc"))) for command in ("validate", "test"))
+    assert float(valid["valid/expected_mrr"]) == pytest.approx(float(fitted["valid/expected_mrr"]), abs=0.03)
+    assert float(test["test/auroc"]) > 0.9
+    scores = pd.read_csv(io.StringIO(cli("predict", *config("ncnc")).out)).score.to_numpy()
+    links, non_links = scores.reshape(2, -1)
+    assert (links[:, None] > non_links).mean() == pytest.approx(float(test["test/auroc"]), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", LEARNED + HEURISTICS)
+def test_every_expert_has_a_configuration_that_fits_and_reloads(split_folder, cli, name):
+    arguments = (*config(name), f"--data.source={split_folder}")
+    fitted = table(cli("fit", *arguments, "--trainer.max_epochs", 2))
+    assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
+
+
+def test_training_resumes_from_a_checkpoint(small_gcn, cli):
+    arguments, best = small_gcn
+    cli("fit", *arguments, "--ckpt_path", Path(best).with_stem("last"), "--trainer.max_epochs", 4)
+    logged = pd.read_csv(Path(best).parents[2] / "version_1" / "metrics.csv")
+    assert set(logged.epoch) == {2, 3}
+
+
+def test_predict_scores_given_pairs_as_the_checkpoint_does_in_python(small_gcn, split_folder, tmp_path, cli):
+    (arguments, best), pairs = small_gcn, all_pairs(9)
+    cli("predict", *arguments, "--data.pairs", write_rows(tmp_path / "pairs.csv", pairs.array()), "--out", "out.csv")
+    expert = GCN.load_from_checkpoint(best)
+    assert isinstance(expert, Expert)
+    expected = expert.score(load_split(split_folder).graph, pairs)
+    assert pd.read_csv("out.csv").score.tolist() == pytest.approx(expected.tolist())
+
+
+def test_a_checkpoint_never_silently_overrides_or_meets_other_data(small_gcn, refusal, cli):
+    arguments, best = small_gcn
+    assert "using its hidden_dim=8" in cli("test", *arguments).err
+    assert "trained with hidden_dim=8" in refusal("test", *arguments, "--model.hidden_dim", 9)
+    assert "other data" in refusal("test", *config("gcn"), "--ckpt_path", best)
+    assert "holds a GCN, not a NCN" in refusal("test", *config("ncn"), "--ckpt_path", best)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["test", *config("gcn")], "run `link-moe fit` first"),
+        (["test", *config("gcn"), "--ckpt_path", "gone.ckpt"], "gone.ckpt: no such file"),
+        (["fit", "--config", "gone.yaml"], "gone.yaml: no such file"),
+        (["fit", "--model", "gnc"], "unknown expert 'gnc'"),
+        (["fit"], "model"),
+        (["fit", *config("gcn"), "--model.depth", 3], "depth"),
+        (["fit", *config("gcn"), "--model.lr", -1], "lr"),
+        (["fit", *config("gcn"), "--trainer.accelerator", "abacus"], "abacus"),
+        (["fit", *config("gcn"), "--data.source", "gone.csv"], "gone.csv: no such file"),
+        (["fit", *config("mlp"), "--data.source", "ring.csv"], "needs node features"),
+        (["fit", "--config", GATE], "runs/demo: no such run folder"),
+    ],
+)
+def test_bad_arguments_get_one_line(ring_file, refusal, arguments, cause):
+    assert cause in refusal(*arguments)
+
+
+def test_the_gate_trains_from_the_caches_alone(run_copy, cli):
+    for weights in run_copy.rglob("weights-*.pt"):
+        weights.unlink()
+    arguments = ("--config", GATE, "--data.source", run_copy)
+    fitted = table(cli("fit", *arguments))
+    assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
+    assert float(table(cli("test", *arguments))["test/auroc"]) > 0.85
+    assert cli("predict", *arguments).out.startswith("source,target,score\n")
+    assert list(table(cli("fit", *arguments, "--data.fold", "null"))) == ["checkpoint"]
