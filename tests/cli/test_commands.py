@@ -16,7 +16,9 @@ BRIEF = ("--options", "{gate: {max_epochs: 1}}")
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["score", "--help"]])
 def test_help_answers_without_torch(arguments):
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "link_moe", *arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "link_moe", *arguments], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, done.stdout[:15]) == (0, "usage: link-moe")
     assert "jsonargparse" in imported

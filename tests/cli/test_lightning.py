@@ -30,7 +30,9 @@ def small_gcn(split_folder, cli):
 
 def test_the_four_commands_work_exactly_as_written(cli):
     fitted = table(cli("fit", *config("ncnc")))
-    best, last = (torch.load(Path(fitted["checkpoint"]).with_stem(name), weights_only=True) for name in ("best", "last"))
+    best, last = (
+        torch.load(Path(fitted["checkpoint"]).with_stem(name), weights_only=True) for name in ("best", "last")
+    )
     assert last["epoch"] == min(best["epoch"] + best["hyper_parameters"]["patience"], 99)
     valid, test = (table(cli(command, *config("ncnc"))) for command in ("validate", "test"))
     assert float(valid["valid/expected_mrr"]) == pytest.approx(float(fitted["valid/expected_mrr"]), abs=0.03)

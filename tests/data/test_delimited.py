@@ -56,7 +56,10 @@ def test_gzip(tmp_path):
     ("content", "expected"),
     [
         ("source,target\n007,7\nNA,null\n1e3,7.0\n", [["007", "7"], ["NA", "null"], ["1e3", "7.0"]]),
-        ('source,target\n"1,2-diol",heat shock\nC#,#x\n#y,β\n', [["1,2-diol", "heat shock"], ["C#", "#x"], ["#y", "β"]]),
+        (
+            'source,target\n"1,2-diol",heat shock\nC#,#x\n#y,β\n',
+            [["1,2-diol", "heat shock"], ["C#", "#x"], ["#y", "β"]],
+        ),
         ('source,target\n5" disk,"a ""b"""\n', [['5" disk', 'a "b"']]),
         ("#a,#b\n#b,#c\n", [["#a", "#b"], ["#b", "#c"]]),
         ("node1,node2\nnode2,node3\n", [["node1", "node2"], ["node2", "node3"]]),

@@ -14,7 +14,9 @@ EDGES = [(0, 3), (4, 1), (2, 5), (0, 6)]
 SIDE = [False] * 3 + [True] * 4
 
 
-@pytest.mark.parametrize(("directed", "side", "types"), list(product([False, True], [None, SIDE], [None, [0, 1, 1, 0]])))
+@pytest.mark.parametrize(
+    ("directed", "side", "types"), list(product([False, True], [None, SIDE], [None, [0, 1, 1, 0]]))
+)
 @pytest.mark.parametrize("count", [1, 3000], ids=["by rejection", "by listing"])
 def test_every_allowed_pair_is_drawn_equally_often_and_no_other(directed, side, types, count):
     graph = graph_of(EDGES, 7, directed=directed, side=side, edge_type=types)

@@ -84,7 +84,10 @@ def fitted(expert_class, split, **options):
 
 @pytest.mark.parametrize("masks", [True, False])
 def test_a_steps_links_are_hidden_unless_the_expert_declares_otherwise(split, masks):
-    spy, links = fitted(type("Declared", (Spy,), {"masks_targets": masks}), split, max_epochs=2), as_set(split.graph.links)
+    spy, links = (
+        fitted(type("Declared", (Spy,), {"masks_targets": masks}), split, max_epochs=2),
+        as_set(split.graph.links),
+    )
     assert len(spy.steps) == 10
     for graph, pairs in spy.steps:
         targets = as_set(pairs) & links

@@ -36,7 +36,7 @@ def logits(expert, graph, pairs):
 
 
 def test_gcn_has_the_values_of_the_fact_sheet():
-    expert, graph = GCN(hidden_dim=9, num_layers=1).eval(), graph_of(T_EDGES, x=np.eye(9))
+    expert, graph = GCN(hidden_dim=9, num_layers=1, input_dropout=0), graph_of(T_EDGES, x=np.eye(9))
     expert.build(graph.shape)
     expert.input.project.weight.data = torch.eye(9)
     assert expert.encode(graph)[0, [2, 6]].tolist() == pytest.approx([0.25, 0.3536], abs=1e-4)

@@ -64,7 +64,9 @@ def test_experts_load_lazily_and_a_plugin_cannot_replace_a_built_in(plugin):
 
 
 def test_a_plugin_joins_a_mixture_and_is_asked_for_once_it_is_gone(plugin, split_folder):
-    mixture = link_moe.fit(split_folder, out="run", experts="dot,cn", options={"dot": {"width": 3}, "gate": QUICK["gate"]})
+    mixture = link_moe.fit(
+        split_folder, out="run", experts="dot,cn", options={"dot": {"width": 3}, "gate": QUICK["gate"]}
+    )
     assert mixture.score([(0, 1)], expert="dot").score.notna().all()
     assert "dot" in mixture.metrics["test"]
     shutil.rmtree(plugin)

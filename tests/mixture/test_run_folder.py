@@ -78,7 +78,16 @@ def test_a_finished_run_survives_a_change_that_fails(run_copy, finished_run, spl
 
 def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(finished_run, split_folder, tmp_path, trainings):
     settings, out = quick(*EXPERTS), tmp_path / "run"
-    arguments = ["run", split_folder, "--out", out, "--experts", ",".join(EXPERTS), "--options", json.dumps(settings["options"])]
+    arguments = [
+        "run",
+        split_folder,
+        "--out",
+        out,
+        "--experts",
+        ",".join(EXPERTS),
+        "--options",
+        json.dumps(settings["options"]),
+    ]
     environment = os.environ | {"PYTHONHASHSEED": "123"}
     with subprocess.Popen([sys.executable, "-m", "link_moe", *arguments], env=environment) as process:
         while process.poll() is None and not list(out.glob("experts/mlp/weights-*.pt")):
@@ -117,7 +126,11 @@ def flip_a_byte(path):
     path.write_bytes(data)
 
 
-DAMAGE = {"deleted": Path.unlink, "cut": lambda path: os.truncate(path, path.stat().st_size // 2), "flipped": flip_a_byte}
+DAMAGE = {
+    "deleted": Path.unlink,
+    "cut": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "flipped": flip_a_byte,
+}
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -162,11 +175,17 @@ def test_a_later_format_asks_for_an_upgrade(run_copy):
 
 
 def test_a_stored_graph_keeps_direction_sides_types_and_weights(tmp_path):
-    kinds = {"directed": True, "side": [False, True, True], "edge_type": [0, 2], "num_relations": 4, "edge_weight": [2, 3]}
+    kinds = {
+        "directed": True,
+        "side": [False, True, True],
+        "edge_type": [0, 2],
+        "num_relations": 4,
+        "edge_weight": [2, 3],
+    }
     graph = graph_of([(0, 1), (2, 0)], x=Features(np.eye(3)), **kinds)
     stored_data.write_graph(tmp_path / "graph.npz", graph)
     found = stored_data.read_graph(tmp_path / "graph.npz", graph.features, graph.digest)
-    assert {name: np.array(getattr(found, name)).tolist() for name in kinds} == kinds
+    assert {name: torch.as_tensor(getattr(found, name)).tolist() for name in kinds} == kinds
 
 
 def test_a_run_stored_in_format_1_opens_whole(tmp_path, cli):

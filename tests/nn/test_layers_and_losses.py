@@ -40,7 +40,9 @@ def test_a_weight_counts_as_repeats():
     positive, negative, weight = torch.randn(5), torch.randn(3), torch.tensor([1, 4, 2])
     repeated, weight = negative.repeat_interleave(weight), weight.float()
     torch.testing.assert_close(softmax_ranking(positive, negative, 9, weight), softmax_ranking(positive, repeated, 9))
-    torch.testing.assert_close(binary_cross_entropy(positive, negative, weight), binary_cross_entropy(positive, repeated))
+    torch.testing.assert_close(
+        binary_cross_entropy(positive, negative, weight), binary_cross_entropy(positive, repeated)
+    )
 
 
 def test_the_offset_recovers_true_log_odds():

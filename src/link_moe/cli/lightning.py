@@ -13,6 +13,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from link_moe.cli.aliases import with_class_paths
 from link_moe.cli.commands import short_name
@@ -24,25 +25,34 @@ from link_moe.experts.base import Expert
 from link_moe.files import reading
 from link_moe.gate.module import GateModule
 from link_moe.mixture.run_caches import RunCaches
+from link_moe.mixture.training import without_lightning_greetings
 from link_moe.nn.scorer import MONITOR, PairScorer
 
 log = logging.getLogger(__name__)
 
-# Advice that does not apply to these loaders, and a deprecation inside Lightning itself.
-_NOISE = ("LightningCLI's args parameter", ".*number of training batches", ".*LeafSpec", ".*has no optimizer")
+# Advice that does not apply to these loaders, and deprecations inside Lightning itself.
+_NOISE = (
+    "LightningCLI's args parameter",
+    ".*number of training batches",
+    ".*LeafSpec",
+    ".*will run with no optimizer",
+    "The dirpath has changed",
+    r"(?s).*(JsonargparseDeprecationWarning|will be removed in v5)",
+)
 
 
 def run_lightning(command: str, arguments: list[str]) -> None:
     arguments, class_path = with_class_paths(arguments)
     is_gate = class_path is not None and class_path.rpartition(".")[2] == GateModule.__name__
-    with warnings.catch_warnings():
+    with without_lightning_greetings(), warnings.catch_warnings():
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
         _CLI(
-            PairScorer,
-            RunCaches if is_gate else LinkDataModule,
+            command,
+            arguments,
+            model_class=PairScorer,
+            datamodule_class=RunCaches if is_gate else LinkDataModule,
             subclass_mode_model=True,
-            args=[command, *arguments],
             parser_class=_Parser,
             parser_kwargs={"prog": "link-moe"},
             seed_everything_default=0,
@@ -59,8 +69,12 @@ class _Parser(OneLineErrors, LightningArgumentParser):
 class _CLI(LightningCLI):
     model: PairScorer
 
+    def __init__(self, command: str, arguments: list[str], **kwargs: Any) -> None:
+        self._command = command
+        super().__init__(args=[command, *arguments], **kwargs)
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        if "predict" in (parser.description or "").lower():
+        if self._command == "predict":
             parser.add_argument("--out", metavar="FILE", help="Where to write the CSV; by default standard output.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -69,19 +83,22 @@ class _CLI(LightningCLI):
         model_name = given.model.class_path.rpartition(".")[2]
         if given.trainer.default_root_dir is None:
             given.trainer.default_root_dir = str(Path("runs", "fit", short_name(given.data.source), model_name.lower()))
-        if self.config.subcommand != "fit" and given.ckpt_path in (None, "best", "last"):
+        if given.ckpt_path in ("best", "last") or (given.ckpt_path is None and self._command != "fit"):
             given.ckpt_path = _newest(Path(given.trainer.default_root_dir), f"{given.ckpt_path or 'best'}.ckpt")
-        if given.ckpt_path not in (None, "last"):
-            _refuse_conflicts(Path(given.ckpt_path), model_name, given.model.get("init_args", {}), args)
+        if given.ckpt_path is not None:
+            _adopt_options(Path(given.ckpt_path), model_name, given.model.get("init_args", {}), args)
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning's own lets a checkpoint override the user's options without a word."""
 
     def instantiate_classes(self) -> None:
         try:
             super().instantiate_classes()
-        except ValueError as error:  # a constructor's objection to its arguments
+        except (ValueError, MisconfigurationException) as error:  # a constructor's objection to its arguments
             raise LinkMoeError(one_line(error)) from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        given = self.config_init[self.config.subcommand].trainer
+        given = self.config_init[self._command].trainer
         if given.max_epochs is None:
             kwargs["max_epochs"] = self.model.max_epochs
         if given.logger in (None, True):
@@ -110,13 +127,13 @@ class _CLI(LightningCLI):
         self._measure("test", kwargs)
 
     def predict(self, **kwargs: Any) -> None:
-        [(pair_set, logits)] = self._run("predict", kwargs | {"return_predictions": True})
-        source, target = (self.datamodule.nodes.ids[end] for end in pair_set.pairs.ends())
+        [(pairs, logits)] = self._run("predict", kwargs | {"return_predictions": True})
+        source, target = (self.datamodule.nodes.ids[end] for end in pairs.ends())
         write_scores(pd.DataFrame({"source": source, "target": target, "score": logits.numpy()}), self._given.out)
 
     @property
     def _given(self) -> Any:
-        return self.config[self.config.subcommand]
+        return self.config[self._command]
 
     def _measure(self, command: str, kwargs: dict[str, Any]) -> None:
         for found in self._run(command, kwargs | {"verbose": False}):
@@ -131,11 +148,12 @@ def _newest(root: Path, name: str) -> str:
     found = max(root.rglob(name), key=lambda path: path.stat().st_mtime, default=None)
     if found is None:
         raise LinkMoeError(f"{root}: holds no {name}; run `link-moe fit` first, or give --ckpt_path")
+    log.info("using %s", found)
     return str(found)
 
 
-def _refuse_conflicts(path: Path, model_name: str, options: Any, arguments: list[str]) -> None:
-    """Lightning lets a checkpoint's options override the user's without a word."""
+def _adopt_options(path: Path, model_name: str, options: Any, arguments: list[str]) -> None:
+    """Put the checkpoint's options into `options`, unless a flag asks for another value."""
     with reading(path, "a link-moe checkpoint"):
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         saved_name, saved = checkpoint["link_moe"]["model"], checkpoint.get("hyper_parameters", {})
@@ -147,3 +165,4 @@ def _refuse_conflicts(path: Path, model_name: str, options: Any, arguments: list
             if flags & {f"--model.{name}", f"--model.init_args.{name}"}:
                 raise LinkMoeError(f"{path}: was trained with {name}={value}, so it cannot take {options[name]}")
             log.warning("%s: using its %s=%s, not %s", path, name, value, options[name])
+            options[name] = value

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from link_moe.data.negatives import sample_non_links
-from link_moe.data.pair_set import PairSet
 from link_moe.graph import Graph, Pairs
 
 _BATCHES_PER_EPOCH = 5
@@ -46,7 +45,7 @@ class Epochs:
 class WholeSet:
     """An evaluation loader of one batch, so that a model encodes the graph once and cuts the pairs itself."""
 
-    def __init__(self, batch: PairSet | Any) -> None:
+    def __init__(self, batch: Any) -> None:
         self.batch = batch
 
     def __len__(self) -> int:

@@ -66,6 +66,10 @@ class PairSet:
     def take(self, rows: np.ndarray) -> "PairSet":
         return replace(self, pairs=self.pairs[torch.from_numpy(rows)], role=self.role[rows], weight=self.weight[rows])
 
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "PairSet":
+        """Lightning moves every batch. A whole set stays on the host, and the model moves it in chunks."""
+        return self
+
     @cached_property
     def digest(self) -> str:
         facts = [self.own_negatives, self.missed, self.fold]

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from link_moe.data.delimited import read_lines, read_pairs
+from link_moe.data.delimited import read_pairs
 from link_moe.data.edge_list import graph_of, no_feature_row
 from link_moe.data.id_pairs import IdPairs
 from link_moe.data.matrices import HEART_FEATURES, read_features
 from link_moe.data.nodes import NodeIds
+from link_moe.data.rows import read_lines
 from link_moe.data.split import HeldOut, Split, assemble
 from link_moe.errors import LinkMoeError, counted
 from link_moe.files import reading

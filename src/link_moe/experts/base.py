@@ -158,9 +158,6 @@ class Expert(PairScorer):
             return []
         return [EarlyStopping(MONITOR, mode="max", patience=self.patience, strict=False)]
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch if isinstance(batch, PairSet) else super().transfer_batch_to_device(batch, device, dataloader_idx)
-
     @property
     def _split(self) -> Split:
         split = getattr(getattr(self.trainer, "datamodule", None), "split", None)

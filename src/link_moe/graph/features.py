@@ -1,7 +1,7 @@
 """Node features, kept sparse where most of them are zero."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from link_moe.digests import digest
 from link_moe.graph.sparse import SparseMatrix
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 _SPARSE_BELOW = 0.25
 

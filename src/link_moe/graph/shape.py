@@ -13,7 +13,7 @@ class Budget:
     """
 
     katz_steps: int = 6
-    ppr_tolerance: float = 1e-5
+    ppr_tolerance: float = 1e-4
     folds: int = 10
     links_per_fold: int = 10_000
     links_per_epoch: int = 20_000
@@ -23,8 +23,8 @@ class Budget:
         if num_links <= 20_000:
             return cls()
         if num_links <= 500_000:
-            return cls(ppr_tolerance=1e-4, folds=5, links_per_epoch=max(20_000, num_links // 10))
-        return cls(katz_steps=4, ppr_tolerance=1e-4, folds=3, links_per_epoch=num_links // 10)
+            return cls(folds=5, links_per_epoch=max(20_000, num_links // 10))
+        return cls(katz_steps=4, folds=3, links_per_epoch=num_links // 10)
 
 
 @dataclass(frozen=True)

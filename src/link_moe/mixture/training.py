@@ -23,7 +23,8 @@ def train(
     validate: bool = True,
 ) -> Model:
     """Make a model and fit it. If validation runs, the weights are those of its best epoch."""
-    with _quiet(), _repeatable(seed):
+    with without_lightning_greetings(), warnings.catch_warnings(), _repeatable(seed):
+        warnings.filterwarnings("ignore", module="lightning")  # on settings that a run's user does not control
         model = make_model()
         trainer = Trainer(
             accelerator="cpu",
@@ -88,16 +89,14 @@ def _repeatable(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Lightning greets each trainer with advice on settings that the user of a run does not control."""
+def without_lightning_greetings() -> Iterator[None]:
+    """Every new trainer would list the devices and advertise a service."""
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
-        logger.setLevel(logging.ERROR)
+        logger.setLevel(logging.WARNING)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")
-            yield
+        yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeVar
 
 import torch
 from jsonargparse import ArgumentParser
 from lightning import LightningModule
+from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from link_moe.data.pair_set import PairSet
 from link_moe.errors import LinkMoeError
+from link_moe.graph import Pairs
 from link_moe.metrics import figures
 
 MONITOR = "valid/expected_mrr"
@@ -55,12 +56,17 @@ class PairScorer(LightningModule):
     def test_step(self, batch: Any) -> None:
         self._log_figures("test", batch)
 
-    def predict_step(self, batch: Any) -> tuple[PairSet, Tensor]:
-        return self._held_out(batch)
+    def predict_step(self, batch: Any) -> tuple[Pairs, Tensor]:
+        pair_set, logits = self._held_out(batch)
+        return pair_set.pairs, logits
 
     def _log_figures(self, stage: str, batch: Any) -> None:
-        for name, value in figures(*self._held_out(batch)).items():
-            self.log(f"{stage}/{name}", value, batch_size=1, prog_bar=f"{stage}/{name}" == MONITOR)
+        found = {f"{stage}/{name}": value for name, value in figures(*self._held_out(batch)).items()}
+        if MONITOR in found:
+            self.log(MONITOR, found.pop(MONITOR), batch_size=1, prog_bar=True)
+        # Lightning takes milliseconds for each value, which adds up over epochs that nothing records.
+        if self.trainer.loggers or self.trainer.state.fn != TrainerFn.FITTING:
+            self.log_dict(found, batch_size=1)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["link_moe"] = {
@@ -104,7 +110,6 @@ class PairScorer(LightningModule):
         return logits
 
 
-@cache
 def option_names(model_class: type) -> list[str]:
     """The constructor's arguments, with those that it passes on as `**kwargs`."""
     return ArgumentParser().add_class_arguments(model_class, fail_untyped=False)
