@@ -21,7 +21,7 @@ def run(
     out: str | None,
     features: str | None,
     preset: str,
-    experts: str | None,
+    experts: str | list[str] | None,
     seed: int,
     options: dict[str, Any],
 ) -> None:

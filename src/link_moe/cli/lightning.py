@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 _NOISE = (
     "LightningCLI's args parameter",
     ".*number of training batches",
+    "Total length of `list` across ranks is zero",
     ".*LeafSpec",
     ".*will run with no optimizer",
     "The dirpath has changed",

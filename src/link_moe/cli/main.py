@@ -1,8 +1,10 @@
 """The `link-moe` command. Nothing heavy is imported until the arguments are known to be good."""
 
 import os
+import re
 import signal
 import sys
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -27,7 +29,9 @@ _COMMANDS = _OWN_COMMANDS | _LIGHTNING_COMMANDS
 
 class OneLineErrors(ArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise LinkMoeError(one_line(message)) from ex
+        # An optional value that fails is reported twice: as what it should be, and as not being null.
+        cause = re.sub(r"Does not validate .*? Errors: - | - Expected a <class 'NoneType'>.*", "", one_line(message))
+        raise LinkMoeError(cause) from ex
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -78,7 +82,7 @@ def _overview() -> str:
 
 def _parser(command: str) -> ArgumentParser:
     parser = OneLineErrors(prog=f"link-moe {command}", description=_COMMANDS[command], print_config=None)
-    add = parser.add_argument
+    add = partial(parser.add_argument, type=str)
     if command == "run":
         add(
             "data",
@@ -92,7 +96,7 @@ def _parser(command: str) -> ArgumentParser:
         )
         add("--features", metavar="FILE", help="A .npy or SciPy .npz matrix whose row i belongs to the id i.")
         add("--preset", default="fast", help="The set of experts: fast or full.")
-        add("--experts", metavar="A,B,C", help="Experts by name, in place of the preset's.")
+        add("--experts", type=str | list[str], metavar="A,B,C", help="Experts by name, in place of the preset's.")
         add(
             "--seed",
             type=int,
@@ -107,7 +111,7 @@ def _parser(command: str) -> ArgumentParser:
             metavar="YAML",
             help="Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'.",
         )
-        add("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
+        parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
     elif command == "score":
         parser.epilog = (
             "Writes CSV: source,target,score. A score is any real number, and higher is likelier: it is the "

@@ -1,6 +1,7 @@
 """The two steps of a run: train each expert alone and cache its logits, then train the gate on the caches."""
 
 import logging
+import operator
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -79,7 +80,7 @@ def run(
     progress: Progress,
 ) -> None:
     """Check everything that was given before the folder is touched."""
-    names = requested_experts(experts, preset)
+    names, seed = requested_experts(experts, preset), operator.index(seed)
     all_options = full_options(names, options)
     split = load_split(data, features, seed)
     graph = split.graph

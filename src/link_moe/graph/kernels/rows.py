@@ -21,7 +21,7 @@ def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
     if isinstance(left, np.ndarray):
         in_parallel(_dense_dots, left, right, source, target, dots)
     else:
-        if left.nnz < right.nnz:  # the rows that are scanned for every pair should be the short ones
+        if left.size < right.size:  # stored entries; the rows scanned for every pair should be the short ones
             left, right, source, target = right, left, target, source
         groups = group_by(source, left.shape[0])
         in_parallel(_sparse_dots, _parts(left), _parts(right), left.shape[1], *groups, target, dots)
