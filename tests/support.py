@@ -15,7 +15,7 @@ from scipy import sparse
 
 from link_moe import Graph, LinkDataModule, Pairs
 from link_moe.experts.registry import expert_class
-from link_moe.mixture.training import train
+from link_moe.nn.training import train
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

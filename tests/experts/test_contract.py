@@ -13,7 +13,7 @@ from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
 from link_moe.experts.registry import expert_class
 from link_moe.heuristics.scores import HEURISTICS
-from link_moe.mixture.training import train
+from link_moe.nn.training import train
 from tests.support import LEARNED, QUICK, T_EDGES, all_pairs, as_set, graph_of, trained
 
 

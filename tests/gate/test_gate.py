@@ -12,7 +12,7 @@ from link_moe.data.pair_set import PairSet, Role
 from link_moe.gate.data import FOLDS, GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.graph.features import Features
-from link_moe.mixture.training import train
+from link_moe.nn.training import train
 from tests.support import as_set, graph_of
 
 GRAPH = graph_of([(0, 1)], 100_000)

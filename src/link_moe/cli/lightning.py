@@ -25,7 +25,7 @@ from link_moe.experts.base import Expert
 from link_moe.files import reading
 from link_moe.gate.module import GateModule
 from link_moe.mixture.run_caches import RunCaches
-from link_moe.mixture.training import without_lightning_greetings
+from link_moe.nn.training import without_lightning_greetings
 from link_moe.nn.scorer import MONITOR, PairScorer
 
 log = logging.getLogger(__name__)

@@ -25,11 +25,17 @@ def link_batches(graph: Graph, rng: np.random.Generator, batch_size: int | None 
     By default an epoch has five batches on a graph of any size. Every step encodes the whole graph, so
     a fixed batch size would make an epoch's cost quadratic, and would mask all of a small graph at once.
     """
-    chosen = rng.permutation(graph.num_links)[: graph.shape.budget.links_per_epoch]
-    positives, negatives = graph.links[torch.from_numpy(chosen)], sample_non_links(graph, len(chosen), rng)
-    size = batch_size or math.ceil(len(chosen) / _BATCHES_PER_EPOCH)
-    for links, non_links in zip(positives.chunks(size), negatives.chunks(size), strict=True):
-        yield TrainingBatch(graph, links, non_links)
+    most = min(graph.num_links, graph.shape.budget.links_per_epoch)
+    size = batch_size or math.ceil(most / _BATCHES_PER_EPOCH)
+    return (TrainingBatch(graph, *step) for step in paired_with_negatives(graph, graph.links, most, size, rng))
+
+
+def paired_with_negatives(
+    graph: Graph, links: Pairs, most: int, size: int, rng: np.random.Generator
+) -> Iterator[tuple[Pairs, Pairs]]:
+    """Up to `most` of `links` in a new order, `size` at a time, each time with as many non-links of `graph`."""
+    chosen = links[torch.from_numpy(rng.permutation(len(links))[:most])]
+    return zip(chosen.chunks(size), sample_non_links(graph, len(chosen), rng).chunks(size), strict=True)
 
 
 class Epochs:

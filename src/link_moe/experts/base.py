@@ -95,9 +95,7 @@ class Expert(PairScorer):
 
     def training_logits(self, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
         """The logits of the positives and of the negatives, from one and the same graph."""
-        graph = self._prepared(batch.graph)
-        if self.masks_targets:
-            graph = graph.without(batch.positives)
+        graph = self.training_graph(batch)
         logits = self._decode(self.encode(graph), graph, Pairs.concat(batch.positives, batch.negatives))
         return logits[: len(batch.positives)], logits[len(batch.positives) :]
 
@@ -116,6 +114,11 @@ class Expert(PairScorer):
         return None
 
     # What it gets.
+
+    def training_graph(self, batch: TrainingBatch) -> Graph:
+        """The graph of a training step: prepared and, if the expert masks, without the step's links."""
+        graph = self._prepared(batch.graph)
+        return graph.without(batch.positives) if self.masks_targets else graph
 
     def score(self, graph: Graph, pairs: Pairs) -> Tensor:
         """Float64 logits [P] on the CPU, with no dropout and no gradient."""

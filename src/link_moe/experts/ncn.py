@@ -10,9 +10,11 @@ from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.sets import NodeSets
-from link_moe.nn.layers import Dropout, NodeInput, hadamard
+from link_moe.nn.layers import Dropout, NodeInput, hadamard, rows_of
 from link_moe.nn.pooling import sum_mapped_over
 from link_moe.nn.propagation import normalised_adjacency
+
+_ZERO_ROWS = 64
 
 
 class NCN(Expert):
@@ -82,12 +84,10 @@ class NCN(Expert):
 
     def combine(self, ends: Tensor, pooled: Tensor, filled: np.ndarray) -> Tensor:
         """Logits from h_u * h_v and from c, which is zero wherever it is not `filled`."""
-        if self.training:
-            common = self.common_blocks(pooled)
-        else:  # most pairs share no neighbour, and without dropout those all give one vector
-            rows = torch.from_numpy(filled).to(pooled.device)
-            common = self.common_blocks(torch.zeros_like(pooled[:1])).repeat(len(pooled), 1)
-            common[rows] = self.common_blocks(pooled[rows])
+        # Most pairs share no neighbour. They take turns with a few zero rows, which only dropout tells apart.
+        zeros = pooled.new_zeros(_ZERO_ROWS, pooled.shape[1])
+        common = self.common_blocks(torch.cat([zeros, rows_of(pooled, np.flatnonzero(filled))]))
+        common = rows_of(common, np.where(filled, _ZERO_ROWS + filled.cumsum() - 1, np.arange(len(filled)) % _ZERO_ROWS))
         return self.head(self.beta * common + self.ends_block(ends)).squeeze(-1)
 
     def _block(self, norm: bool = True) -> nn.Sequential:

@@ -28,6 +28,15 @@ class Pattern:
         )
 
     @cached_property
+    def rows(self) -> Tensor:
+        """The row of each entry."""
+        return torch.from_numpy(np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))).to(self.device)
+
+    @property
+    def columns(self) -> Tensor:
+        return self.tensors[1]
+
+    @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
         """The pattern of the transpose, and the place that each of its entries has here."""
         shape = (len(self.indptr) - 1, self.num_columns)
@@ -38,7 +47,7 @@ class Pattern:
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """`matrix @ dense` passes gradients to `dense` alone: the values are constants."""
+    """`matrix @ dense` passes gradients to both, and never holds a vector for each entry."""
 
     pattern: Pattern
     values: Tensor
@@ -48,25 +57,40 @@ class SparseMatrix:
         pattern = Pattern(matrix.indptr, matrix.indices, matrix.shape[1], device)
         return cls(pattern, torch.tensor(matrix.data, dtype=torch.float32, device=device))
 
-    def __matmul__(self, dense: Tensor) -> Tensor:
-        return _Product.apply(dense, self)
+    def row_softmax(self) -> "SparseMatrix":
+        """Over the entries that each row has."""
+        rows, zeros = self.pattern.rows, self.values.new_zeros(len(self.pattern.indptr) - 1)
+        peak = zeros.scatter_reduce(0, rows, self.values.detach(), "amax", include_self=False)
+        powers = (self.values - peak[rows]).exp()
+        return SparseMatrix(self.pattern, powers / zeros.index_add(0, rows, powers).index_select(0, rows))
 
-    def transpose(self) -> "SparseMatrix":
-        pattern, places = self.pattern.transposed
-        return SparseMatrix(pattern, self.values[places])
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return _Product.apply(dense, self.values, self.pattern)
 
 
 class _Product(torch.autograd.Function):
     """The backward pass is a product by rows too, which needs no scatter and is deterministic."""
 
     @staticmethod
-    def forward(context: Any, dense: Tensor, matrix: SparseMatrix) -> Tensor:
-        context.matrix = matrix
-        indptr, indices = matrix.pattern.tensors
-        weights = matrix.values.to(dense.dtype)
-        table = dense.detach().contiguous()
-        return embedding_bag(indices, table, indptr[:-1], mode="sum", per_sample_weights=weights)
+    def forward(context: Any, dense: Tensor, values: Tensor, pattern: Pattern) -> Tensor:
+        context.pattern = pattern
+        context.save_for_backward(dense if values.requires_grad else None, values)
+        return _product(pattern, values.detach(), dense)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return context.matrix.transpose() @ gradients[0], None
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        (dense, values), for_dense, for_values = context.saved_tensors, None, None
+        if context.needs_input_grad[0]:
+            transposed, places = context.pattern.transposed
+            for_dense = _product(transposed, values.detach().index_select(0, places), gradients[0])
+        if context.needs_input_grad[1]:
+            with torch.enable_grad():
+                values = values.detach().requires_grad_()
+                [for_values] = torch.autograd.grad(_product(context.pattern, values, dense), values, gradients[0])
+        return for_dense, for_values, None
+
+
+def _product(pattern: Pattern, values: Tensor, dense: Tensor) -> Tensor:
+    indptr, indices = pattern.tensors
+    table = dense.detach().contiguous()
+    return embedding_bag(indices, table, indptr[:-1], mode="sum", per_sample_weights=values.to(dense.dtype))

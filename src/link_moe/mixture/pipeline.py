@@ -33,7 +33,7 @@ from link_moe.mixture.mixture import Mixture, load
 from link_moe.mixture.run_caches import heuristics_digest
 from link_moe.mixture.settings import GATE, Options, full_options, requested_experts, suited_experts
 from link_moe.mixture.stored_models import read_model, write_model
-from link_moe.mixture.training import train
+from link_moe.nn.training import train
 from link_moe.nn.scorer import Model
 
 log = logging.getLogger(__name__)

@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,9 +19,14 @@ def mlp(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
     return nn.Sequential(*layers[:-2])
 
 
+def rows_of(h: Tensor, rows: Tensor | np.ndarray) -> Tensor:
+    """`h[rows]`, with a gradient that is deterministic."""
+    return h.index_select(0, rows if isinstance(rows, Tensor) else torch.tensor(rows, device=h.device).long())
+
+
 def hadamard(h: Tensor, pairs: Pairs) -> Tensor:
-    """h_u * h_v, [P, H]. The gradient of `index_select`, unlike that of `h[rows]`, is deterministic."""
-    return h.index_select(0, pairs.source) * h.index_select(0, pairs.target)
+    """h_u * h_v, [P, H]."""
+    return rows_of(h, pairs.source) * rows_of(h, pairs.target)
 
 
 class Dropout(nn.Dropout):

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from link_moe.graph.kernels.sets import NodeSets
 from link_moe.graph.sparse import Pattern, SparseMatrix
+from link_moe.nn.layers import rows_of
 
 
 def sum_over(sets: NodeSets, h: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -20,5 +20,5 @@ def sum_mapped_over(sets: NodeSets, h: Tensor, transform: Callable[[Tensor], Ten
     """`sum_over(sets, transform(h))`, transforming only the nodes that are in some set."""
     used = np.zeros(len(h), dtype=bool)
     used[sets.members] = True
-    rows = h.index_select(0, torch.from_numpy(np.flatnonzero(used)).to(h.device))
+    rows = rows_of(h, np.flatnonzero(used))
     return sum_over(NodeSets(sets.indptr, (used.cumsum() - 1)[sets.members]), transform(rows))

@@ -1,4 +1,4 @@
-"""Sharing a batch of pairs among threads."""
+"""Dividing a batch among threads, and into runs that fit in memory."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +25,11 @@ def in_parallel(work: Callable[..., None], *arguments: Any) -> None:
         work(0, workers, *arguments)
         for other in others:
             other.result()
+
+
+def runs_within(sizes: np.ndarray, limit: int = 2**22) -> list[np.ndarray]:
+    """The indices of `sizes`, cut into runs that each add up to at most `limit` and one item more."""
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff((sizes.cumsum() - sizes) // limit)) + 1)
 
 
 def checked_ends(pairs: Pairs, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:

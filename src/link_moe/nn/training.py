@@ -21,6 +21,7 @@ def train(
     seed: int,
     on_epoch: Callable[[], None],
     validate: bool = True,
+    max_epochs: int | None = None,
 ) -> Model:
     """Make a model and fit it. If validation runs, the weights are those of its best epoch."""
     with without_lightning_greetings(), warnings.catch_warnings(), _repeatable(seed):
@@ -29,7 +30,7 @@ def train(
         trainer = Trainer(
             accelerator="cpu",
             devices=1,
-            max_epochs=model.max_epochs,
+            max_epochs=max_epochs or model.max_epochs,
             callbacks=[_KeepBest(), _EachEpoch(on_epoch)],
             limit_val_batches=None if validate else 0,
             num_sanity_val_steps=0,

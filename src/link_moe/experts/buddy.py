@@ -1,0 +1,83 @@
+"""BUDDY."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from link_moe.errors import require_positive
+from link_moe.experts.folded import FoldedExpert
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.graph.kernels.sketches import Sketches
+from link_moe.nn.layers import Dropout, NodeInput, hadamard
+from link_moe.nn.propagation import normalised_adjacency
+
+
+class BUDDY(FoldedExpert):
+    """Score a pair from sketched counts of the nodes at each distance from its ends, and from smoothed features.
+
+        logit(u, v) = Lin(B(log(1 + counts(u, v))) || B(g_u * g_v)),   g = Lin(S X)
+
+    B is Lin, BatchNorm, ReLU, dropout. The structure branch is averaged over (u, v) and (v, u).
+    After Chamberlain et al. 2023 (arXiv:2209.15486).
+
+    Args:
+        hidden_dim: The width of the feature branch.
+        radius: The largest distance k that is counted.
+        dropout: In both branches.
+        input_dropout: On X.
+    """
+
+    masks_targets = False  # it reads only what `prepare` attached
+
+    def __init__(
+        self, hidden_dim: int = 128, radius: int = 2, dropout: float = 0.3, input_dropout: float = 0.7, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        require_positive(hidden_dim=hidden_dim, radius=radius)
+        self.hidden_dim = hidden_dim
+        self.radius = radius
+        self.dropout = Dropout(dropout)
+        self.input_dropout = Dropout(input_dropout)
+
+    def build(self, shape: GraphShape) -> None:
+        width, num_counts = self.hidden_dim, self.radius * (self.radius + 2)
+        self.input = NodeInput(shape, width, self.input_dropout.p)
+        self.structure = self._branch(num_counts, num_counts)
+        self.content = self._branch(width, width)
+        self.head = nn.Linear(num_counts + width, 1)
+
+    def prepare(self, graph: Graph) -> Graph:
+        sketches, nodes = Sketches.of(graph, self.radius), torch.arange(graph.num_nodes)
+        balls = sketches.overlaps(Pairs(nodes, nodes)).diagonal(axis1=1, axis2=2)
+        return graph.attach(sketches=sketches, balls=balls, smooth=normalised_adjacency(graph))
+
+    def encode(self, graph: Graph) -> Tensor:
+        return graph.attached["smooth"] @ self.input(graph)  # S (X W) keeps a sparse X sparse
+
+    def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
+        overlaps = graph.attached["sketches"].overlaps(pairs)
+        source, target = (graph.attached["balls"][end] for end in pairs.ends())
+        ways = [distance_counts(overlaps, source, target), distance_counts(overlaps.swapaxes(1, 2), target, source)]
+        counts = torch.from_numpy(np.concatenate(ways)).to(state.device).clamp(min=0).log1p()
+        if not self.folds:  # the counts at distance 1 of one end alone would give away a training link
+            counts[:, self.radius**2 : self.radius**2 + 2] = 0
+        structure = self.structure(counts).unflatten(0, (2, len(pairs))).mean(dim=0)
+        return self.head(torch.cat([structure, self.content(hadamard(state, pairs))], dim=1)).squeeze(-1)
+
+    def _branch(self, inputs: int, outputs: int) -> nn.Sequential:
+        return nn.Sequential(nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU(), Dropout(self.dropout.p))
+
+
+def distance_counts(overlaps: np.ndarray, source_balls: np.ndarray, target_balls: np.ndarray) -> np.ndarray:
+    """[P, k (k + 2)], from the sizes of the balls [P, k] and of their overlaps [P, k, k].
+
+    First c_ij, the nodes at distance i from the source and j from the target, with i running fastest. Then
+    for each r the nodes at distance r from the target and beyond k from the source, and the reverse.
+    """
+    zero = np.float32(0)
+    between = np.diff(np.diff(overlaps, axis=1, prepend=zero), axis=2, prepend=zero)
+    alone = np.stack([target_balls - overlaps[:, -1, :], source_balls - overlaps[:, :, -1]], axis=2)
+    columns = [between.swapaxes(1, 2), np.diff(alone, axis=1, prepend=zero)]
+    return np.hstack([part.reshape(len(part), -1) for part in columns])

@@ -1,0 +1,43 @@
+"""The graph attention network."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu
+
+from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.graph import Graph, GraphShape
+from link_moe.graph.sparse import Pattern, SparseMatrix
+from link_moe.nn.layers import NodeInput, rows_of
+from link_moe.nn.propagation import normalised_adjacency
+
+
+class GAT(NodeEncoder):
+    """Score a pair from its ends' neighbourhoods, weighted by attention.
+
+        h'_i = sum of alpha_ij W h_j over j in N(i) and i, + b,   logit(u, v) = MLP(h_u * h_v)
+        alpha_ij = softmax over j of LeakyReLU(a . [W h_i || W h_j])
+
+    After Velickovic et al. 2018 (arXiv:1710.10903), with one head.
+    """
+
+    def build(self, shape: GraphShape) -> None:
+        width = self.hidden_dim
+        self.input = NodeInput(shape, width, self.input_dropout.p, bias=False)
+        self.layers = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(self.num_layers - 1))
+        self.attend = nn.ModuleList(nn.Linear(width, 2, bias=False) for _ in range(self.num_layers))
+        self.biases = nn.Parameter(torch.zeros(self.num_layers, width))
+        super().build(shape)
+
+    def encode(self, graph: Graph) -> Tensor:
+        with_loops, h = normalised_adjacency(graph).pattern, self.input(graph)
+        for depth, bias in enumerate(self.biases):
+            if depth:
+                h = self.layers[depth - 1](self.dropout(h.relu()))
+            h = attention(with_loops, self.attend[depth](h)) @ h + bias
+        return h
+
+
+def attention(pattern: Pattern, halves: Tensor) -> SparseMatrix:
+    """alpha, from each node's share [N, 2] of the dot product as i and as j."""
+    votes = rows_of(halves[:, 0], pattern.rows) + rows_of(halves[:, 1], pattern.columns)
+    return SparseMatrix(pattern, leaky_relu(votes, 0.2)).row_softmax()

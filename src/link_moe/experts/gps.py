@@ -1,0 +1,95 @@
+"""GraphGPS as a link encoder."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from link_moe.errors import require_positive
+from link_moe.experts.folded import FoldedExpert
+from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.graph import Graph, GraphShape
+from link_moe.graph.sparse import SparseMatrix
+from link_moe.graph.spectral import laplacian_eigenvectors, return_probabilities
+from link_moe.nn.attention import GlobalAttention
+from link_moe.nn.layers import Dropout, NodeInput, mlp
+from link_moe.nn.propagation import normalised_adjacency
+
+_ENCODING_WIDTH = 8
+_MOST_NODES_FOR_SOFTMAX = 4000
+
+
+class GPS(NodeEncoder, FoldedExpert):
+    """Score a pair from layers that run message passing beside attention over all nodes.
+
+        H = Lin(X) || Lin(BN(RWSE)) || DeepSet(Laplacian eigenpairs),   logit(u, v) = MLP(h_u * h_v)
+        s = BN(H + GCN(H)) + BN(H + Attention(H)),   H' = BN(s + FFN(s))
+
+    After Rampasek et al. 2022 (arXiv:2205.12454).
+
+    Args:
+        num_heads: Of the attention. They must divide `hidden_dim`.
+        attention: `softmax` takes time in N^2 and `linear` in N. `auto` is softmax up to 4,000 nodes.
+        num_eigenvectors: For the positional encoding.
+        walk_steps: For the structural encoding.
+    """
+
+    def __init__(
+        self,
+        num_heads: int = 1,
+        attention: Literal["auto", "softmax", "linear"] = "auto",
+        num_eigenvectors: int = 8,
+        walk_steps: int = 6,
+        hidden_dim: int = 64,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(hidden_dim=hidden_dim, **kwargs)
+        require_positive(num_heads=num_heads, num_eigenvectors=num_eigenvectors, walk_steps=walk_steps)
+        if hidden_dim % num_heads or hidden_dim <= 2 * _ENCODING_WIDTH:
+            raise ValueError(f"hidden_dim must exceed {2 * _ENCODING_WIDTH} and be a multiple of num_heads")
+        self.num_heads = num_heads
+        self.attention = attention
+        self.num_eigenvectors = num_eigenvectors
+        self.walk_steps = walk_steps
+
+    def build(self, shape: GraphShape) -> None:
+        width, small = self.hidden_dim, _ENCODING_WIDTH
+        linear = shape.num_nodes > _MOST_NODES_FOR_SOFTMAX if self.attention == "auto" else self.attention == "linear"
+        self.input = NodeInput(shape, width - 2 * small, self.input_dropout.p)
+        self.structural = nn.Sequential(nn.BatchNorm1d(self.walk_steps), nn.Linear(self.walk_steps, small))
+        self.positional = mlp([2, 2 * small, small])
+        self.layers = nn.ModuleList(
+            GPSLayer(width, self.num_heads, linear, self.dropout.p) for _ in range(self.num_layers)
+        )
+        super().build(shape)
+
+    def prepare(self, graph: Graph) -> Graph:
+        values, vectors = laplacian_eigenvectors(graph, self.num_eigenvectors)
+        arrays = {"values": values, "vectors": vectors, "returns": return_probabilities(graph, self.walk_steps)}
+        return graph.attach(**{name: torch.from_numpy(array).to(graph.device) for name, array in arrays.items()})
+
+    def encode(self, graph: Graph) -> Tensor:
+        values, vectors = graph.attached["values"], graph.attached["vectors"]
+        if self.training:  # an eigenvector's sign is arbitrary
+            vectors = vectors * torch.randn_like(values).sign()
+        positions = self.positional(torch.stack([vectors, values.expand_as(vectors)], dim=2)).mean(dim=1)
+        h = torch.cat([self.input(graph), self.structural(graph.attached["returns"]), positions], dim=1)
+        smooth = normalised_adjacency(graph)
+        for layer in self.layers:
+            h = layer(h, smooth)
+        return h
+
+
+class GPSLayer(nn.Module):
+    def __init__(self, width: int, num_heads: int, linear: bool, dropout: float) -> None:
+        super().__init__()
+        self.local = nn.Linear(width, width)
+        self.attention = GlobalAttention(width, num_heads, linear)
+        self.feed_forward = mlp([width, 2 * width, width], dropout)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(3))
+        self.dropout = Dropout(dropout)
+
+    def forward(self, h: Tensor, smooth: SparseMatrix) -> Tensor:
+        near = self.norms[0](h + self.dropout(self.local(smooth @ h)))
+        s = near + self.norms[1](h + self.dropout(self.attention(h)))
+        return self.norms[2](s + self.dropout(self.feed_forward(s)))

@@ -1,0 +1,149 @@
+"""The part of a propagation from one source that its targets depend on.
+
+After t layers, a node more than t links from the source is still in the background state, the one that it
+would have with no source at all. A node more than L - t links from every target no longer matters. Only
+the rest need a row of their own, and leaving the others out changes no result.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.parallel import checked_ends, kernel
+from link_moe.graph.kernels.sets import NodeSets
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The rows of one layer. They read the table of the layer before: N background rows, then its own rows.
+
+    Attributes:
+        nodes: the node of each row.
+        is_source: whether that is the source of the row's propagation.
+        own: where in the table that node's state is.
+        inputs: where its neighbours' states are.
+    """
+
+    nodes: np.ndarray
+    is_source: np.ndarray
+    own: np.ndarray
+    inputs: NodeSets
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Before the first layer there is one row, for every source. `answers` [P] are places in the last table."""
+
+    layers: list[Layer]
+    answers: np.ndarray
+
+
+def background_layer(graph: Graph) -> Layer:
+    nodes = np.arange(graph.num_nodes)
+    return Layer(nodes, np.zeros(len(nodes), dtype=bool), nodes, NodeSets.neighbours(graph.simple()))
+
+
+def plan(graph: Graph, pairs: Pairs, depth: int) -> Plan:
+    """Neighbouring pairs that have the same source share their rows."""
+    sizes, rows, members, answers, _ = _run(graph, pairs, depth, _run(graph, pairs, depth, None)[0])
+    layers = []
+    for layer, (num_rows, num_members) in enumerate(sizes):
+        nodes, is_source, own, ends = rows[layer, :, :num_rows]
+        inputs = NodeSets(np.concatenate([[0], ends]), members[layer, :num_members])
+        layers.append(Layer(nodes, is_source > 0, own, inputs))
+    return Plan(layers, answers)
+
+
+def costs(graph: Graph, pairs: Pairs, depth: int) -> np.ndarray:
+    """[P, 2]: the rows and the messages in `plan`, counted at the last pair of each source, without making it."""
+    return _run(graph, pairs, depth, None)[-1]
+
+
+def _run(graph: Graph, pairs: Pairs, depth: int, sizes: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    graph = graph.simple()
+    num_rows, num_members = (0, 0) if sizes is None else sizes.max(axis=0)
+    rows, members = np.empty((depth, 4, num_rows), np.int64), np.empty((depth, num_members), np.int32)
+    sizes, answers, spent = _trace(graph.indptr, graph.indices, *checked_ends(pairs, graph.num_nodes), rows, members)
+    return sizes, rows, members, answers, spent
+
+
+@kernel
+def _trace(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+    rows: np.ndarray,
+    members: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fills `rows` and `members` if they have room, and otherwise only counts."""
+    num_nodes, depth = len(indptr) - 1, len(rows)
+    sizes, answers, spent = np.zeros((depth, 2), np.int64), target.copy(), np.zeros((len(source), 2), np.int64)
+    # Stamps save clearing: `near_to` holds a pair's number, and the others one number for each pair and layer.
+    near_to, hops = np.full(num_nodes, -1, np.int64), np.empty(num_nodes, np.int32)
+    listed_at, has_row_at = np.full(num_nodes, -1, np.int64), np.full((2, num_nodes), -1, np.int64)
+    needed, num_needed = np.empty((depth + 1, num_nodes), np.int32), np.zeros(depth + 1, np.int64)
+    place, radius, first = np.empty((2, num_nodes), np.int64), depth // 2, 0
+    for last in range(len(source)):
+        if last + 1 < len(source) and source[last + 1] == source[last]:
+            continue
+        origin, stamp = source[last], last * (depth + 1)
+        _search(indptr, indices, origin, radius, last, near_to, hops, needed[0])
+        num_needed[:] = 0
+        for node in target[first : last + 1]:
+            if listed_at[node] != stamp + depth:
+                listed_at[node], needed[depth, num_needed[depth]] = stamp + depth, node
+                num_needed[depth] += 1
+        for step in range(depth - 1, 0, -1):
+            for node in needed[step + 1, : num_needed[step + 1]]:
+                for entry in range(indptr[node] - 1, indptr[node + 1]):
+                    other = node if entry < indptr[node] else indices[entry]
+                    at_least = hops[other] if near_to[other] == last else radius + 1
+                    if at_least <= step and listed_at[other] != stamp + step:
+                        listed_at[other], needed[step, num_needed[step]] = stamp + step, other
+                        num_needed[step] += 1
+        has_row_at[0, origin], place[0, origin] = stamp, num_nodes
+        for layer in range(depth):
+            before, after, mark = layer % 2, 1 - layer % 2, stamp + layer
+            for node in needed[layer + 1, : num_needed[layer + 1]]:
+                neighbours, stirred = indices[indptr[node] : indptr[node + 1]], has_row_at[before, node] == mark
+                for other in neighbours:
+                    stirred |= has_row_at[before, other] == mark
+                if not stirred:
+                    continue
+                row, start = sizes[layer]
+                has_row_at[after, node], place[after, node] = mark + 1, num_nodes + row
+                sizes[layer, 0], sizes[layer, 1] = row + 1, start + len(neighbours)
+                spent[last, 0], spent[last, 1] = spent[last, 0] + 1, spent[last, 1] + len(neighbours)
+                if rows.shape[2]:
+                    own = place[before, node] if has_row_at[before, node] == mark else node
+                    rows[layer, 0, row], rows[layer, 1, row] = node, node == origin
+                    rows[layer, 2, row], rows[layer, 3, row] = own, sizes[layer, 1]
+                    for offset, other in enumerate(neighbours):
+                        members[layer, start + offset] = place[before, other] if has_row_at[before, other] == mark else other
+        for pair in range(first, last + 1):
+            if has_row_at[depth % 2, target[pair]] == stamp + depth:
+                answers[pair] = place[depth % 2, target[pair]]
+        first = last + 1
+    return sizes, answers, spent
+
+
+@kernel
+def _search(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    origin: int,
+    radius: int,
+    stamp: int,
+    near_to: np.ndarray,
+    hops: np.ndarray,
+    queue: np.ndarray,
+) -> None:
+    near_to[origin], hops[origin], queue[0], head, tail = stamp, 0, origin, 0, 1
+    while head < tail and hops[queue[head]] < radius:
+        for node in indices[indptr[queue[head]] : indptr[queue[head] + 1]]:
+            if near_to[node] != stamp:
+                near_to[node], hops[node], queue[tail] = stamp, hops[queue[head]] + 1, node
+                tail += 1
+        head += 1

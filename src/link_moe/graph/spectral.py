@@ -1,0 +1,66 @@
+"""Positional and structural encodings of the nodes, from the normalised adjacency D^-1/2 A D^-1/2."""
+
+import numpy as np
+from scipy import sparse
+
+from link_moe.graph import Graph
+from link_moe.graph.kernels.parallel import runs_within
+
+_ROUNDS, _FILTER_DEGREE = 8, 12
+
+
+def laplacian_eigenvectors(graph: Graph, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest eigenvalues [count] of I - D^-1/2 A D^-1/2 after the trivial one, and their vectors [N, count].
+
+    Isolated nodes, and columns that a small graph cannot fill, are zero. A graph with many components has
+    one eigenvalue many times, where Lanczos finds other vectors on each machine. So this filters a seeded
+    block a fixed number of times, which is repeatable, and leaves close eigenvalues somewhat mixed.
+    """
+    graph = graph.simple()
+    linked = np.flatnonzero(graph.degree)
+    values, vectors = np.zeros(count, np.float32), np.zeros((graph.num_nodes, count), np.float32)
+    if len(linked):
+        matrix, trivial = _normalised(graph)[linked][:, linked], np.sqrt(graph.degree[linked])
+        noise = np.random.default_rng(0).standard_normal((len(linked), min(count + 4, len(linked) - 1)))
+        block = _orthonormal(np.column_stack([trivial, noise]))
+        for _ in range(_ROUNDS):
+            unwanted = np.clip((block * (matrix @ block)).sum(axis=0).min(), 0, 0.99)
+            block = _orthonormal(np.column_stack([trivial, _damp_below(unwanted, matrix, block[:, 1:])]))
+        block = block[:, 1 : count + 1]
+        values[: block.shape[1]] = 1 - (block * (matrix @ block)).sum(axis=0)
+        vectors[linked, : block.shape[1]] = block
+    return values, vectors
+
+
+def return_probabilities(graph: Graph, steps: int) -> np.ndarray:
+    """[N, steps]: the chance that a random walk from a node is back after 1 to `steps` steps (RWSE)."""
+    graph = graph.simple()
+    matrix, found = _normalised(graph), np.zeros((graph.num_nodes, steps), np.float32)
+    reach = np.ones(graph.num_nodes)
+    for _ in range((steps + 1) // 2):
+        reach = np.minimum(graph.adjacency() @ reach, graph.num_nodes)
+    for nodes in runs_within(reach):
+        near = far = matrix[nodes]  # the matrix is symmetric, so a walk out and a walk back can meet halfway
+        for step in range(2, steps + 1):
+            near, far = (far, far @ matrix) if step % 2 else (far, far)
+            found[nodes, step - 1] = (near * far).sum(axis=1)
+    return found
+
+
+def _normalised(graph: Graph) -> sparse.csr_array:
+    scale = sparse.diags_array(np.maximum(graph.degree, 1) ** -0.5)
+    return (scale @ graph.adjacency() @ scale).tocsr()
+
+
+def _damp_below(cut: float, matrix: sparse.csr_array, block: np.ndarray) -> np.ndarray:
+    """A Chebyshev polynomial of the matrix, which is small from -1 to `cut` and grows fast above."""
+    stretched = (2 * matrix + (1 - cut) * sparse.eye_array(len(block))) / (1 + cut)
+    before, now = block, stretched @ block
+    for _ in range(_FILTER_DEGREE - 1):
+        before, now = now, 2 * (stretched @ now) - before
+    return now
+
+
+def _orthonormal(block: np.ndarray) -> np.ndarray:
+    basis, triangle = np.linalg.qr(block)
+    return basis * np.where(triangle.diagonal() < 0, -1, 1)
