@@ -14,7 +14,8 @@ import torch
 from scipy import sparse
 
 from link_moe import Graph, LinkDataModule, Pairs
-from link_moe.experts.registry import expert_class
+from link_moe.experts.registry import expert_class, expert_names, package_of
+from link_moe.heuristics.scores import HEURISTICS
 from link_moe.nn.training import train
 
 ROOT = Path(__file__).parents[1]
@@ -24,9 +25,11 @@ SHARED = ROOT.parent / "shared"
 T_EDGES = [(0, 2), (1, 2), (0, 3), (3, 4), (1, 4), (2, 5), (0, 6), (5, 7)]
 RING = [(f"n{i:02}", f"n{(i + step) % 30:02}") for i in range(30) for step in (1, 2)]
 
-LEARNED = ("gcn", "mlp", "ncn", "ncnc", "ranker")
-_SMALL = {"hidden_dim": 16, "max_epochs": 3}
-QUICK = dict.fromkeys(LEARNED, _SMALL) | {
+BUILT_IN = [name for name in expert_names() if package_of(name) == "link-moe"]
+EVERY_LEARNED = tuple(name for name in BUILT_IN if name not in HEURISTICS)
+LEARNED = ("gcn", "mlp", "ncn", "ncnc", "ranker")  # enough for tests of what is built around the experts
+_SMALL = {"hidden_dim": 24, "max_epochs": 3}
+QUICK = dict.fromkeys(EVERY_LEARNED, _SMALL) | {
     "ranker": _SMALL | {"negatives_per_fold": 500, "num_topics": 4},
     "gate": {"max_epochs": 2},
 }

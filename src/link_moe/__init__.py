@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from link_moe.data.module import LinkDataModule
     from link_moe.errors import LinkMoeError
     from link_moe.experts.base import Expert
+    from link_moe.experts.conformance import check_expert
     from link_moe.gate.module import GateModule
     from link_moe.graph import Graph, GraphShape, Pairs
     from link_moe.mixture.mixture import Mixture, load
@@ -21,6 +22,7 @@ __all__ = [
     "LinkMoeError",
     "Mixture",
     "Pairs",
+    "check_expert",
     "fit",
     "load",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "LinkMoeError": "errors",
     "Mixture": "mixture.mixture",
     "Pairs": "graph",
+    "check_expert": "experts.conformance",
     "fit": "mixture.pipeline",
     "load": "mixture.mixture",
 }

@@ -17,15 +17,20 @@ PARTIAL_SUFFIX = ".partial"
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():  # a pipe or a device is written to, and a folder refuses
+            with path.open("wb") as file:
+                yield file
+            return
+        final = path.resolve()  # a symbolic link stays one
+        partial = final.with_name(f".{final.name}{PARTIAL_SUFFIX}")
+        final.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:

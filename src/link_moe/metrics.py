@@ -20,6 +20,7 @@ class RankingMetric(Metric):
     """A mean over the positives, given by `update(positive, negative)` in any number of batches.
 
     `positive` is [P]. `negative` is [M], shared by all positives, or [P, M], each positive's own.
+    Shared negatives add up over the batches, so give each of them once.
     `compute` raises ValueError if a score is not finite, or if there are too few scores.
     """
 

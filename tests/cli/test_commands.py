@@ -116,3 +116,18 @@ def test_a_refusal_is_all_that_the_process_prints(tmp_path):
     assert (done.returncode, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()
     assert "valid_pos.txt, line 1: '1' - '2' is also in train_pos.txt, line 1" in line
+
+
+def test_scores_go_through_a_symbolic_link_and_never_onto_a_folder(finished_run, tmp_path, cli, refusal):
+    arguments = ("score", finished_run, "--pairs", write_rows(tmp_path / "pairs.csv", [(0, 1)]), "--out")
+    (tmp_path / "link.csv").symlink_to("real.csv")
+    cli(*arguments, "link.csv")
+    assert (tmp_path / "real.csv").read_text().startswith("source,target,score")
+    assert "cannot be written" in refusal(*arguments, ".")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [("{ranker: {lr: 1.0e+30}}", "not finite"), ("{ranker: {clip_norm: .inf}}", "of ranker")]
+)
+def test_wild_options_get_one_line(ring_file, refusal, options, cause):
+    assert cause in refusal("run", ring_file, "--experts", "ranker", "--options", options)

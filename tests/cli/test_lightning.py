@@ -8,8 +8,7 @@ import torch
 from link_moe import Expert
 from link_moe.data.sources import load_split
 from link_moe.experts.gcn import GCN
-from link_moe.heuristics.scores import HEURISTICS
-from tests.support import LEARNED, ROOT, all_pairs, write_rows
+from tests.support import BUILT_IN, ROOT, all_pairs, write_rows
 
 GATE = ROOT / "configs" / "gate.yaml"
 
@@ -42,7 +41,7 @@ def test_the_four_commands_work_exactly_as_written(cli):
     assert (links[:, None] > non_links).mean() == pytest.approx(float(test["test/auroc"]), abs=1e-3)
 
 
-@pytest.mark.parametrize("name", LEARNED + HEURISTICS)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_every_expert_has_a_configuration_that_fits_and_reloads(split_folder, cli, name):
     arguments = (*config(name), f"--data.source={split_folder}")
     fitted = table(cli("fit", *arguments, "--trainer.max_epochs", 2))
@@ -86,6 +85,7 @@ def test_a_checkpoint_never_silently_overrides_or_meets_other_data(small_gcn, re
         (["fit", *config("gcn"), "--trainer.accelerator", "abacus"], "abacus"),
         (["fit", *config("gcn"), "--data.source", "gone.csv"], "gone.csv: no such file"),
         (["fit", *config("mlp"), "--data.source", "ring.csv"], "needs node features"),
+        (["fit", *config("gcn"), "--trainer.limit_train_batches", 0.5], "limit_train_batches"),
         (["fit", "--config", GATE], "runs/demo: no such run folder"),
     ],
 )
@@ -98,7 +98,21 @@ def test_the_gate_trains_from_the_caches_alone(run_copy, cli):
         weights.unlink()
     arguments = ("--config", GATE, "--data.source", run_copy)
     fitted = table(cli("fit", *arguments))
-    assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
+    validated = cli("validate", *arguments)
+    assert table(validated)["valid/expected_mrr"] == fitted["valid/expected_mrr"]
+    assert "optimistic" in validated.err
+    cut_short = table(cli("fit", *arguments, "--trainer.max_steps", 3, "--trainer.default_root_dir", "short"))
+    assert torch.load(cut_short["checkpoint"], weights_only=True)["state_dict"]["offset"] != 0
     assert float(table(cli("test", *arguments))["test/auroc"]) > 0.85
     assert cli("predict", *arguments).out.startswith("source,target,score\n")
     assert list(table(cli("fit", *arguments, "--data.fold", "null"))) == ["checkpoint"]
+
+
+def test_a_saved_configuration_finds_its_own_checkpoint(small_gcn, cli):
+    arguments, best = small_gcn
+    cli("fit", *arguments, "--trainer.max_epochs", 1)
+    assert "version_0" in cli("test", "--config", Path(best).parents[1] / "config.yaml").err
+
+
+def test_predict_spares_its_pairs_file(small_gcn, ring_file, refusal):
+    assert "would replace" in refusal("predict", *small_gcn[0], "--data.pairs", ring_file, "--out", ring_file)

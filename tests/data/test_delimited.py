@@ -34,6 +34,7 @@ def test_every_layout_gives_the_same_pairs(tmp_path, rows, separator, header, ab
         "ann;bo;0,5\nbo;cy;1,5\ncy;ann;2,5\n",
         '"source","target"\n"ann","bo"\n# note\n"bo","cy"\n"source","target"\n"cy","ann"\n',
         "Links from here to there\nsource target\nann bo\nbo\tcy\ncy ann\n",
+        "".join(f"{u} {v} {{'weight': 1, 'kind': 'x'}}\n" for u, v in WORDS),
         "# source target\nann bo\nbo cy\n# the last one\ncy ann\n",
     ],
 )
@@ -64,6 +65,13 @@ def test_gzip(tmp_path):
         ("#a,#b\n#b,#c\n", [["#a", "#b"], ["#b", "#c"]]),
         ("node1,node2\nnode2,node3\n", [["node1", "node2"], ["node2", "node3"]]),
         ("Ann Lee,Bo Chen\nBo Chen,Cy Ray\n", [["Ann Lee", "Bo Chen"], ["Bo Chen", "Cy Ray"]]),
+        ("#python,ann\n#java,bo\n", [["#python", "ann"], ["#java", "bo"]]),
+        ('source,target\na,b\n"# of items",b\n', [["a", "b"], ["# of items", "b"]]),
+        (
+            "cat,dog\nbig,small\nhead,tail\nup,down\n",
+            [["cat", "dog"], ["big", "small"], ["head", "tail"], ["up", "down"]],
+        ),
+        ('"Lee, A" "Chen, B"\n"Chen, B" "Ray, C"\n', [["Lee, A", "Chen, B"], ["Chen, B", "Ray, C"]]),
         ("source,target\n", []),
         ("", []),
     ],
@@ -82,6 +90,11 @@ def test_ids_are_text_exactly_as_written(tmp_path, content, expected):
         ("source,target\na,b\n1,2-diol,c\n", "line 3: 3 cells under a header of 2"),
         ('source,target\na,"b\nc,d\n', "line 2: a quote is not closed"),
         ("source,Source,target\na,b,c\n", "line 1: more than one column"),
+        ("year,author,coauthor\n2001,ann,bo\n2002,bo,cy\n", "line 1: name two of these columns"),
+        ("ann\tknows\tbo\nbo\tlikes\tcy\n", "line 1: name two of these columns"),
+        ("drug,gene,score\na,b,0.5\nc,d,1\n", "line 1: name two of these columns"),
+        ("ann,bo\n# checked by Ann, 3 May\nbo,cy\n", "line 2: may be a comment or a pair"),
+        ("ann bo\n#old links\nbo cy\n", "line 2: may be a comment or a pair"),
         ("row,user,item\n0,1,2\n1,2,3\n", "line 1: name two of these columns"),
         (b"source,target\na,b\ncaf\xe9,b\n", "line 3: the file is not UTF-8"),
         ("source,target\na,b\n".encode("utf-16"), "line 1: the file is not UTF-8"),
@@ -100,3 +113,8 @@ def test_a_first_row_that_may_be_a_header_gets_a_warning(tmp_path, caplog):
 def test_another_format_is_not_misread(tmp_path):
     with pytest.raises(LinkMoeError, match="only delimited text"):
         read(tmp_path, "%%MatrixMarket matrix coordinate pattern general\n3 4 1\n1 2\n", "graph.mtx")
+
+
+@pytest.mark.parametrize("content", ["1,2\n# 7,8\n2,3\n3,10\n", "1 2\n2 3\n#7 8\n3 10\n"])
+def test_a_marked_row_among_numbers_is_a_comment(tmp_path, content):
+    assert read(tmp_path, content) == NUMBERS

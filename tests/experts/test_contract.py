@@ -1,54 +1,23 @@
-"""What the base class promises, and what every built-in expert must keep to."""
+"""What the base classes promise."""
 
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from link_moe import Expert, Graph, GraphShape, LinkDataModule, LinkMoeError, Pairs
-from link_moe.data.pair_set import Role
+from link_moe import Expert, GraphShape, LinkDataModule, LinkMoeError
 from link_moe.data.sources import load_split
+from link_moe.experts.folded import FoldedExpert
 from link_moe.experts.registry import expert_class
-from link_moe.heuristics.scores import HEURISTICS
 from link_moe.nn.training import train
-from tests.support import LEARNED, QUICK, T_EDGES, all_pairs, as_set, graph_of, trained
+from tests.support import QUICK, T_EDGES, all_pairs, as_set, graph_of, trained
 
 
 @pytest.fixture(scope="module")
 def split(split_folder):
     return load_split(split_folder)
-
-
-@pytest.fixture(scope="module", params=LEARNED + HEURISTICS)
-def expert(request, split):
-    longer = {"max_epochs": 20, "hidden_dim": 32} if request.param in LEARNED else {}
-    return trained(request.param, split, **QUICK.get(request.param, {}) | longer)
-
-
-def test_it_learns_planted_groups(expert, split):
-    test = split.sets["test"]
-    assert roc_auc_score(test.role == Role.POSITIVE, expert.score(test.graph, test.pairs)) > 0.8
-
-
-def test_a_logit_ignores_the_batch_its_order_and_its_direction(expert, split):
-    graph, pairs = expert.prepare(split.graph), all_pairs(120)[::7]
-    decode = partial(expert.eval().decode, expert.encode(graph), graph)
-    whole, some = decode(pairs), torch.randperm(len(pairs))[:100]
-    torch.testing.assert_close(decode(pairs[some]), whole[some], atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(decode(pairs[some[:1]]), whole[some[:1]], atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(decode(Pairs(pairs.target, pairs.source)), whole, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(expert.score(split.graph, pairs), whole.double(), atol=1e-4, rtol=1e-4)
-
-
-def test_the_claim_to_score_unseen_nodes_holds(expert, split):
-    if expert.supports_unseen_nodes:
-        larger = Graph(split.graph.edge_index, x=torch.cat([split.graph.x, split.graph.x[:5]]))
-        assert expert.score(larger, all_pairs(125)[-10:]).isfinite().all()
-    else:
-        assert not expert.needs_features  # it falls back on a table of the nodes that it knows
 
 
 class Spy(Expert):
@@ -93,6 +62,18 @@ def test_a_steps_links_are_hidden_unless_the_expert_declares_otherwise(split, ma
         targets = as_set(pairs) & links
         assert len(targets) == len(pairs) / 2
         assert as_set(graph.links) == (links - targets if masks else links)
+
+
+def test_a_folded_expert_learns_each_link_once_an_epoch_on_a_graph_prepared_without_it(split):
+    remembering = {"masks_targets": False, "prepare": lambda self, graph: graph.attach(ready=as_set(graph.links))}
+    spy, links = (
+        fitted(type("Folded", (Spy, FoldedExpert), remembering), split, max_epochs=1),
+        as_set(split.graph.links),
+    )
+    assert sorted(link for _, pairs in spy.steps for link in as_set(pairs) & links) == sorted(links)
+    for graph, pairs in spy.steps:
+        assert len(as_set(pairs) & links) == len(pairs) / 2  # so no negative is a hidden link
+        assert graph.attached["ready"] == links - as_set(pairs)
 
 
 def test_hooks_run_once_and_validation_encodes_once_an_epoch(split):

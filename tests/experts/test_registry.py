@@ -52,7 +52,10 @@ def plugin(tmp_path, monkeypatch):
 def test_a_broken_plugin_is_named_and_spoils_nothing(plugin, cli, refusal):
     printed = cli("experts")
     listed = {line.split()[0] for line in printed.out.splitlines()[1:]}
-    assert listed == {"dot", "mlp", "gcn", "ncn", "ncnc", "ranker", "cn", "aa", "ra", "sp", "katz", "ppr"}
+    assert listed == {
+        *("dot", "ranker", "cn", "aa", "ra", "sp", "katz", "ppr", "mlp", "mf", "node2vec", "gcn", "gat", "sage"),
+        *("gae", "seal", "buddy", "neognn", "ncn", "ncnc", "nbfnet", "peg", "lpformer", "gps"),
+    }
     assert "'crashes' of the package some-plugin does not load: RuntimeError: no licence server" in printed.err
     assert "'not_one' of the package some-plugin is not a subclass" in printed.err
     assert "no licence server" in refusal("run", "demo", "--experts", "crashes")
@@ -77,3 +80,11 @@ def test_a_plugin_joins_a_mixture_and_is_asked_for_once_it_is_gone(plugin, split
 def test_a_plugin_trains_and_tests_with_lightnings_cli(plugin, split_folder, cli):
     cli("fit", "--model", "dot", "--model.width", 3, "--data.source", split_folder)
     assert "test/mrr" in cli("test", "--model", "dot", "--data.source", split_folder).out
+
+
+def test_an_edited_plugin_is_trained_and_measured_again(plugin, split_folder):
+    settings = {"out": "run", "experts": "dot", "options": {"gate": QUICK["gate"]}}
+    assert link_moe.fit(split_folder, **settings).metrics["test"]["dot"]["auroc"] != 0.5
+    (plugin.parent / "some_plugin.py").write_text(PLUGIN.replace("return (state", "return 0 * (state"))
+    del sys.modules["some_plugin"]
+    assert link_moe.fit(split_folder, **settings).metrics["test"]["dot"]["auroc"] == 0.5

@@ -14,7 +14,17 @@ from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
 from link_moe.mixture.cache import cached, read_cache
 from link_moe.mixture.run_caches import RunCaches
-from tests.support import LEARNED, all_pairs, as_set, command, quick, write_rows, write_split_folder
+from tests.support import (
+    EVERY_LEARNED,
+    LEARNED,
+    QUICK,
+    all_pairs,
+    as_set,
+    command,
+    quick,
+    write_rows,
+    write_split_folder,
+)
 
 PAIRS = all_pairs(120)[::11].array()
 
@@ -47,7 +57,7 @@ def test_no_expert_or_kernel_meets_a_held_out_link(ring_file, monkeypatch):
     decode, simple = Expert._decode, link_moe.Graph.simple  # every kernel and propagation starts at `simple`
     monkeypatch.setattr(Expert, "_decode", lambda *given: seen.append(given[2]) or decode(*given))
     monkeypatch.setattr(link_moe.Graph, "simple", lambda graph: seen.append(graph) or simple(graph))
-    mixture = link_moe.fit(ring_file, **quick("gcn", "ncn", "ncnc", "ranker", "katz"))
+    mixture = link_moe.fit(ring_file, **quick(*(name for name in EVERY_LEARNED if name != "mlp"), "katz"))
 
     def leaked():
         return {tuple(sorted(entry)) for graph in set(seen) for entry in graph.edge_index.T.tolist()} & held_out
@@ -99,23 +109,31 @@ def test_a_cache_made_for_something_else_is_never_used(split_folder, tmp_path, c
 
 
 def test_the_gate_refuses_a_run_with_shuffled_or_swapped_logits(run_copy):
-    path = run_copy / "experts" / "gcn" / "logits-valid.npz"
+    [path] = run_copy.glob("experts/gcn/logits-*-valid.npz")
     saved = dict(np.load(path))
     np.savez(path, **saved | {"values": saved["values"][::-1]})
     with pytest.raises(LinkMoeError, match="damaged"):
         RunCaches(run_copy)
-    shutil.copy(run_copy / "experts" / "ncn" / "logits-valid.npz", path)
+    shutil.copy(next(run_copy.glob("experts/ncn/logits-*-valid.npz")), path)
     with pytest.raises(LinkMoeError, match="another model"):
         RunCaches(run_copy)
+
+
+def test_experts_without_weights_cannot_pass_for_each_other(ring_file, tmp_path):
+    link_moe.fit(ring_file, out="run", **quick("cn", "aa"))
+    shutil.copy(*(next(tmp_path.glob(f"run/experts/{name}/logits-*-valid.npz")) for name in ("aa", "cn")))
+    with pytest.raises(LinkMoeError, match="another model"):
+        RunCaches("run")
 
 
 def test_every_model_stays_at_chance_on_a_graph_without_structure(tmp_path):
     features = np.random.default_rng(0).random((600, 50)) < 0.1
     folder = write_split_folder(tmp_path / "noise", nx.gnp_random_graph(600, 0.04, seed=0), features.astype(float))
-    settings = quick(*LEARNED)
-    settings["options"] = {name: options | {"max_epochs": 8} for name, options in settings["options"].items()}
+    settings = quick(*EVERY_LEARNED)
+    settings["options"]["seal"] = QUICK["seal"] | {"nodes_per_hop": 5, "batch_size": 512}
+    settings["options"]["nbfnet"] = QUICK["nbfnet"] | {"num_layers": 2, "batch_size": 1024}
     metrics = link_moe.fit(folder, **settings).metrics
-    assert len(metrics["test"]) == 12
+    assert len(metrics["test"]) == 24
     for part in ("valid", "test"):
         for model, figures in metrics[part].items():
             # Some 720 pairs of each class give AUROC a standard error of 0.015, and MRR is 0.01 by chance.

@@ -82,3 +82,9 @@ def test_dense_features_and_a_node_that_has_only_those(columns):
     features = np.random.default_rng(0).normal(size=(31, columns))
     mixture = link_moe.fit(links, features=features, **quick("mlp", "ncnc", "ranker"))
     assert np.isfinite(mixture.score([(30, 0)]).score).all()
+
+
+def test_ids_come_back_as_given_and_whole_floats_name_the_same_nodes(finished_run):
+    mixture, pairs = link_moe.load(finished_run), pd.DataFrame({"source": [1, 2], "target": [30, 40]})
+    scored = pairs.merge(mixture.score(pairs))
+    assert scored.score.tolist() == mixture.score(pairs.astype({"target": float})).score.tolist()

@@ -16,6 +16,7 @@ import link_moe
 from link_moe import LinkMoeError
 from link_moe.graph.features import Features
 from link_moe.mixture import pipeline, stored_data
+from link_moe.mixture.run_caches import RunCaches
 from tests.support import LEARNED, QUICK, all_pairs, graph_of, quick
 
 EXPERTS = (*LEARNED, "aa")
@@ -74,6 +75,14 @@ def test_a_finished_run_survives_a_change_that_fails(run_copy, finished_run, spl
     with pytest.raises(ZeroDivisionError):
         link_moe.fit(split_folder, out=run_copy, **settings)
     assert scores(run_copy) == scores(finished_run)
+    assert RunCaches(run_copy).digest == RunCaches(finished_run).digest
+
+
+def test_ctrl_c_reaches_the_caller(ring_file, monkeypatch):
+    monkeypatch.setattr(link_moe.GateModule, "training_step", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        link_moe.fit(ring_file, **quick("cn"))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(finished_run, split_folder, tmp_path, trainings):
@@ -149,7 +158,7 @@ def test_damage_to_any_file_is_named_or_changes_no_score(run_copy, damage):
 
 
 def test_running_again_repairs_damage(run_copy, finished_run, split_folder, trainings):
-    for pattern in ("experts/gcn/weights-*", "experts/ncn/logits-test.npz", "heuristics/gate.npz", "data/nodes.json"):
+    for pattern in ("experts/gcn/weights-*", "experts/ncn/logits-*-test.npz", "heuristics/gate.npz", "data/nodes.json"):
         DAMAGE["cut"](next(run_copy.glob(pattern)))
     link_moe.fit(split_folder, out=run_copy, **quick(*EXPERTS))
     assert trainings == {"GCN"}

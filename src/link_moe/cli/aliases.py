@@ -15,21 +15,21 @@ _CONFIG_FLAGS = ("-c", "--config")
 _MODEL_FLAGS = ("--model", "--model.class_path", "--model.help")
 
 
-def with_class_paths(arguments: list[str]) -> tuple[list[str], str | None]:
-    """The arguments with import paths in place of short names, and the model's last import path."""
+def with_class_paths(arguments: list[str]) -> tuple[list[str], str | None, Path | None]:
+    """The arguments with import paths in place of short names, the model's import path, and the last file."""
     words = [part for word in arguments for part in _split_flag(word)]
-    model = None
+    model = file = None
     for place, flag in enumerate(words[:-1]):
         if flag in _MODEL_FLAGS:
             model = words[place + 1] = _class_path(words[place + 1])
         elif flag in _CONFIG_FLAGS:
-            config = _read_config(Path(words[place + 1]))
+            config = _read_config(file := Path(words[place + 1]))
             if isinstance(config.get("model"), str):
                 config["model"] = {"class_path": config["model"]}
             if isinstance(config.get("model"), dict) and "class_path" in config["model"]:
                 model = config["model"]["class_path"] = _class_path(str(config["model"]["class_path"]))
             words[place + 1] = json.dumps(config, default=str)  # the parser takes a configuration inline too
-    return words, model
+    return words, model, file
 
 
 def _split_flag(word: str) -> list[str]:

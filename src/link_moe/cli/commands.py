@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from link_moe.cli.console import progress
-from link_moe.cli.results import print_comparison, print_table, write_scores
+from link_moe.cli.results import print_comparison, print_table, spare_inputs, write_scores
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class, expert_names, package_of
 from link_moe.mixture import pipeline
@@ -33,8 +33,7 @@ def run(
 
 
 def score(run: str, pairs: str, out: str | None, expert: str | None) -> None:
-    if out is not None and Path(out).resolve() == Path(pairs).resolve():
-        raise LinkMoeError(f"{out}: the scores would replace the pairs file; choose another --out")
+    spare_inputs(out, pairs)
     write_scores(load(run).score(pairs, expert=expert), out)
 
 

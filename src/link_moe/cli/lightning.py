@@ -18,15 +18,15 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from link_moe.cli.aliases import with_class_paths
 from link_moe.cli.commands import short_name
 from link_moe.cli.main import OneLineErrors
-from link_moe.cli.results import print_table, write_scores
+from link_moe.cli.results import print_table, spare_inputs, write_scores
 from link_moe.data.module import LinkDataModule
 from link_moe.errors import LinkMoeError, one_line
 from link_moe.experts.base import Expert
 from link_moe.files import reading
 from link_moe.gate.module import GateModule
 from link_moe.mixture.run_caches import RunCaches
-from link_moe.nn.training import without_lightning_greetings
 from link_moe.nn.scorer import MONITOR, PairScorer
+from link_moe.nn.training import signals_passed_on, without_lightning_greetings
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ _NOISE = (
 
 
 def run_lightning(command: str, arguments: list[str]) -> None:
-    arguments, class_path = with_class_paths(arguments)
+    arguments, class_path, config_file = with_class_paths(arguments)
     is_gate = class_path is not None and class_path.rpartition(".")[2] == GateModule.__name__
     with without_lightning_greetings(), warnings.catch_warnings():
         for message in _NOISE:
@@ -51,6 +51,7 @@ def run_lightning(command: str, arguments: list[str]) -> None:
         _CLI(
             command,
             arguments,
+            config_file,
             model_class=PairScorer,
             datamodule_class=RunCaches if is_gate else LinkDataModule,
             subclass_mode_model=True,
@@ -70,8 +71,8 @@ class _Parser(OneLineErrors, LightningArgumentParser):
 class _CLI(LightningCLI):
     model: PairScorer
 
-    def __init__(self, command: str, arguments: list[str], **kwargs: Any) -> None:
-        self._command = command
+    def __init__(self, command: str, arguments: list[str], config_file: Path | None, **kwargs: Any) -> None:
+        self._command, self._config_file = command, config_file
         super().__init__(args=[command, *arguments], **kwargs)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -83,9 +84,13 @@ class _CLI(LightningCLI):
         given = self._given
         model_name = given.model.class_path.rpartition(".")[2]
         if given.trainer.default_root_dir is None:
-            given.trainer.default_root_dir = str(Path("runs", "fit", short_name(given.data.source), model_name.lower()))
+            data = short_name(given.data.source) + (f"-seed{given.data.seed}" if given.data.get("seed") else "")
+            given.trainer.default_root_dir = str(Path("runs", "fit", data, model_name.lower()))
         if given.ckpt_path in ("best", "last") or (given.ckpt_path is None and self._command != "fit"):
-            given.ckpt_path = _newest(Path(given.trainer.default_root_dir), f"{given.ckpt_path or 'best'}.ckpt")
+            root = Path(given.trainer.default_root_dir)
+            if self._config_file and self._config_file.with_name("checkpoints").is_dir():  # the one that `fit` saved
+                root = self._config_file.parent
+            given.ckpt_path = _newest(root, f"{given.ckpt_path or 'best'}.ckpt")
         if given.ckpt_path is not None:
             _adopt_options(Path(given.ckpt_path), model_name, given.model.get("init_args", {}), args)
 
@@ -128,6 +133,8 @@ class _CLI(LightningCLI):
         self._measure("test", kwargs)
 
     def predict(self, **kwargs: Any) -> None:
+        data = self._given.data
+        spare_inputs(self._given.out, data.source, data.get("pairs"), data.get("features"), kwargs["ckpt_path"])
         [(pairs, logits)] = self._run("predict", kwargs | {"return_predictions": True})
         source, target = (self.datamodule.nodes.ids[end] for end in pairs.ends())
         write_scores(pd.DataFrame({"source": source, "target": target, "score": logits.numpy()}), self._given.out)
@@ -141,8 +148,14 @@ class _CLI(LightningCLI):
             print_table([(name, f"{value:.4f}") for name, value in found.items()])
 
     def _run(self, command: str, kwargs: dict[str, Any]) -> Any:
-        with redirect_stdout(sys.stderr):  # Lightning draws its progress on standard output
-            return getattr(self.trainer, command)(**kwargs | {"weights_only": True})
+        try:
+            with redirect_stdout(sys.stderr), signals_passed_on(self.trainer):  # its progress is on standard output
+                result = getattr(self.trainer, command)(**kwargs | {"weights_only": True})
+        except MisconfigurationException as error:
+            raise LinkMoeError(one_line(error)) from error
+        if MONITOR in self.trainer.callback_metrics:
+            log.info("The validation figures are optimistic: those links chose the experts' epochs.")
+        return result
 
 
 def _newest(root: Path, name: str) -> str:

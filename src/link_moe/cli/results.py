@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from link_moe.errors import LinkMoeError
 from link_moe.files import writing
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.metrics import HITS_AT
@@ -49,6 +50,11 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
             f"{part}: {counts['links']:,} links against {counts['negatives']:,} fixed negatives; "
             f"exp. MRR against {counts['pool']:,} random non-links"
         )
+
+
+def spare_inputs(out: str | None, *inputs: str | None) -> None:
+    if out is not None and any(Path(out).resolve() == Path(given).resolve() for given in inputs if given):
+        raise LinkMoeError(f"{out}: the scores would replace a file that is read; choose another --out")
 
 
 def write_scores(scores: pd.DataFrame, out: str | None) -> None:

@@ -23,6 +23,8 @@ _LEAST_LINKS = 40  # which gives two validation links
 
 def split_edge_list(rows: IdPairs, features: Features | None, seed: int) -> Split:
     nodes = NodeIds.collected(rows.ids.ravel()) if features is None else NodeIds.numbered(features.matrix.shape[0])
+    for twin in sorted({name[:-2] for name in nodes.ids if name.endswith(".0")}.intersection(nodes.ids))[:1]:
+        log.warning("%s: ids are text, so %r and %r are different nodes", rows.origin, twin, f"{twin}.0")
     graph = graph_of(rows.indexed(nodes, no_feature_row(nodes)), rows.origin, len(nodes), features)
     return split_graph(rows.origin, nodes, graph, seed)
 

@@ -30,6 +30,7 @@ class IdPairs:
     ids: np.ndarray  # [P, 2] of str
     places: np.ndarray  # [P]
     unit: str = "line"
+    given: np.ndarray | None = None  # the caller's own values, where they were not text from a file
 
     @classmethod
     def from_table(cls, table: Any, origin: str) -> "IdPairs":
@@ -44,7 +45,7 @@ class IdPairs:
             if len(cells) and cells.shape[1:] != (2,):
                 raise LinkMoeError(f"{origin}: expected two node ids in each row")
         cells = cells.reshape(-1, 2)
-        pairs = cls(origin, np.frompyfunc(str, 1, 1)(cells), np.arange(len(cells)), "row")
+        pairs = cls(origin, np.frompyfunc(_as_text, 1, 1)(cells), np.arange(len(cells)), "row", cells)
         missing = np.flatnonzero((pd.isna(cells) | (pairs.ids == "")).any(axis=1))
         if len(missing):
             raise LinkMoeError(f"{pairs.place(missing[0])}: a node id is missing")
@@ -64,6 +65,11 @@ class IdPairs:
             row, column = strange[0]
             raise LinkMoeError(f"{self.place(row)}: node {self.ids[row, column]!r} {unknown}")
         return Pairs.from_array(found)
+
+
+def _as_text(value: Any) -> str:
+    """pandas turns a column of integers into floats once it has held a missing value."""
+    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
 
 
 def end_columns(names: Sequence[str], place: str) -> tuple[int, int] | None:

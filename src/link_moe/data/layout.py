@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _SEPARATORS = "\t;,| "  # by rising chance of standing inside an id
 _SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,18 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     for separator, sample in samples.items():
         if layout := _under_usual_names(path, separator, sample):
             return layout
-    # Without usual names, the separator is the one that gives the most numbers, or else the most even rows.
-    merit = {each: (sum(row.is_numbered for row in rows), _usual_width(rows)[1]) for each, rows in samples.items()}
-    separator = max(merit, key=merit.__getitem__)
+    separator = max(samples, key=lambda each: _merit(samples[each]))
     return _without_usual_names(path, separator, samples[separator])
+
+
+def _merit(sample: list[Row]) -> tuple[int, int, int]:
+    """The right separator gives the most numbers, or else the most even rows, or else ids that recur at both ends."""
+    recurring = _column(sample, 0) & _column(sample, 1)
+    return sum(row.is_numbered for row in sample), _usual_width(sample)[1], len(recurring)
+
+
+def _column(rows: list[Row], index: int) -> set[str]:
+    return {row.cells[index] for row in rows if len(row.cells) > index}
 
 
 def _under_usual_names(path: Path, separator: str, sample: list[Row]) -> Layout | None:
@@ -46,8 +55,13 @@ def _under_usual_names(path: Path, separator: str, sample: list[Row]) -> Layout 
         may_be_prose = row.is_comment or separator == " "
         if may_be_prose and len(names) != (width or 2):
             continue
+        unmarked = [len(above.cells) for above in sample[:index] if not above.is_marked]
+        if unmarked.count(len(names)) > 1 and set(unmarked) == {len(names)}:
+            return None  # `head,tail` after several pairs is one more
         columns = end_columns(names, f"{path}, line {row.line}")
         if columns and not _is_link(row, [names[column] for column in columns], sample):
+            if unmarked:
+                log.info("%s: skipped %s above the header", path, counted(index, "line"))
             return Layout(separator, row.line + 1, columns, names)
     return None
 
@@ -64,6 +78,10 @@ def _without_usual_names(path: Path, separator: str, sample: list[Row]) -> Layou
     body = sample[len(title) :]
     if not body and not all(row.is_marked for row in title):
         return Layout(separator, title[-1].line)  # no row is a pair, and reading this one will say so
+    if not body and not any(row.is_comment or len(row.cells) == 1 for row in title):
+        return Layout(separator, 1)  # every source is a tag
+    if _may_have_other_ends(body):
+        raise LinkMoeError(f"{path}, line {body[0].line}: name two of these columns source and target")
     if not title:
         later_ids = {cell for row in body[1:] for cell in row.cells}
         if later_ids and not body[0].is_numbered and later_ids.isdisjoint(body[0].cells[:2]):
@@ -75,6 +93,16 @@ def _without_usual_names(path: Path, separator: str, sample: list[Row]) -> Layou
         raise LinkMoeError(f"{path}, line {last.line}: name two of these columns source and target")
     log.info("%s: skipped %s above the first pair", path, counted(len(title), "line"))
     return Layout(separator, last.line + 1, header=last.cells if is_header else None)
+
+
+def _may_have_other_ends(body: list[Row]) -> bool:
+    """A later column holds the names of nodes too, or the first row holds words where the rest hold numbers."""
+    for index in range(2, _usual_width(body)[0]):
+        words = {cell for cell in _column(body, index) if not _NUMBER.fullmatch(cell)}
+        below = _column(body[1:], index)
+        if words & (_column(body, 0) | _column(body, 1)) or (words and below and not words & below):
+            return True
+    return False
 
 
 def _words_above_numbers(sample: list[Row]) -> list[Row]:

@@ -57,7 +57,12 @@ def read_split_folder(folder: Path, features: Features | None, seed: int) -> Spl
                 raise LinkMoeError(f"{rows[part].origin}: holds no pair that can be used")
         return HeldOut(positives, negatives, pool, missed=missed)
 
-    test = held_out("test", _read_pool(folder / "test_pool.npy", nodes, unknown), missed) if has_test else None
+    test = None
+    if has_test:
+        links = graph.plus(pairs["test_pos"])
+        test = held_out("test", _read_pool(folder / "test_pool.npy", nodes, unknown, links), missed)
+    if any(folder.glob("heart_*_samples.npy")):
+        log.info("%s: the figures use the shared negatives, not heart_*_samples.npy", folder)
     return assemble(str(folder), nodes, graph, held_out("valid"), test, seed)
 
 
@@ -98,11 +103,15 @@ def _drop_unknown_test_pairs(rows: dict[str, IdPairs], nodes: NodeIds) -> int:
     return dropped["test_pos"]
 
 
-def _read_pool(path: Path, nodes: NodeIds, unknown: str) -> Pairs | None:
+def _read_pool(path: Path, nodes: NodeIds, unknown: str, links: Graph) -> Pairs | None:
     if not path.exists():
         return None
     with reading(path, "a NumPy array"):
         ids = np.load(path, allow_pickle=False)
     if ids.ndim != 2 or ids.shape[1] != 2 or not len(ids) or ids.dtype.kind not in "iuU":
         raise LinkMoeError(f"{path}: expected node ids of shape [pairs, 2], not {ids.dtype} of {list(ids.shape)}")
-    return IdPairs.from_table(ids, str(path)).indexed(nodes, unknown)
+    rows = IdPairs.from_table(ids, str(path))
+    pool = rows.indexed(nodes, unknown)
+    for row in np.flatnonzero(links.contains(pool))[:1]:
+        raise LinkMoeError(f"{rows.place(row)}: is a training or test link; a link is no negative")
+    return pool

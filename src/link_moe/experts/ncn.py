@@ -87,7 +87,9 @@ class NCN(Expert):
         # Most pairs share no neighbour. They take turns with a few zero rows, which only dropout tells apart.
         zeros = pooled.new_zeros(_ZERO_ROWS, pooled.shape[1])
         common = self.common_blocks(torch.cat([zeros, rows_of(pooled, np.flatnonzero(filled))]))
-        common = rows_of(common, np.where(filled, _ZERO_ROWS + filled.cumsum() - 1, np.arange(len(filled)) % _ZERO_ROWS))
+        common = rows_of(
+            common, np.where(filled, _ZERO_ROWS + filled.cumsum() - 1, np.arange(len(filled)) % _ZERO_ROWS)
+        )
         return self.head(self.beta * common + self.ends_block(ends)).squeeze(-1)
 
     def _block(self, norm: bool = True) -> nn.Sequential:

@@ -126,7 +126,7 @@ class Ranker(Expert):
     def on_validation_start(self) -> None:
         if self._folds:  # a ranking loss leaves the level of the logits open
             with torch.no_grad():
-                self.offset += even_odds_offset(*self.training_logits(self._folds[0]))
+                self.offset += even_odds_offset(*map(self._require_finite, self.training_logits(self._folds[0])))
 
     def on_fit_end(self) -> None:
         self._folds, self._validation_evidence = [], {}

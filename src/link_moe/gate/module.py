@@ -130,7 +130,8 @@ class GateModule(PairScorer):
         return loss
 
     def on_train_epoch_end(self) -> None:
-        if self.current_epoch + 1 == self.trainer.max_epochs:
+        trainer = self.trainer
+        if self.current_epoch + 1 == trainer.max_epochs or self.global_step == trainer.max_steps or trainer.should_stop:
             positives, negatives, weight = self._data.whole
             self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight)
 

@@ -1,7 +1,7 @@
 """The run folder: where each file is, and the manifest that vouches for them.
 
-The manifest is written when a run starts and again when it ends. Weights are named after their recipe,
-so a finished run stays whole until the one that changes it is finished too.
+The manifest is written when a run starts and again when it ends. Weights and logits are named after their
+recipe, so a finished run stays whole while a change to it is trained.
 """
 
 from importlib.metadata import version
@@ -32,8 +32,8 @@ class RunFolder:
     def weights_file(self, model: str, recipe: str) -> Path:
         return self._model_folder(model) / f"weights-{recipe[:12]}.pt"
 
-    def logits_file(self, expert: str, pair_set: str) -> Path:
-        return self._model_folder(expert) / f"logits-{pair_set}.npz"
+    def logits_file(self, model: str, recipe: str, pair_set: str) -> Path:
+        return self._model_folder(model) / f"logits-{recipe[:12]}-{pair_set}.npz"
 
     def heuristics_file(self, pair_set: str) -> Path:
         return self.path / "heuristics" / f"{pair_set}.npz"
@@ -74,9 +74,12 @@ class RunFolder:
         }
         self._write_manifest(split, seed, finished=True, digests=digests, **record)
         for name, model in record["models"].items():
-            current = self.weights_file(name, model["recipe"])
-            for replaced in set(current.parent.glob("weights-*.pt")) - {current}:
-                replaced.unlink()
+            for file in [
+                *self._model_folder(name).glob("weights-*.pt"),
+                *self._model_folder(name).glob("logits-*.npz"),
+            ]:
+                if model["recipe"][:12] not in file.name:
+                    file.unlink()
 
     # Reading.
 

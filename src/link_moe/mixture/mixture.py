@@ -63,7 +63,8 @@ class Mixture:
         keys, places = np.unique(self._graph.keys(indexed), return_inverse=True)
         logits = [self._logits(chunk, expert) for chunk in self._graph.pairs_of(keys).chunks(_PAIRS_PER_PASS)]
         scores = np.concatenate([np.empty(0), *logits])[places]
-        return pd.DataFrame({"source": rows.ids[:, 0], "target": rows.ids[:, 1], "score": scores})
+        source, target = (rows.ids if rows.given is None else rows.given).T
+        return pd.DataFrame({"source": source, "target": target, "score": scores}).infer_objects()
 
     def _logits(self, pairs: Pairs, expert: str | None) -> np.ndarray:
         if expert in self._experts:

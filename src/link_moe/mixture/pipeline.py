@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +26,16 @@ from link_moe.experts.registry import expert_class, package_of
 from link_moe.gate.data import FOLDS, GateData, fold_of
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.gate.module import GateModule
-from link_moe.heuristics.scores import HEURISTICS, Heuristics
+from link_moe.heuristics.scores import COLUMNS, HEURISTICS, Heuristics
 from link_moe.metrics import figures
 from link_moe.mixture.cache import cached
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.mixture import Mixture, load
-from link_moe.mixture.run_caches import heuristics_digest
-from link_moe.mixture.settings import GATE, Options, full_options, requested_experts, suited_experts
-from link_moe.mixture.stored_models import read_model, write_model
-from link_moe.nn.training import train
+from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
+from link_moe.mixture.stored_models import code_digest, read_model, write_model
+from link_moe.nn.options import Options
 from link_moe.nn.scorer import Model
+from link_moe.nn.training import train
 
 log = logging.getLogger(__name__)
 
@@ -100,15 +101,10 @@ class _Run:
     """Each step finds its result in the folder, or computes it and saves it there."""
 
     def __init__(self, split: Split, folder: RunFolder, seed: int, options: dict[str, Options], progress: Progress):
-        self.split, self.folder, self.seed, self.options, self.progress = (
-            split,
-            folder,
-            seed,
-            options,
-            progress,
-        )
+        self.split, self.folder, self.seed, self.options, self.progress = split, folder, seed, options, progress
         self.experts = [name for name in options if name != GATE]
         self.budget = split.graph.shape.budget
+        self.heuristics_digest = digest(version("link-moe"), COLUMNS, asdict(self.budget))
         self.models: dict[str, dict[str, str]] = {}
 
     def complete(self) -> None:
@@ -126,7 +122,8 @@ class _Run:
             metrics[name] = {model: figures(self.split.sets[name], torch.tensor(row)) for model, row in scores.items()}
         config = {"experts": self.experts, "options": self.options, "budget": asdict(self.budget)}
         evaluation = {name: _description(self.split.sets[name]) for name in metrics}
-        self.folder.finish(self.split, self.seed, metrics, config=config, models=self.models, evaluation=evaluation)
+        record = {"config": config, "models": self.models, "heuristics": self.heuristics_digest}
+        self.folder.finish(self.split, self.seed, metrics, evaluation=evaluation, **record)
 
     def _expert_logits(self, name: str) -> dict[str, np.ndarray]:
         options = self.options[name]
@@ -136,19 +133,20 @@ class _Run:
             self.models[name]["package"] = package_of(name)
             logits = {}
             for set_name, pair_set in self.split.sets.items():
-                file, model = self.folder.logits_file(name, set_name), self.models[name]["digest"]
-                logits[set_name] = cached(file, pair_set, model, partial(_score, expert, pair_set))
+                logits[set_name] = self._cached_logits(name, pair_set, partial(_score, expert, pair_set))
                 advance()
         return logits
+
+    def _cached_logits(self, name: str, pair_set: PairSet, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        model = self.models[name]
+        return cached(self.folder.logits_file(name, model["recipe"], pair_set.name), pair_set, model["digest"], compute)
 
     def _heuristics(self) -> dict[str, np.ndarray]:
         tables = {}
         with self.progress("heuristics", len(self.split.sets)) as advance:
             for name, pair_set in self.split.sets.items():
                 compute = Heuristics(pair_set.graph, pair_set.pairs, self.budget).table
-                tables[name] = cached(
-                    self.folder.heuristics_file(name), pair_set, heuristics_digest(self.budget), compute
-                )
+                tables[name] = cached(self.folder.heuristics_file(name), pair_set, self.heuristics_digest, compute)
                 advance()
         return tables
 
@@ -158,10 +156,8 @@ class _Run:
         with self.progress(GATE, (FOLDS + 1) * self.options[GATE]["max_epochs"]) as advance:
             data = GateData(self.experts, for_training, fold=None)
             gate = self._trained(GATE, GateModule, data, data.digest, advance)
-            file, model = self.folder.logits_file(GATE, "valid"), self.models[GATE]["digest"]
-            logits = {
-                "valid": cached(file, sets["valid"].pair_set, model, partial(self._out_of_fold, for_training, advance))
-            }
+            out_of_fold = partial(self._out_of_fold, for_training, advance)
+            logits = {"valid": self._cached_logits(GATE, sets["valid"].pair_set, out_of_fold)}
         if "test" in sets:
             logits["test"] = gate.score(sets["test"].inputs).numpy()
         return logits
@@ -180,13 +176,13 @@ class _Run:
     def _trained(
         self,
         name: str,
-        model_class: Callable[..., Model],
+        model_class: type[Model],
         data: LightningDataModule,
         data_digest: str,
         advance: Callable[[], None],
     ) -> Model:
         options, seed = self.options[name], derived_seed(self.seed, name)
-        recipe = digest(name, options, seed, data_digest)
+        recipe = digest(name, options, seed, data_digest, code_digest(model_class))
         path = self.folder.weights_file(name, recipe)
         if path.exists():
             try:
@@ -198,7 +194,7 @@ class _Run:
                 self.models[name] = {"recipe": recipe, "digest": model_digest}
                 return model
         model = train(partial(model_class, **options), data, seed, advance)
-        self.models[name] = {"recipe": recipe, "digest": write_model(path, model, options)}
+        self.models[name] = {"recipe": recipe, "digest": write_model(path, model, options, recipe)}
         return model
 
 

@@ -1,19 +1,11 @@
 """The gate's inputs, from the caches of a finished run."""
 
-from dataclasses import asdict
-
-from link_moe.digests import digest
+from link_moe.data.pair_set import Role
+from link_moe.errors import LinkMoeError
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.graph import Budget
-from link_moe.heuristics.scores import COLUMNS
 from link_moe.mixture.cache import read_cache
 from link_moe.mixture.folder import RunFolder
-
-
-def heuristics_digest(budget: Budget) -> str:
-    """Stands for the model in the key of a cache of heuristics."""
-    return digest(COLUMNS, asdict(budget))
 
 
 class RunCaches(GateData):
@@ -28,14 +20,18 @@ class RunCaches(GateData):
         folder = RunFolder(source)
         manifest = folder.manifest()
         experts = manifest["config"]["experts"]
-        budget = Budget(**manifest["config"]["budget"])
+        models = manifest["models"]
         sets = {}
         for name, pair_set in folder.pair_sets(manifest).items():
             logits = [
-                read_cache(folder.logits_file(expert, name), pair_set, manifest["models"][expert]["digest"])
+                read_cache(
+                    folder.logits_file(expert, models[expert]["recipe"], name), pair_set, models[expert]["digest"]
+                )
                 for expert in experts
             ]
-            heuristics = read_cache(folder.heuristics_file(name), pair_set, heuristics_digest(budget))
+            heuristics = read_cache(folder.heuristics_file(name), pair_set, manifest["heuristics"])
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, logits, heuristics))
         super().__init__(experts, sets, fold)
+        if fold is not None and fold >= len(sets["valid"].pair_set.rows(Role.POSITIVE)):
+            raise LinkMoeError(f"{source}: has too few validation links for a fold {fold}; choose a lower one")
         self.nodes = folder.nodes(manifest)

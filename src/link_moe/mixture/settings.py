@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from jsonargparse import ArgumentError, ArgumentParser
-
-from link_moe.errors import LinkMoeError, one_line, unknown_name
+from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.registry import expert_class, expert_names
 from link_moe.gate.module import GateModule
 from link_moe.graph import Graph
+from link_moe.nn.options import Options, complete_options
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +16,6 @@ PRESETS = {
     "full": ("ranker", "ncn", "ncnc", "gcn", "mlp", "cn", "aa", "ra", "sp", "katz", "ppr"),
 }
 GATE = "gate"
-
-Options = dict[str, Any]
 
 
 def requested_experts(experts: str | Sequence[str] | None, preset: str) -> list[str]:
@@ -62,20 +58,4 @@ def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Op
         if name != GATE and name not in names:
             log.warning("the options of %s are not used, since it is not among the experts", name)
     classes = {name: expert_class(name) for name in names} | {GATE: GateModule}
-    return {name: _checked(name, model_class, given.get(name) or {}) for name, model_class in classes.items()}
-
-
-def _checked(name: str, model_class: type, given: Options) -> Options:
-    parser = ArgumentParser(exit_on_error=False)
-    known = parser.add_class_arguments(model_class, fail_untyped=False)
-    if not isinstance(given, Mapping):
-        raise LinkMoeError(f"the options of {name} must be a mapping from names to values")
-    for option in given:
-        if option not in known:
-            raise unknown_name(f"option of {name}", str(option), known)
-    try:
-        options = parser.parse_object(dict(given)).as_dict()
-        model_class(**options)
-    except (ArgumentError, ValueError) as error:
-        raise LinkMoeError(f"the options of {name}: {one_line(error)}") from error
-    return options
+    return {name: complete_options(name, model_class, given.get(name) or {}) for name, model_class in classes.items()}

@@ -1,9 +1,12 @@
 """Trained weights on disk: tensors and JSON values, so that opening them executes nothing."""
 
+import inspect
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from link_moe.digests import digest
@@ -12,9 +15,16 @@ from link_moe.mixture.stored_data import require_digest
 from link_moe.nn.scorer import Model, PairScorer
 
 
-def write_model(path: Path, model: PairScorer, options: dict[str, Any]) -> str:
-    """Returns the model's digest."""
+def code_digest(model_class: type[PairScorer]) -> str:
+    """Of link-moe's version and of the files that define the class, so that an edited model is trained again."""
+    files = [Path(inspect.getfile(base)) for base in model_class.__mro__ if issubclass(base, PairScorer)]
+    return digest(version("link-moe"), *(np.fromfile(file, np.uint8) for file in files))
+
+
+def write_model(path: Path, model: PairScorer, options: dict[str, Any], recipe: str) -> str:
+    """Returns the model's digest. The recipe tells apart models without weights."""
     saved: dict[str, Any] = {
+        "recipe": recipe,
         "options": options,
         "blueprint": model.blueprint,
         "state": dict(model.state_dict()),
@@ -41,4 +51,4 @@ def _digest_of(saved: dict[str, Any]) -> str:
     state: dict[str, torch.Tensor] = saved["state"]
     layout = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in state.items()}
     contents = (state[name].cpu().contiguous().flatten().view(torch.uint8).numpy() for name in sorted(state))
-    return digest(saved["options"], saved["blueprint"], layout, *contents)
+    return digest(saved["recipe"], saved["options"], saved["blueprint"], layout, *contents)

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
-from jsonargparse import ArgumentParser
 from lightning import LightningModule
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
@@ -14,6 +13,7 @@ from link_moe.data.pair_set import PairSet
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Pairs
 from link_moe.metrics import figures
+from link_moe.nn.options import option_names
 
 MONITOR = "valid/expected_mrr"
 CHECKPOINT_FORMAT = 1
@@ -108,11 +108,6 @@ class PairScorer(LightningModule):
         if not logits.isfinite().all():
             raise LinkMoeError(f"{type(self).__name__} gave a score that is not finite; try a lower learning rate")
         return logits
-
-
-def option_names(model_class: type) -> list[str]:
-    """The constructor's arguments, with those that it passes on as `**kwargs`."""
-    return ArgumentParser().add_class_arguments(model_class, fail_untyped=False)
 
 
 Model = TypeVar("Model", bound=PairScorer)

@@ -39,10 +39,8 @@ def train(
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        try:
+        with signals_passed_on(trainer):
             trainer.fit(model, datamodule=data)
-        except SIGTERMException:  # Lightning's own would exit with status 0
-            raise SystemExit(128 + signal.SIGTERM) from None
     model.trainer = None
     return model
 
@@ -87,6 +85,21 @@ def _repeatable(seed: int) -> Iterator[None]:
     finally:
         torch.use_deterministic_algorithms(before[0], warn_only=before[1])
         settings.fill_uninitialized_memory = filled_before
+
+
+@contextmanager
+def signals_passed_on(trainer: Trainer) -> Iterator[None]:
+    """Lightning would exit with status 0 on SIGTERM, and on Ctrl-C exit even from a notebook."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as error:
+        if trainer.interrupted and isinstance(error.__context__, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, on_interrupt)  # Lightning leaves it ignored
+            raise error.__context__ from None
+        raise
 
 
 @contextmanager

@@ -121,7 +121,9 @@ def _trace(
                     rows[layer, 0, row], rows[layer, 1, row] = node, node == origin
                     rows[layer, 2, row], rows[layer, 3, row] = own, sizes[layer, 1]
                     for offset, other in enumerate(neighbours):
-                        members[layer, start + offset] = place[before, other] if has_row_at[before, other] == mark else other
+                        members[layer, start + offset] = (
+                            place[before, other] if has_row_at[before, other] == mark else other
+                        )
         for pair in range(first, last + 1):
             if has_row_at[depth % 2, target[pair]] == stamp + depth:
                 answers[pair] = place[depth % 2, target[pair]]

@@ -31,7 +31,11 @@ def moments(indptr: np.ndarray, members: np.ndarray, table: np.ndarray, extra: n
             variance = squares[column] * share - (total[column] * share) ** 2
             spreads[column] = np.sqrt(max(variance, np.float32(VARIANCE_FLOOR)))
         for column in range(width):
-            means[column], highs[column], lows[column] = start[column] + total[column] * share, high[column], low[column]
+            means[column], highs[column], lows[column] = (
+                start[column] + total[column] * share,
+                high[column],
+                low[column],
+            )
     return found
 
 
@@ -51,7 +55,11 @@ def moments_gradient(
         for column in range(width):
             slope[column] = wanted[3, column] * share / spread[column] if spread[column] > floor else zero
         for column in range(width):
-            flat[column], for_high[column], for_low[column] = wanted[0, column] * share, wanted[1, column], wanted[2, column]
+            flat[column], for_high[column], for_low[column] = (
+                wanted[0, column] * share,
+                wanted[1, column],
+                wanted[2, column],
+            )
         for entry in range(indptr[row] - 1, indptr[row + 1]):
             is_extra = entry < indptr[row]
             values = extra[row] if is_extra else table[members[entry]]

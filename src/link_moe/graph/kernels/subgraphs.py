@@ -48,7 +48,11 @@ def _gather(
 ) -> tuple[np.ndarray, np.ndarray]:
     num_nodes = len(indptr) - 1
     bounds, nodes = np.zeros(len(first) + 1, np.int64), np.empty(len(first) * (2 + hops * most), np.int32)
-    seen_by, merit, found = np.full(num_nodes, -1, np.int32), np.empty(num_nodes, np.int64), np.empty(num_nodes, np.int32)
+    seen_by, merit, found = (
+        np.full(num_nodes, -1, np.int32),
+        np.empty(num_nodes, np.int64),
+        np.empty(num_nodes, np.int32),
+    )
     for pair in range(len(first)):
         start, end = bounds[pair], bounds[pair] + 2
         nodes[start], nodes[start + 1] = first[pair], second[pair]

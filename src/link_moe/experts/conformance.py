@@ -1,0 +1,148 @@
+"""The contract that every expert keeps, as a check that a plugin's tests can call."""
+
+import io
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from link_moe.data.edge_list import split_graph
+from link_moe.data.module import LinkDataModule
+from link_moe.data.nodes import NodeIds
+from link_moe.data.split import Split
+from link_moe.errors import LinkMoeError
+from link_moe.experts.base import Expert
+from link_moe.experts.registry import expert_class
+from link_moe.graph import Graph, Pairs
+from link_moe.metrics import figures
+from link_moe.nn.options import complete_options
+from link_moe.nn.training import train
+
+_GROUPS, _GROUP_SIZE = 10, 12
+_NUM_NODES = _GROUPS * _GROUP_SIZE + 1  # the last is isolated
+_LEAST_AUROC = 0.8
+
+
+def check_expert(expert: type[Expert] | str, **options: Any) -> None:
+    """Train an expert on a small planted graph, and raise AssertionError at the first promise that it breaks.
+
+    It checks the options, the shape of the logits, their independence of batch, order and direction, saving
+    and loading, determinism, what the class declares about features and unseen nodes, and that it learns.
+
+    Args:
+        expert: A subclass of `Expert`, or a registry name.
+        options: Constructor arguments, to make the model small or its training short.
+    """
+    _Check(expert_class(expert) if isinstance(expert, str) else expert, options).run()
+
+
+class _Check:
+    def __init__(self, model_class: type[Expert], options: dict[str, Any]) -> None:
+        self.model_class, self.options = model_class, options
+        self.split = _planted(with_features=True)
+        nodes = torch.arange(0, _NUM_NODES, 6)
+        self.pairs = Pairs.concat(Pairs(*torch.cartesian_prod(nodes, nodes).T), self.split.graph.links[:50])
+
+    def run(self) -> None:
+        try:
+            self.options = complete_options(self.model_class.__name__, self.model_class, self.options)
+        except LinkMoeError as error:
+            self.fail(f"needs constructor arguments whose values are JSON: {error}")
+        self.check_shapes()
+        expert = self.trained(self.split)
+        self.check_independence(expert)
+        self.check_determinism()
+        self.check_saving(expert)
+        self.check_declarations(expert)
+        test = self.split.sets["test"]
+        auroc = figures(test, expert.score(test.graph, test.pairs))["auroc"]
+        if auroc < _LEAST_AUROC:
+            self.fail(f"did not learn planted groups: its AUROC is {auroc:.2f}, and {_LEAST_AUROC} is needed")
+
+    def check_shapes(self) -> None:
+        expert, graph = self.model_class(**self.options), self.split.graph
+        with torch.random.fork_rng(devices=[]):
+            expert.build(graph.shape)
+            expert.pretrain(graph)
+            for pairs in (self.pairs, self.pairs[:1]):
+                logits = self.decoded(expert, pairs)
+                if not (isinstance(logits, Tensor) and logits.shape == (len(pairs),) and logits.is_floating_point()):
+                    found = f"{logits.dtype} {list(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
+                    self.fail(f"must decode to a float tensor of shape [{len(pairs)}], not {found}")
+                if not logits.isfinite().all():
+                    self.fail("gives a logit that is not finite, perhaps for an isolated node or a self pair")
+
+    def check_independence(self, expert: Expert) -> None:
+        pairs, decoded = self.pairs, partial(self.decoded, expert)
+        whole, order = decoded(pairs), torch.from_numpy(np.random.default_rng(0).permutation(len(pairs)))
+        self.require_close(decoded(pairs), whole, "is random in evaluation: two calls gave other logits")
+        self.require_close(decoded(pairs[order]), whole[order], "gives logits that depend on the order of the pairs")
+        for some in (order[:40], order[:1]):
+            self.require_close(decoded(pairs[some]), whole[some], "gives logits that depend on the rest of the batch")
+        mirrored = decoded(Pairs(pairs.target, pairs.source))
+        self.require_close(mirrored, whole, "is not symmetric: (u, v) and (v, u) differ on an undirected graph")
+
+    def check_determinism(self) -> None:
+        first, second = (self.trained(self.split, max_epochs=2).score(self.split.graph, self.pairs) for _ in range(2))
+        if not torch.equal(first, second):
+            self.fail("is not deterministic: one seed gave two models; draw from torch's generator or the given rng")
+
+    def check_saving(self, expert: Expert) -> None:
+        assert expert.blueprint is not None
+        torch.save(expert.state_dict(), file := io.BytesIO())
+        fault = "does not survive saving and loading; keep what it learns in parameters or buffers that `build` makes"
+        try:
+            with torch.random.fork_rng(devices=[]):
+                twin = self.model_class(**self.options)
+                twin.construct(expert.blueprint)
+            twin.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+            logits = self.decoded(twin, self.pairs)
+        except Exception as error:
+            self.fail(f"{fault} ({error!r})")
+        self.require_close(logits, self.decoded(expert, self.pairs), fault)
+
+    def check_declarations(self, expert: Expert) -> None:
+        experts = [expert]
+        if not expert.needs_features:
+            try:
+                experts.append(self.trained(_planted(with_features=False), max_epochs=1))
+            except Exception as error:
+                self.fail(f"fails on a graph without features; set needs_features = True if it must ({error!r})")
+        for known, x in zip(experts, (self.split.graph.x, None), strict=False):
+            if known.supports_unseen_nodes:
+                edges = torch.cat([self.split.graph.edge_index, torch.tensor([[0], [_NUM_NODES]])], dim=1)
+                larger = Graph(edges, x=None if x is None else torch.cat([x, x[:1]]))
+                try:
+                    known.score(larger, Pairs(torch.tensor([1]), torch.tensor([_NUM_NODES])))
+                except Exception as error:
+                    self.fail(f"declares supports_unseen_nodes, but cannot score a new node ({error!r})")
+
+    def trained(self, split: Split, max_epochs: int | None = None) -> Expert:
+        make = partial(self.model_class, **self.options)
+        return train(make, LinkDataModule._of(split), 0, lambda: None, max_epochs=max_epochs)
+
+    @torch.no_grad()
+    def decoded(self, expert: Expert, pairs: Pairs) -> Tensor:
+        """Past `score`, whose sorting would hide a dependence on order or direction."""
+        graph = expert.eval().prepare(self.split.graph)
+        return expert.decode(expert.encode(graph), graph, pairs)
+
+    def require_close(self, found: Tensor, expected: Tensor, fault: str) -> None:
+        if not torch.allclose(found, expected, rtol=1e-4, atol=1e-4):
+            self.fail(f"{fault} (off by up to {(found - expected).abs().max():.2g})")
+
+    def fail(self, fault: str) -> NoReturn:
+        raise AssertionError(f"{self.model_class.__name__} {fault}")
+
+
+@cache
+def _planted(with_features: bool) -> Split:
+    """Dense groups with a few links between them, and noisy features that name the group."""
+    rng, group = np.random.default_rng(0), np.arange(_NUM_NODES - 1) // _GROUP_SIZE
+    linked = rng.random((len(group), len(group))) < np.where(group[:, None] == group, 0.7, 0.003)
+    x = rng.random((_NUM_NODES, 3 * _GROUPS)) < 0.03
+    x[:-1] |= (np.arange(3 * _GROUPS) // 3 == group[:, None]) & (rng.random(x[:-1].shape) < 0.8)
+    whole = Graph(np.triu(linked, 1).nonzero(), _NUM_NODES, x=x if with_features else None)
+    return split_graph("planted groups", NodeIds.numbered(_NUM_NODES), whole, seed=0)

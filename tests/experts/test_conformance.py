@@ -1,0 +1,77 @@
+import random
+
+import pytest
+import torch
+from torch import nn
+
+from link_moe import Expert, check_expert
+from link_moe.experts.registry import expert_class
+from tests.support import BUILT_IN
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_expert_passes(name):
+    epochs = expert_class(name)().max_epochs
+    check_expert(name, **({"max_epochs": epochs // 6 + 1} if epochs > 1 else {}))
+
+
+class Sound(Expert):
+    needs_features = True
+    supports_unseen_nodes = True
+
+    def __init__(self, width: int = 16):
+        super().__init__(lr=0.05, max_epochs=5)
+        self.width = width
+
+    def build(self, shape):
+        self.project = nn.Linear(shape.num_features, self.width)
+
+    def encode(self, graph):
+        return self.project(graph.x)
+
+    def decode(self, state, graph, pairs):
+        return (state[pairs.source] * state[pairs.target]).sum(dim=-1)
+
+
+def test_a_sound_expert_passes():
+    check_expert(Sound, width=12)
+
+
+def spoiled(change):
+    return {"decode": lambda self, state, graph, pairs: change(Sound.decode(self, state, graph, pairs), pairs)}
+
+
+def with_a_callable(self, activation=torch.relu):
+    Sound.__init__(self)
+
+
+def remember(self, graph):
+    self.gain = 2
+
+
+FAULTS = {
+    "whose values are JSON": {"__init__": with_a_callable},
+    "of shape": spoiled(lambda logits, pairs: logits[:, None]),
+    r"of shape \[1\]": spoiled(lambda logits, pairs: logits.squeeze()),
+    "not finite": spoiled(lambda logits, pairs: logits / (pairs.source != pairs.target)),
+    "not deterministic": {"pretrain": lambda self, graph: self.project.bias.data.add_(random.random())},
+    "random in evaluation": {"encode": lambda self, graph: nn.functional.dropout(self.project(graph.x))},
+    "the order of the pairs": spoiled(lambda logits, pairs: logits + torch.linspace(0, 1, len(pairs))),
+    "the rest of the batch": spoiled(lambda logits, pairs: logits - logits.mean()),
+    "not symmetric": spoiled(lambda logits, pairs: logits + pairs.source / 100),
+    "saving and loading": {
+        "gain": 1,
+        "pretrain": remember,
+        "encode": lambda self, graph: self.gain * self.project(graph.x),
+    },
+    "without features": {"needs_features": False, "encode": lambda self, graph: self.project(graph.x) + graph.x[0, 0]},
+    "cannot score a new node": {"encode": lambda self, graph: self.project(graph.x)[:121]},
+    "did not learn": spoiled(lambda logits, pairs: 0 * logits),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_expert_is_caught(fault):
+    with pytest.raises(AssertionError, match=f"^Faulty .*{fault}"):
+        check_expert(type("Faulty", (Sound,), FAULTS[fault]))
