@@ -1,5 +1,5 @@
 import sys
 
-from link_moe.cli.main import main
+from link_moe.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

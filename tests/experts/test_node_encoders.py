@@ -75,7 +75,7 @@ def test_sage_matches_pygs_layers():
 
 def test_mf_reads_neither_features_nor_links():
     expert = built(MF(hidden_dim=16))
-    expected = decoded(expert, expert.table)
+    expected = (expert.table @ expert.table.T + expert.bias).flatten()
     for graph in (GRAPH, graph_of([(7, 8)], x=-X)):
         torch.testing.assert_close(logits(expert, graph, all_pairs(9)), expected)
 

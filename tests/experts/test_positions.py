@@ -13,25 +13,30 @@ from link_moe.graph import GraphShape
 from link_moe.graph.spectral import laplacian_eigenvectors, return_probabilities
 from link_moe.nn.attention import GlobalAttention
 from tests.experts.support import GRAPH, T, X, built, logits
-from tests.support import T_EDGES, all_pairs, awkward_graph, communities, graph_of, pairs_of
+from tests.support import T_EDGES, all_pairs, awkward_graph, graph_of, pairs_of
 
 
-@pytest.mark.parametrize(("reference", "count"), [(communities()[0], 7), (nx.karate_club_graph(), 3)])
+@pytest.mark.parametrize(
+    ("reference", "count"),
+    [
+        (nx.ring_of_cliques(8, 10), 7),
+        (nx.disjoint_union_all([nx.karate_club_graph(), nx.path_graph(2), nx.complete_graph(3)]), 3),
+    ],
+)
 def test_the_eigenvectors_span_numpys(reference, count):
     exact_values, exact = np.linalg.eigh(nx.normalized_laplacian_matrix(reference, weight=None).toarray())
+    wanted = nx.number_connected_components(reference) + np.arange(count)
     values, vectors = laplacian_eigenvectors(graph_of(reference.edges), count)
-    degree = np.array([degree for _, degree in reference.degree])
-    found = np.column_stack([np.sqrt(degree / degree.sum()), vectors])
-    np.testing.assert_allclose(found @ found.T, exact[:, : count + 1] @ exact[:, : count + 1].T, atol=1e-3)
-    np.testing.assert_allclose(values, exact_values[1 : count + 1], atol=0.01)
+    np.testing.assert_allclose(vectors @ vectors.T, exact[:, wanted] @ exact[:, wanted].T, atol=1e-3)
+    np.testing.assert_allclose(values, exact_values[wanted], atol=0.01)
 
 
 def test_a_repeated_eigenvalue_is_found_every_time_and_spare_columns_are_zero():
     triangles = graph_of(nx.disjoint_union_all([nx.complete_graph(3)] * 6).edges, 20)
     values, vectors = laplacian_eigenvectors(triangles, 30)
-    assert values[:5] == pytest.approx(0, abs=1e-5)
+    assert values[:12] == pytest.approx(1.5, abs=1e-5)
     assert not vectors[18:].any()
-    np.testing.assert_allclose(vectors.T @ vectors, np.diag(np.arange(30) < 17), atol=1e-5)
+    np.testing.assert_allclose(vectors.T @ vectors, np.diag(np.arange(30) < 12), atol=1e-5)
 
 
 def test_return_probabilities_match_dense_powers():
@@ -73,7 +78,7 @@ def test_in_gps_a_node_without_a_path_to_the_pair_changes_its_score(attention):
 
 
 def test_gps_turns_to_linear_attention_on_a_large_graph():
-    for num_nodes, linear in ((4000, False), (4001, True)):
+    for num_nodes, linear in ((2000, False), (2001, True)):
         expert = GPS()
         expert.build(GraphShape(num_nodes, 3))
         assert expert.layers[0].attention.linear == linear

@@ -69,7 +69,7 @@ class MPLP(Expert):
         return self.head(torch.cat([content, self.structure(self.counts(walks, pairs).asinh())], dim=1)).squeeze(-1)
 
     def counts(self, walks: tuple[Tensor, ...], pairs: Pairs) -> Tensor:
-        """[P, 8]: walks of 2 steps, of 4 that turn back at neither end, of 3 (twice), degrees, and closed walks of 3."""
+        """[P, 8]: walks of 2 steps, of 4 that turn back at neither end, of 3 (twice); degrees; closed walks of 3."""
         (eta_u, omega_u, far_u, own_u), (eta_v, omega_v, far_v, own_v) = (
             [values[end] for values in walks] for end in (pairs.source, pairs.target)
         )

@@ -1,5 +1,6 @@
 """The `link-moe` command. Nothing heavy is imported until the arguments are known to be good."""
 
+import gc
 import os
 import re
 import signal
@@ -32,6 +33,17 @@ class OneLineErrors(ArgumentParser):
         # An optional value that fails is reported twice: as what it should be, and as not being null.
         cause = re.sub(r"Does not validate .*? Errors: - | - Expected a <class 'NoneType'>.*", "", one_line(message))
         raise LinkMoeError(cause) from ex
+
+
+def program() -> int:
+    """`main`, with settings that suit a process of its own."""
+    # Idle threads would spin for milliseconds after each small operation, and starve a second process.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    gc.set_threshold(100_000)  # importing torch makes a million lasting objects, and each full sweep visits them all
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> int:

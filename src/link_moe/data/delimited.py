@@ -21,7 +21,8 @@ def read_pairs(path: Path) -> IdPairs:
         raise LinkMoeError(f"{path}: only delimited text is read; save the pairs as CSV")
     lines = read_lines(path)
     layout = find_layout(path, lines)
-    ids, places, doubtful = [], [], []
+    ids: list[list[str]] = []
+    places, doubtful = [], []
     for row in rows_of(path, lines, layout.separator, layout.first_line):
         # A header comes again where files were joined.
         if (row.is_comment and (layout.separator == " " or len(row.cells) == 1)) or row.cells == layout.header:

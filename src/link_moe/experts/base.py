@@ -14,6 +14,7 @@ from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError, require_positive
 from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.nn.layers import NodeInput
 from link_moe.nn.losses import binary_cross_entropy
 from link_moe.nn.scorer import MONITOR, PairScorer
 
@@ -26,7 +27,7 @@ class Expert(PairScorer):
 
     Args:
         lr: Adam's learning rate.
-        weight_decay: Adam's weight decay.
+        weight_decay: Adam's weight decay. It spares the table that stands in for missing features.
         max_epochs: The most epochs to train for.
         patience: Stop after this many epochs without a gain in validation expected MRR.
         batch_size: Links in a step; by default a fifth of an epoch's.
@@ -150,7 +151,11 @@ class Expert(PairScorer):
     def configure_optimizers(self) -> Any:
         if not list(self.parameters()):
             return None
-        return torch.optim.Adam(self.parameters(), lr=self.lr, weight_decay=self.weight_decay, fused=True)
+        # On a large graph one node's gradient is so small that any decay would empty its row.
+        tables = [each.table for each in self.modules() if isinstance(each, NodeInput) and hasattr(each, "table")]
+        shared = [each for each in self.parameters() if not any(each is table for table in tables)]
+        groups: list[dict[str, Any]] = [{"params": shared, "weight_decay": self.weight_decay}, {"params": tables}]
+        return torch.optim.Adam(groups, lr=self.lr, fused=True)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.clip_norm is not None:

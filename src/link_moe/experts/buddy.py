@@ -32,7 +32,7 @@ class BUDDY(FoldedExpert):
     masks_targets = False  # it reads only what `prepare` attached
 
     def __init__(
-        self, hidden_dim: int = 128, radius: int = 2, dropout: float = 0.3, input_dropout: float = 0.7, **kwargs: Any
+        self, hidden_dim: int = 64, radius: int = 2, dropout: float = 0.3, input_dropout: float = 0.7, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         require_positive(hidden_dim=hidden_dim, radius=radius)

@@ -37,11 +37,13 @@ class GAE(Expert):
         hidden_dim: int = 256,
         num_layers: int = 1,
         dropout: float = 0.3,
-        input_dropout: float = 0.5,
+        input_dropout: float = 0.7,
         block_size: int = 512,
+        lr: float = 0.005,
+        weight_decay: float = 3e-4,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(lr=lr, weight_decay=weight_decay, **kwargs)
         require_positive(hidden_dim=hidden_dim, num_layers=num_layers, block_size=block_size)
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers

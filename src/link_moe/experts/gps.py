@@ -16,7 +16,7 @@ from link_moe.nn.layers import Dropout, NodeInput, mlp
 from link_moe.nn.propagation import normalised_adjacency
 
 _ENCODING_WIDTH = 8
-_MOST_NODES_FOR_SOFTMAX = 4000
+_MOST_NODES_FOR_SOFTMAX = 2000
 
 
 class GPS(NodeEncoder, FoldedExpert):
@@ -29,7 +29,7 @@ class GPS(NodeEncoder, FoldedExpert):
 
     Args:
         num_heads: Of the attention. They must divide `hidden_dim`.
-        attention: `softmax` takes time in N^2 and `linear` in N. `auto` is softmax up to 4,000 nodes.
+        attention: `softmax` takes time in N^2 and `linear` in N. `auto` is softmax up to 2,000 nodes.
         num_eigenvectors: For the positional encoding.
         walk_steps: For the structural encoding.
     """

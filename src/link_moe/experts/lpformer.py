@@ -114,8 +114,8 @@ class LPFormer(FoldedExpert):
         q = sum(rows_of(queries, end[owners]) for end in pairs.ends())
         pattern = Pattern(owners.searchsorted(np.arange(len(pairs) + 1)), np.arange(len(nodes)), len(nodes), h.device)
         weights = SparseMatrix(pattern, self.a(leaky_relu(keys * q, 0.2)).squeeze(-1)).row_softmax()
-        counts = np.bincount(3 * owners + kinds, minlength=3 * len(pairs)).reshape(-1, 3)
-        counts = torch.from_numpy(np.log1p(np.column_stack([counts, counts[:, 1] + counts[:, 2]]))).to(h)
+        sizes = np.bincount(3 * owners + kinds, minlength=3 * len(pairs)).reshape(-1, 3)
+        counts = torch.from_numpy(np.log1p(np.column_stack([sizes, sizes[:, 1] + sizes[:, 2]]))).to(h)
         pairwise = self.pairwise(torch.cat([self.dropout(self.norm(weights @ keys + self.b)), counts], dim=1))
         return self.head(torch.cat([self.ends(hadamard(h, pairs)), pairwise], dim=1)).squeeze(-1)
 

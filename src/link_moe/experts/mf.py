@@ -5,32 +5,47 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from link_moe.experts.node_encoder import NodeEncoder
-from link_moe.graph import Graph, GraphShape
+from link_moe.data.batches import TrainingBatch
+from link_moe.errors import require_positive
+from link_moe.experts.base import Expert
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.nn.layers import Dropout, hadamard, rows_of
 
 
-class MF(NodeEncoder):
+class MF(Expert):
     """Score a pair from a free vector for each node, learned from the links alone.
 
-        logit(u, v) = MLP(e_u * e_v)
+        logit(u, v) = e_u . e_v + b
 
-    After Menon & Elkan 2011. `input_dropout` acts on the table E, and more layers put an MLP on it.
+    After Menon & Elkan 2011, "Link prediction via matrix factorization".
+
+    Args:
+        hidden_dim: The width of the table E.
+        dropout: On E.
+        penalty: On |e|^2 of the ends of each training pair. Unlike weight decay, it suits graphs of every size.
     """
 
     masks_targets = False  # it never sees a link
 
-    def __init__(self, input_dropout: float = 0.5, **kwargs: Any) -> None:
-        super().__init__(input_dropout=input_dropout, **kwargs)
+    def __init__(self, hidden_dim: int = 64, dropout: float = 0.3, penalty: float = 0.12, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_positive(hidden_dim=hidden_dim, penalty=penalty)
+        self.hidden_dim = hidden_dim
+        self.dropout = Dropout(dropout)
+        self.penalty = penalty
 
     def build(self, shape: GraphShape) -> None:
-        width = self.hidden_dim
         # Small, because what a node starts with is noise that its few links cannot wash out.
-        self.table = nn.Parameter(0.01 * torch.randn(shape.num_nodes, width))
-        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(self.num_layers - 1))
-        super().build(shape)
+        self.table = nn.Parameter(0.01 * torch.randn(shape.num_nodes, self.hidden_dim))
+        self.bias = nn.Parameter(torch.zeros(()))
 
     def encode(self, graph: Graph) -> Tensor:
-        h = self.input_dropout(self.table)
-        for layer in self.layers:
-            h = layer(self.dropout(h.relu()))
-        return h
+        return self.dropout(self.table)
+
+    def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
+        return hadamard(state, pairs).sum(dim=1) + self.bias
+
+    def training_step(self, batch: TrainingBatch) -> Tensor:
+        pairs = Pairs.concat(batch.positives, batch.negatives)
+        size = rows_of(self.table, torch.cat([pairs.source, pairs.target])).square().sum(dim=1).mean()
+        return super().training_step(batch) + self.penalty * size

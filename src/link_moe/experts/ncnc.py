@@ -30,9 +30,15 @@ class NCNC(NCN):
     """
 
     def __init__(
-        self, scale: float = 6.5, offset: float = 4.4, prior: float = 0.75, alpha: float = 0.4, **kwargs: Any
+        self,
+        scale: float = 6.5,
+        offset: float = 4.4,
+        prior: float = 0.75,
+        alpha: float = 0.4,
+        hidden_dim: int = 64,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(hidden_dim=hidden_dim, **kwargs)
         self.scale = scale
         self.offset = offset
         self.prior = prior

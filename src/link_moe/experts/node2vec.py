@@ -45,7 +45,7 @@ class Node2Vec(NodeEncoder):
         window: int = 10,
         p: float = 1.0,
         q: float = 1.0,
-        embedding_dropout: float = 0.7,
+        embedding_dropout: float = 0.9,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.rows import row_dots, unit_rows
+from link_moe.graph.kernels.rows import row_dots
 from link_moe.graph.sparse import SparseMatrix
 from link_moe.graph.spectral import laplacian_eigenvectors
 from link_moe.nn.layers import Dropout, NodeInput, hadamard
@@ -35,12 +36,14 @@ class PEG(FoldedExpert):
     def __init__(
         self,
         hidden_dim: int = 128,
-        num_layers: int = 2,
-        num_eigenvectors: int = 128,
+        num_layers: int = 1,
+        num_eigenvectors: int = 32,
         input_dropout: float = 0.7,
+        lr: float = 0.005,
+        weight_decay: float = 3e-4,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(lr=lr, weight_decay=weight_decay, **kwargs)
         require_positive(hidden_dim=hidden_dim, num_layers=num_layers, num_eigenvectors=num_eigenvectors)
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
@@ -58,9 +61,11 @@ class PEG(FoldedExpert):
     def prepare(self, graph: Graph) -> Graph:
         return self.positioned(graph, laplacian_eigenvectors(graph, self.num_eigenvectors)[1])
 
-    def positioned(self, graph: Graph, positions: Any) -> Graph:
+    def positioned(self, graph: Graph, positions: np.ndarray) -> Graph:
         smooth = normalised_adjacency(graph)
-        graph = graph.attach(z=unit_rows(positions), smooth=smooth)
+        # The floor keeps rounding noise from becoming a position, in a component that no eigenvector reaches.
+        length = np.linalg.norm(positions, axis=1, keepdims=True).clip(min=1e-5)
+        graph = graph.attach(z=positions / length, smooth=smooth)
         return graph.attach(gaps=_gaps(graph, Pairs(smooth.pattern.rows, smooth.pattern.columns))[:, None])
 
     def encode(self, graph: Graph) -> Tensor:
@@ -75,6 +80,6 @@ class PEG(FoldedExpert):
 
 
 def _gaps(graph: Graph, pairs: Pairs) -> Tensor:
-    """|z_u - z_v|^2 of unit rows. An isolated node has no position, and stands at right angles to all."""
+    """|z_u - z_v|^2 of unit rows. A node without a position stands at right angles to all."""
     z = graph.attached["z"]
     return torch.from_numpy(2 - 2 * row_dots(z, z, pairs)).float().to(graph.device)

@@ -46,17 +46,17 @@ class SEAL(Expert):
 
     def __init__(
         self,
-        hops: int = 2,
-        nodes_per_hop: int = 40,
+        hops: int = 3,
+        nodes_per_hop: int = 25,
         most_kept: int = 40,
         hidden_dim: int = 32,
         num_layers: int = 3,
-        use_features: bool = True,
+        use_features: bool = False,
         input_dropout: float = 0.7,
         lr: float = 0.002,
-        max_epochs: int = 20,
-        patience: int = 6,
-        batch_size: int | None = 64,
+        max_epochs: int = 25,
+        patience: int = 10,
+        batch_size: int | None = 128,
         **kwargs: Any,
     ) -> None:
         super().__init__(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, **kwargs)

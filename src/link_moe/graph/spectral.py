@@ -10,23 +10,25 @@ _ROUNDS, _FILTER_DEGREE = 8, 12
 
 
 def laplacian_eigenvectors(graph: Graph, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest eigenvalues [count] of I - D^-1/2 A D^-1/2 after the trivial one, and their vectors [N, count].
+    """The lowest eigenvalues [count] of I - D^-1/2 A D^-1/2 that are not zero, and their vectors [N, count].
 
-    Isolated nodes, and columns that a small graph cannot fill, are zero. A graph with many components has
-    one eigenvalue many times, where Lanczos finds other vectors on each machine. So this filters a seeded
-    block a fixed number of times, which is repeatable, and leaves close eigenvalues somewhat mixed.
+    The zero ones only name the components, of which a graph may have hundreds. Isolated nodes, and columns
+    that a small graph cannot fill, are zero. Where eigenvalues repeat, Lanczos finds other vectors on each
+    machine. So this filters a seeded block a fixed number of times, which leaves close ones somewhat mixed.
     """
     graph = graph.simple()
     linked = np.flatnonzero(graph.degree)
     values, vectors = np.zeros(count, np.float32), np.zeros((graph.num_nodes, count), np.float32)
     if len(linked):
-        matrix, trivial = _normalised(graph)[linked][:, linked], np.sqrt(graph.degree[linked])
-        noise = np.random.default_rng(0).standard_normal((len(linked), min(count + 4, len(linked) - 1)))
-        block = _orthonormal(np.column_stack([trivial, noise]))
-        for _ in range(_ROUNDS):
-            unwanted = np.clip((block * (matrix @ block)).sum(axis=0).min(), 0, 0.99)
-            block = _orthonormal(np.column_stack([trivial, _damp_below(unwanted, matrix, block[:, 1:])]))
-        block = block[:, 1 : count + 1]
+        matrix, degree = _normalised(graph)[linked][:, linked], graph.degree[linked]
+        part = np.unique(graph.components[linked], return_inverse=True)[1]
+        trivial = sparse.csr_array((np.sqrt(degree / np.bincount(part, degree)[part]), (np.arange(len(part)), part)))
+        block = np.random.default_rng(0).standard_normal((len(linked), min(count + 4, len(linked) - part.max() - 1)))
+        for done in range(_ROUNDS + 1):
+            if done:
+                block = _damp_below(np.clip((block * (matrix @ block)).sum(axis=0).min(), 0, 0.99), matrix, block)
+            block = _orthonormal(block - trivial @ (trivial.T @ block))
+        block = block[:, :count]
         values[: block.shape[1]] = 1 - (block * (matrix @ block)).sum(axis=0)
         vectors[linked, : block.shape[1]] = block
     return values, vectors

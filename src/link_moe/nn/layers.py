@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.graph.kernels.hashing import fill_dropout_mask
 from link_moe.graph.sparse import SparseMatrix
 
 
@@ -15,7 +16,7 @@ def mlp(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
     """Linear layers, with ReLU and dropout between them and nothing after the last."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU(), Dropout(dropout)]
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True), Dropout(dropout)]
     return nn.Sequential(*layers[:-2])
 
 
@@ -35,9 +36,9 @@ class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or self.p in (0, 1) or input.device.type != "cpu":
             return super().forward(input)
-        words = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.int16)[: input.numel()].view(input.shape)
-        return input * ((draws >= int(self.p * 2**16) - 2**15).to(input.dtype).div_(1 - self.p))
+        mask = torch.empty(input.shape, dtype=torch.float32)
+        fill_dropout_mask(mask.numpy().reshape(-1), self.p, int(torch.randint(2**62, ())))
+        return input * mask.to(input.dtype)
 
 
 class FeatureLinear(nn.Module):

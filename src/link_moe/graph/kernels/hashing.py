@@ -18,3 +18,15 @@ def scramble(number: int) -> np.uint64:
 def uniform(number: int) -> float:
     """In [0, 1)."""
     return float(scramble(number) >> np.uint64(11)) / 2.0**53
+
+
+@kernel
+def fill_dropout_mask(mask: np.ndarray, p: float, seed: int) -> None:
+    """0 with the chance `p`, else 1 / (1 - p). MurmurHash3's 32-bit finaliser, since it runs in vector lanes."""
+    start, stride = np.uint32(seed), np.uint32(seed >> 32) | np.uint32(1)
+    limit, kept = np.uint32(p * 2**32), np.float32(1 / (1 - p))
+    for place in range(len(mask)):
+        bits = np.uint32(start + np.uint32(place) * stride)
+        bits = np.uint32((bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+        bits = np.uint32((bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+        mask[place] = kept if np.uint32(bits ^ (bits >> np.uint32(16))) >= limit else np.float32(0)

@@ -42,7 +42,8 @@ def overlap_gradient(graph: Graph, pairs: Pairs, beta: float, gradient: np.ndarr
 def _grouped(graph: Graph, pairs: Pairs) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
     graph = graph.simple()
     low, high = ends_by_degree(graph, pairs)
-    return (graph.indptr, graph.indices), *group_by(high, graph.num_nodes), low
+    starts, members = group_by(high, graph.num_nodes)
+    return (graph.indptr, graph.indices), starts, members, low
 
 
 @kernel

@@ -72,7 +72,7 @@ def skip_gram(
                     dot = np.float32(0)
                     for column in range(len(centre)):
                         dot += centre[column] * context[column]
-                    error = np.float32(rate * (label - 1 / (1 + np.exp(-min(max(dot, -20), 20)))))
+                    error = np.float32(rate * (label - 1 / (1 + np.exp(min(-float(dot), 20.0)))))
                     for column in range(len(centre)):
                         change[column] += error * context[column]
                         context[column] += error * centre[column]
