@@ -14,7 +14,7 @@ import torch
 from scipy import sparse
 
 from link_moe import Graph, LinkDataModule, Pairs
-from link_moe.experts.registry import expert_class, expert_names, package_of
+from link_moe.experts.registry import built_in_names, expert_class
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.nn.training import train
 
@@ -25,7 +25,7 @@ SHARED = ROOT.parent / "shared"
 T_EDGES = [(0, 2), (1, 2), (0, 3), (3, 4), (1, 4), (2, 5), (0, 6), (5, 7)]
 RING = [(f"n{i:02}", f"n{(i + step) % 30:02}") for i in range(30) for step in (1, 2)]
 
-BUILT_IN = [name for name in expert_names() if package_of(name) == "link-moe"]
+BUILT_IN = built_in_names()
 EVERY_LEARNED = tuple(name for name in BUILT_IN if name not in HEURISTICS)
 LEARNED = ("gcn", "mlp", "ncn", "ncnc", "ranker")  # enough for tests of what is built around the experts
 _SMALL = {"hidden_dim": 24, "max_epochs": 3}

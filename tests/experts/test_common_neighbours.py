@@ -10,7 +10,7 @@ import torch
 from link_moe.experts.ncn import NCN
 from link_moe.experts.ncnc import NCNC
 from tests.experts.support import GRAPH, T, X, built, logits
-from tests.support import all_pairs
+from tests.support import all_pairs, graph_of, pairs_of
 
 
 def dense_states(expert):
@@ -59,3 +59,13 @@ def test_ncnc_without_completion_is_ncn():
     completed.load_state_dict(plain.state_dict())
     torch.testing.assert_close(logits(completed, GRAPH, all_pairs(9)), logits(plain, GRAPH, all_pairs(9)))
     assert NCNC(offset=2.8, prior=0.75, alpha=1).completion(torch.tensor(2.8)).item() == pytest.approx(3 / 7)
+
+
+def test_a_hub_completes_a_few_neighbours_that_stand_for_all():
+    star = graph_of(nx.star_graph(500).edges, x=np.ones((502, 2)))  # its leaves are all alike
+    whole, thinned = (built(NCNC(offset=0, scale=1, most_completions=most), star) for most in (500, 4))
+    thinned.load_state_dict(whole.state_dict())
+    assert thinned.encode(star)[-1].sizes.max() == 4
+    torch.testing.assert_close(
+        *(logits(each, star, pairs_of((0, 501))) for each in (whole, thinned)), atol=1e-4, rtol=0
+    )

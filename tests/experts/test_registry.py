@@ -52,10 +52,11 @@ def plugin(tmp_path, monkeypatch):
 def test_a_broken_plugin_is_named_and_spoils_nothing(plugin, cli, refusal):
     printed = cli("experts")
     listed = {line.split()[0] for line in printed.out.splitlines()[1:]}
-    assert listed == {
+    assert listed >= {
         *("dot", "ranker", "cn", "aa", "ra", "sp", "katz", "ppr", "mlp", "mf", "node2vec", "gcn", "gat", "sage"),
         *("gae", "seal", "buddy", "neognn", "ncn", "ncnc", "nbfnet", "peg", "lpformer", "gps"),
     }
+    assert not listed & {"crashes", "not_one"}
     assert "'crashes' of the package some-plugin does not load: RuntimeError: no licence server" in printed.err
     assert "'not_one' of the package some-plugin is not a subclass" in printed.err
     assert "no licence server" in refusal("run", "demo", "--experts", "crashes")

@@ -123,7 +123,7 @@ def test_neighbour_sets(graphs):
     kept = nx.DiGraph(graph.edge_index.T[keep].tolist())
     kept.add_nodes_from(range(40))
     sets = NodeSets.neighbours(graph, keep)
-    for found, combine in ((sets.shared(PAIRS), set.intersection), (sets.source_only(PAIRS), set.difference)):
+    for found, combine in ((sets.shared(PAIRS), set.intersection), (sets.outside(sets, PAIRS), set.difference)):
         listed = [members.tolist() for members in np.split(found.members, found.indptr[1:-1])]
         assert listed == [sorted(combine(set(kept[u]), set(kept[v]))) for u, v in LISTED]
 

@@ -9,7 +9,7 @@ import link_moe
 from link_moe import LinkMoeError
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.metrics import HITS_AT
-from tests.support import LEARNED, QUICK, RING, quick, yardstick
+from tests.support import BUILT_IN, LEARNED, QUICK, RING, quick, yardstick
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_a_star_without_features_runs_every_expert_that_can(caplog):
     caplog.set_level(logging.INFO)
     star = pd.DataFrame({"from": "hub", "to": [f"s{i:02}" for i in range(40)]})
     mixture = link_moe.fit(star, preset="full", options=QUICK)
-    assert set(mixture.experts) == {*LEARNED, *HEURISTICS} - {"mlp"}
+    assert set(mixture.experts) == set(BUILT_IN) - {"mlp"}
     assert "leaving out mlp, which needs node features" in caplog.text
     assert all(0 <= value <= 1 for part in mixture.metrics.values() for row in part.values() for value in row.values())
 

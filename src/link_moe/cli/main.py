@@ -107,7 +107,11 @@ def _parser(command: str) -> ArgumentParser:
             help="The run folder; by default runs/ and the data's name. Repeat to resume.",
         )
         add("--features", metavar="FILE", help="A .npy or SciPy .npz matrix whose row i belongs to the id i.")
-        add("--preset", default="fast", help="The set of experts: fast or full.")
+        add(
+            "--preset",
+            default="fast",
+            help="The set of experts: fast, full (all that are built in) or paper (its ten).",
+        )
         add("--experts", type=str | list[str], metavar="A,B,C", help="Experts by name, in place of the preset's.")
         add(
             "--seed",

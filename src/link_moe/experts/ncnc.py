@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from link_moe.errors import require_positive
 from link_moe.experts.ncn import NCN
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.sets import NodeSets
@@ -27,6 +28,7 @@ class NCNC(NCN):
         offset: The logit at which q is one half.
         prior: Multiplies the odds of q.
         alpha: The weight of a certain completion. At 0 the model is NCN.
+        most_completions: An end with more neighbours completes this many, and their sum is scaled up.
     """
 
     def __init__(
@@ -35,28 +37,34 @@ class NCNC(NCN):
         offset: float = 4.4,
         prior: float = 0.75,
         alpha: float = 0.4,
+        most_completions: int = 32,
         hidden_dim: int = 64,
         **kwargs: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **kwargs)
+        require_positive(most_completions=most_completions)
         self.scale = scale
         self.offset = offset
         self.prior = prior
         self.alpha = alpha
+        self.most_completions = most_completions
 
     def encode(self, graph: Graph) -> Any:
         h, neighbours = super().encode(graph)
         t = self.transform(h)
         with torch.no_grad():
-            return h, t, self.transform(t), neighbours
+            return h, t, self.transform(t), neighbours, neighbours.thinned(self.most_completions)
 
     def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
-        h, t, t_of_t, neighbours = state
+        h, t, t_of_t, neighbours, candidates = state
         pooled = sum_over(neighbours.shared(pairs), t)
-        for one_way in (pairs, Pairs(pairs.target, pairs.source)):
-            alone = neighbours.source_only(one_way)
-            missing = np.repeat(one_way.ends()[1], alone.sizes) * len(h) + alone.members
-            pooled = pooled + sum_over(alone, t, self.completion(self._logits_of(missing, t, t_of_t, neighbours)))
+        both_ways = Pairs.concat(pairs, Pairs(pairs.target, pairs.source))
+        alone, (own, other) = candidates.outside(neighbours, both_ways), both_ways.ends()
+        missing = np.repeat(other, alone.sizes) * len(h) + alone.members
+        stands_for = np.repeat(np.maximum(neighbours.sizes[own] / self.most_completions, 1), alone.sizes)
+        chances = self.completion(self._logits_of(missing, t, t_of_t, neighbours))
+        completed = sum_over(alone, t, chances * torch.from_numpy(stands_for).to(t))
+        pooled = pooled + completed.unflatten(0, (2, len(pairs))).sum(dim=0)
         return self.combine(hadamard(h, pairs), pooled, np.ones(len(pairs), dtype=bool))
 
     def completion(self, logit: Tensor) -> Tensor:

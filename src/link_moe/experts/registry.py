@@ -1,6 +1,6 @@
 """Finding experts by name, among the entry points of the installed packages."""
 
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distribution, entry_points
 
 from link_moe.errors import LinkMoeError, one_line, unknown_name
 from link_moe.experts.base import Expert
@@ -13,6 +13,10 @@ _RESERVED = ("mixture", "gate")  # entries of metrics.json and of the options
 def expert_names() -> list[str]:
     """Without importing any expert."""
     return sorted(entry_points(group=GROUP).names)
+
+
+def built_in_names() -> list[str]:
+    return sorted(distribution(_OWN_PACKAGE).entry_points.select(group=GROUP).names)
 
 
 def expert_class(name: str) -> type[Expert]:

@@ -60,7 +60,7 @@ def fit(
         features: A matrix, or a .npy or SciPy .npz file, whose row i belongs to the node with the id i.
         out: The run folder. One that holds this run, finished or not, is resumed. By default nothing is kept.
         experts: Registry names, in place of the preset's.
-        preset: `fast` or `full`.
+        preset: `fast`, `full` or `paper`.
         seed: Chooses the split of an edge list, and everything else that is random.
         options: Constructor arguments by expert, and for `gate`: `{"ncn": {"hidden_dim": 256}}`.
     """

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from link_moe.errors import LinkMoeError, unknown_name
-from link_moe.experts.registry import expert_class, expert_names
+from link_moe.experts.registry import built_in_names, expert_class, expert_names
 from link_moe.gate.module import GateModule
 from link_moe.graph import Graph
 from link_moe.nn.options import Options, complete_options
@@ -12,8 +12,9 @@ from link_moe.nn.options import Options, complete_options
 log = logging.getLogger(__name__)
 
 PRESETS = {
-    "fast": ("ranker", "ncn", "gcn", "mlp"),
-    "full": ("ranker", "ncn", "ncnc", "gcn", "mlp", "cn", "aa", "ra", "sp", "katz", "ppr"),
+    "fast": ("ranker", "buddy", "mf"),
+    "full": tuple(built_in_names()),
+    "paper": ("ncn", "ncnc", "neognn", "buddy", "mlp", "node2vec", "seal", "gcn", "nbfnet", "peg"),
 }
 GATE = "gate"
 

@@ -31,17 +31,30 @@ class NodeSets:
         source, target = checked_ends(pairs, len(self.indptr) - 1)
         swap = self.sizes[source] > self.sizes[target]
         shorter, longer = np.where(swap, target, source), np.where(swap, source, target)
-        return NodeSets(*_select(self.indptr, self.members, shorter, longer, True))
+        return NodeSets(*_select(self.indptr, self.members, shorter, self.indptr, self.members, longer, True))
 
-    def source_only(self, pairs: Pairs) -> "NodeSets":
-        """For each pair, the members of its source's set that are not in its target's."""
+    def thinned(self, most: int) -> "NodeSets":
+        """Each set, or `most` evenly spaced members of a larger one."""
+        sizes = np.minimum(self.sizes, most)
+        indptr, owner = np.concatenate([[0], sizes.cumsum()]), np.repeat(np.arange(len(sizes)), sizes)
+        rank = np.arange(len(owner)) - indptr[owner]
+        return NodeSets(indptr, self.members[self.indptr[owner] + rank * self.sizes[owner] // sizes[owner]])
+
+    def outside(self, others: "NodeSets", pairs: Pairs) -> "NodeSets":
+        """For each pair, the members of its source's set that are not in its target's set of `others`."""
         source, target = checked_ends(pairs, len(self.indptr) - 1)
-        return NodeSets(*_select(self.indptr, self.members, source, target, False))
+        return NodeSets(*_select(self.indptr, self.members, source, others.indptr, others.members, target, False))
 
 
 @kernel
 def _select(
-    indptr: np.ndarray, members: np.ndarray, scanned: np.ndarray, looked_up: np.ndarray, wanted: bool
+    indptr: np.ndarray,
+    members: np.ndarray,
+    scanned: np.ndarray,
+    other_indptr: np.ndarray,
+    others: np.ndarray,
+    looked_up: np.ndarray,
+    wanted: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     most = 0
     for row in scanned:
@@ -51,8 +64,8 @@ def _select(
     for pair in range(len(scanned)):
         if looked_up[pair] != marked:
             marked = looked_up[pair]
-            for entry in range(indptr[marked], indptr[marked + 1]):
-                marked_by[members[entry]] = marked
+            for entry in range(other_indptr[marked], other_indptr[marked + 1]):
+                marked_by[others[entry]] = marked
         for entry in range(indptr[scanned[pair]], indptr[scanned[pair] + 1]):
             chosen[size] = members[entry]
             size += (marked_by[members[entry]] == marked) == wanted
