@@ -16,6 +16,7 @@ from scipy import sparse
 from link_moe import Graph, LinkDataModule, Pairs
 from link_moe.experts.registry import built_in_names, expert_class
 from link_moe.heuristics.scores import HEURISTICS
+from link_moe.nn.options import option_names
 from link_moe.nn.training import train
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +30,10 @@ BUILT_IN = built_in_names()
 EVERY_LEARNED = tuple(name for name in BUILT_IN if name not in HEURISTICS)
 LEARNED = ("gcn", "mlp", "ncn", "ncnc", "ranker")  # enough for tests of what is built around the experts
 _SMALL = {"hidden_dim": 24, "max_epochs": 3}
-QUICK = dict.fromkeys(EVERY_LEARNED, _SMALL) | {
+QUICK = {
+    name: {option: value for option, value in _SMALL.items() if option in option_names(expert_class(name))}
+    for name in EVERY_LEARNED
+} | {
     "ranker": _SMALL | {"negatives_per_fold": 500, "num_topics": 4},
     "gate": {"max_epochs": 2},
 }

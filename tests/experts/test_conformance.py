@@ -49,7 +49,33 @@ def remember(self, graph):
     self.gain = 2
 
 
+def unmasked(self, batch):
+    state = self.encode(batch.graph)
+    return tuple(self.decode(state, batch.graph, pairs) for pairs in (batch.positives, batch.negatives))
+
+
+def prepare_on_self(self, graph):
+    self.scale = graph.num_links / 400
+    return graph
+
+
+def with_a_sparse_buffer(self, shape):
+    Sound.build(self, shape)
+    self.register_buffer("links", torch.eye(3).to_sparse())
+
+
 FAULTS = {
+    "a step's own links": {"training_logits": unmasked},
+    "remembers another graph": {
+        "prepare": prepare_on_self,
+        "encode": lambda self, graph: self.scale * self.project(graph.x),
+    },
+    "not a dense tensor": {"build": with_a_sparse_buffer},
+    "changes the state": {
+        "decode": lambda self, state, graph, pairs: Sound.decode(
+            self, state if self.training else state.mul_(2), graph, pairs
+        )
+    },
     "whose values are JSON": {"__init__": with_a_callable},
     "of shape": spoiled(lambda logits, pairs: logits[:, None]),
     r"of shape \[1\]": spoiled(lambda logits, pairs: logits.squeeze()),

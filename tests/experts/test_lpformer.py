@@ -30,6 +30,14 @@ def test_a_leaf_of_a_hub_keeps_a_short_row():
     assert np.diff(rows.indptr)[1:].max() == 2
 
 
+def test_the_default_tolerance_finds_the_exact_context_on_a_dense_graph():
+    reference = nx.barabasi_albert_graph(300, 8, seed=0)
+    graph, near = graph_of(reference.edges), exact_pagerank(reference) >= 0.01
+    expert, (u, v), a = built(LPFormer(), graph), graph.links.ends(), nx.to_numpy_array(reference) > 0
+    found = expert.context(expert.prepare(graph), graph.links)
+    assert len(found.nodes) == pytest.approx(((near[u] & near[v]) | (a[u] & a[v])).sum(), rel=0.02)
+
+
 def test_the_context_of_the_fact_sheet():
     expert = built(LPFormer(near_threshold=0.05, far_threshold=0.05))
     context = expert.context(expert.prepare(GRAPH), pairs_of((0, 1)))

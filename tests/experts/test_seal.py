@@ -63,7 +63,8 @@ def test_the_network_is_dgcnn(use_features):
     states = [(smooth @ (h + X[list(labels)] @ expert.input.project.weight if use_features else h)).tanh()]
     for layer in expert.layers:
         states.append(layer(smooth @ states[-1]).tanh())
-    pooled = SortAggregation(12)(torch.cat(states, dim=1))[:, None]
+    key = states[-1] + 2 * (torch.tensor(list(labels.values())) == 1)[:, None]
+    pooled = SortAggregation(12)(torch.cat([*states, key], dim=1)).view(12, -1)[:, :-1].reshape(1, 1, -1)
     h = conv1d(pooled, expert.per_node.weight[:, None], expert.per_node.bias, stride=expert.per_node.in_features)
     h = conv1d(max_pool1d(h.relu(), 2), expert.along_nodes.weight.view(32, 16, 5), expert.along_nodes.bias).relu()
     torch.testing.assert_close(logits(expert, GRAPH, pairs_of((2, 4))), expert.head(expert.dense(h.mT.flatten(1)))[0])

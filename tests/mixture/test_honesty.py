@@ -12,9 +12,11 @@ import link_moe
 from link_moe import Expert, GateModule, LinkMoeError
 from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
+from link_moe.experts.registry import expert_class
 from link_moe.mixture.cache import cached, read_cache
 from link_moe.mixture.run_caches import RunCaches
 from tests.support import (
+    BUILT_IN,
     EVERY_LEARNED,
     LEARNED,
     QUICK,
@@ -57,7 +59,9 @@ def test_no_expert_or_kernel_meets_a_held_out_link(ring_file, monkeypatch):
     decode, simple = Expert._decode, link_moe.Graph.simple  # every kernel and propagation starts at `simple`
     monkeypatch.setattr(Expert, "_decode", lambda *given: seen.append(given[2]) or decode(*given))
     monkeypatch.setattr(link_moe.Graph, "simple", lambda graph: seen.append(graph) or simple(graph))
-    mixture = link_moe.fit(ring_file, **quick(*(name for name in EVERY_LEARNED if name != "mlp"), "katz"))
+    mixture = link_moe.fit(
+        ring_file, **quick(*(name for name in EVERY_LEARNED if not expert_class(name).needs_features), "katz")
+    )
 
     def leaked():
         return {tuple(sorted(entry)) for graph in set(seen) for entry in graph.edge_index.T.tolist()} & held_out
@@ -133,7 +137,7 @@ def test_every_model_stays_at_chance_on_a_graph_without_structure(tmp_path):
     settings["options"]["seal"] = QUICK["seal"] | {"nodes_per_hop": 5, "batch_size": 512}
     settings["options"]["nbfnet"] = QUICK["nbfnet"] | {"num_layers": 2, "batch_size": 1024}
     metrics = link_moe.fit(folder, **settings).metrics
-    assert len(metrics["test"]) == 24
+    assert set(metrics["test"]) == {"mixture", *BUILT_IN}
     for part in ("valid", "test"):
         for model, figures in metrics[part].items():
             # Some 720 pairs of each class give AUROC a standard error of 0.015, and MRR is 0.01 by chance.

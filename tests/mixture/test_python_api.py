@@ -7,6 +7,7 @@ import pytest
 
 import link_moe
 from link_moe import LinkMoeError
+from link_moe.experts.registry import expert_class
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.metrics import HITS_AT
 from tests.support import BUILT_IN, LEARNED, QUICK, RING, quick, yardstick
@@ -71,7 +72,7 @@ def test_a_star_without_features_runs_every_expert_that_can(caplog):
     caplog.set_level(logging.INFO)
     star = pd.DataFrame({"from": "hub", "to": [f"s{i:02}" for i in range(40)]})
     mixture = link_moe.fit(star, preset="full", options=QUICK)
-    assert set(mixture.experts) == set(BUILT_IN) - {"mlp"}
+    assert set(mixture.experts) == {name for name in BUILT_IN if not expert_class(name).needs_features}
     assert "leaving out mlp, which needs node features" in caplog.text
     assert all(0 <= value <= 1 for part in mixture.metrics.values() for row in part.values() for value in row.values())
 
@@ -88,3 +89,11 @@ def test_ids_come_back_as_given_and_whole_floats_name_the_same_nodes(finished_ru
     mixture, pairs = link_moe.load(finished_run), pd.DataFrame({"source": [1, 2], "target": [30, 40]})
     scored = pairs.merge(mixture.score(pairs))
     assert scored.score.tolist() == mixture.score(pairs.astype({"target": float})).score.tolist()
+
+
+def test_the_paper_preset_is_its_ten_experts_and_scores_all_links_after_loading(split_folder):
+    links, features = pd.read_csv(split_folder / "train_pos.txt", sep="\t", header=None), split_folder / "features.npz"
+    mixture = link_moe.fit(links, features=features, out="run", preset="paper", options=QUICK)
+    assert " ".join(mixture.experts) == "buddy gcn mlp nbfnet ncn ncnc neognn node2vec peg seal"
+    assert mixture.metrics["test"]["mixture"]["auroc"] > 0.85
+    pd.testing.assert_frame_equal(link_moe.load("run").score(links), mixture.score(links))

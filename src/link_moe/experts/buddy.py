@@ -61,8 +61,8 @@ class BUDDY(FoldedExpert):
         source, target = (graph.attached["balls"][end] for end in pairs.ends())
         ways = [distance_counts(overlaps, source, target), distance_counts(overlaps.swapaxes(1, 2), target, source)]
         counts = torch.from_numpy(np.concatenate(ways)).to(state.device).clamp(min=0).log1p()
-        if not self.folds:  # the counts at distance 1 of one end alone would give away a training link
-            counts[:, self.radius**2 : self.radius**2 + 2] = 0
+        if not self.folds:  # as published: the counts near one end alone would give away a training link
+            counts[:, self.radius**2 : self.radius**2 + 2 * max(self.radius - 1, 1)] = 0
         structure = self.structure(counts).unflatten(0, (2, len(pairs))).mean(dim=0)
         return self.head(torch.cat([structure, self.content(hadamard(state, pairs))], dim=1)).squeeze(-1)
 

@@ -1,13 +1,16 @@
 """The contract that every expert keeps, as a check that a plugin's tests can call."""
 
 import io
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from link_moe.data.batches import TrainingBatch
 from link_moe.data.edge_list import split_graph
 from link_moe.data.module import LinkDataModule
 from link_moe.data.nodes import NodeIds
@@ -28,8 +31,8 @@ _LEAST_AUROC = 0.8
 def check_expert(expert: type[Expert] | str, **options: Any) -> None:
     """Train an expert on a small planted graph, and raise AssertionError at the first promise that it breaks.
 
-    It checks the options, the shape of the logits, their independence of batch, order and direction, saving
-    and loading, determinism, what the class declares about features and unseen nodes, and that it learns.
+    It checks the options, the shape of the logits, their independence of batch, order and direction, saving and
+    loading, determinism, what the class declares about masking, features and unseen nodes, and that it learns.
 
     Args:
         expert: A subclass of `Expert`, or a registry name.
@@ -49,10 +52,12 @@ class _Check:
         try:
             self.options = complete_options(self.model_class.__name__, self.model_class, self.options)
         except LinkMoeError as error:
-            self.fail(f"needs constructor arguments whose values are JSON: {error}")
+            self.fail(f"must take the options given, and only options whose values are JSON: {error}")
         self.check_shapes()
         expert = self.trained(self.split)
         self.check_independence(expert)
+        self.check_other_graph(expert)
+        self.check_masking(expert)
         self.check_determinism()
         self.check_saving(expert)
         self.check_declarations(expert)
@@ -67,7 +72,7 @@ class _Check:
             expert.build(graph.shape)
             expert.pretrain(graph)
             for pairs in (self.pairs, self.pairs[:1]):
-                logits = self.decoded(expert, pairs)
+                logits = self.decoder(expert)(pairs)
                 if not (isinstance(logits, Tensor) and logits.shape == (len(pairs),) and logits.is_floating_point()):
                     found = f"{logits.dtype} {list(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
                     self.fail(f"must decode to a float tensor of shape [{len(pairs)}], not {found}")
@@ -75,14 +80,32 @@ class _Check:
                     self.fail("gives a logit that is not finite, perhaps for an isolated node or a self pair")
 
     def check_independence(self, expert: Expert) -> None:
-        pairs, decoded = self.pairs, partial(self.decoded, expert)
+        pairs, decoded = self.pairs, self.decoder(expert)
         whole, order = decoded(pairs), torch.from_numpy(np.random.default_rng(0).permutation(len(pairs)))
-        self.require_close(decoded(pairs), whole, "is random in evaluation: two calls gave other logits")
+        self.require_close(self.decoder(expert)(pairs), whole, "is random in evaluation: two calls gave other logits")
+        self.require_close(decoded(pairs), whole, "changes the state in `decode`, but later batches read it again")
         self.require_close(decoded(pairs[order]), whole[order], "gives logits that depend on the order of the pairs")
         for some in (order[:40], order[:1]):
             self.require_close(decoded(pairs[some]), whole[some], "gives logits that depend on the rest of the batch")
         mirrored = decoded(Pairs(pairs.target, pairs.source))
         self.require_close(mirrored, whole, "is not symmetric: (u, v) and (v, u) differ on an undirected graph")
+
+    def check_other_graph(self, expert: Expert) -> None:
+        graph = self.split.graph
+        before = expert.score(graph, self.pairs)
+        expert.score(graph.without(graph.links[::2]), self.pairs)
+        fault = "remembers another graph; `prepare` must attach its work to the graph, not to the expert"
+        self.require_close(expert.score(graph, self.pairs), before, fault)
+
+    def check_masking(self, expert: Expert) -> None:
+        batch = next(iter(expert.training_batches(self.split.graph, np.random.default_rng(0))))
+        if not (expert.masks_targets and isinstance(batch, TrainingBatch)):
+            return
+        with torch.no_grad(), patch.object(expert, "encode", wraps=expert.encode) as encode:
+            expert.eval().training_logits(batch)
+        graphs = [graph for call in encode.call_args_list for graph in (*call.args, *call.kwargs.values())]
+        if any(graph.contains(batch.positives).any() for graph in graphs if isinstance(graph, Graph)):
+            self.fail("declares masks_targets, but encodes a step's own links; use self.training_graph(batch)")
 
     def check_determinism(self) -> None:
         first, second = (self.trained(self.split, max_epochs=2).score(self.split.graph, self.pairs) for _ in range(2))
@@ -91,6 +114,9 @@ class _Check:
 
     def check_saving(self, expert: Expert) -> None:
         assert expert.blueprint is not None
+        for name, value in expert.state_dict().items():
+            if not isinstance(value, Tensor) or value.layout != torch.strided:
+                self.fail(f"cannot be saved in a run: {name} is not a dense tensor")
         torch.save(expert.state_dict(), file := io.BytesIO())
         fault = "does not survive saving and loading; keep what it learns in parameters or buffers that `build` makes"
         try:
@@ -98,10 +124,10 @@ class _Check:
                 twin = self.model_class(**self.options)
                 twin.construct(expert.blueprint)
             twin.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-            logits = self.decoded(twin, self.pairs)
+            logits = self.decoder(twin)(self.pairs)
         except Exception as error:
             self.fail(f"{fault} ({error!r})")
-        self.require_close(logits, self.decoded(expert, self.pairs), fault)
+        self.require_close(logits, self.decoder(expert)(self.pairs), fault)
 
     def check_declarations(self, expert: Expert) -> None:
         experts = [expert]
@@ -124,10 +150,11 @@ class _Check:
         return train(make, LinkDataModule._of(split), 0, lambda: None, max_epochs=max_epochs)
 
     @torch.no_grad()
-    def decoded(self, expert: Expert, pairs: Pairs) -> Tensor:
+    def decoder(self, expert: Expert) -> Callable[[Pairs], Tensor]:
         """Past `score`, whose sorting would hide a dependence on order or direction."""
         graph = expert.eval().prepare(self.split.graph)
-        return expert.decode(expert.encode(graph), graph, pairs)
+        state = expert.encode(graph)
+        return torch.no_grad()(lambda pairs: expert.decode(state, graph, pairs))
 
     def require_close(self, found: Tensor, expected: Tensor, fault: str) -> None:
         if not torch.allclose(found, expected, rtol=1e-4, atol=1e-4):

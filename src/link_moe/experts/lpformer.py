@@ -37,8 +37,8 @@ class LPFormer(FoldedExpert):
         o = LN(sum of softmax_w(a . LeakyReLU(k_w * q)) k_w + b)
         logit(u, v) = MLP(MLP(h_u * h_v) || MLP(o || log(1 + counts)))
 
-    H comes from a GCN. Common neighbours, neighbours of one end and other nodes each have their own f and count.
-    After Shomer et al. 2024 (arXiv:2310.11009).
+    H comes from a GCN, normalised after its last layer. Common neighbours, neighbours of one end and other nodes
+    each have their own f and count. After Shomer et al. 2024 (arXiv:2310.11009).
 
     Args:
         hidden_dim: The width of every layer.
@@ -71,6 +71,8 @@ class LPFormer(FoldedExpert):
 
     def build(self, shape: GraphShape) -> None:
         width = self.hidden_dim
+        # Within the published range. The work is about the nodes over the tolerance.
+        self.ppr_tolerance = float(np.clip(4e-10 * shape.num_nodes, 1e-7, 5e-5))
         self.convolutions = Convolutions(shape, width, self.num_layers, self.dropout.p, self.input_dropout.p)
         self.after = nn.Sequential(nn.LayerNorm(width), Dropout(self.dropout.p), nn.ReLU(), nn.LayerNorm(width))
         self.f = nn.ModuleList(_block(2, width) for _ in self.thresholds)
@@ -83,7 +85,7 @@ class LPFormer(FoldedExpert):
 
     def prepare(self, graph: Graph) -> Graph:
         floor = self.thresholds[:2].min()
-        ranks = pagerank_rows(graph, floor, tolerance=floor / 100)
+        ranks = pagerank_rows(graph, floor, self.ppr_tolerance)
         return graph.attach(ranks=ranks, ranked=NodeSets(ranks.indptr.astype(np.int64), ranks.indices.astype(np.int32)))
 
     def encode(self, graph: Graph) -> Any:

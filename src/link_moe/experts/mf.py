@@ -29,7 +29,9 @@ class MF(Expert):
 
     def __init__(self, hidden_dim: int = 64, dropout: float = 0.3, penalty: float = 0.12, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        require_positive(hidden_dim=hidden_dim, penalty=penalty)
+        require_positive(hidden_dim=hidden_dim)
+        if penalty < 0:
+            raise ValueError(f"penalty must not be negative, as {penalty} is")
         self.hidden_dim = hidden_dim
         self.dropout = Dropout(dropout)
         self.penalty = penalty

@@ -42,7 +42,7 @@ class NCNC(NCN):
         **kwargs: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **kwargs)
-        require_positive(most_completions=most_completions)
+        require_positive(prior=prior, most_completions=most_completions)
         self.scale = scale
         self.offset = offset
         self.prior = prior

@@ -27,6 +27,7 @@ class SEAL(Expert):
         H = tanh(GCN) layers on Embed(labels) + Lin(X),   logit(u, v) = MLP(Conv1d(SortPool_k(all H)))
 
     The last layer has one channel, which sorts the nodes. k is the 60th percentile of the subgraphs' sizes.
+    Unlike in the paper, the ends always come first, since that order gets no gradient and could drop them.
     After Zhang & Chen 2018 (arXiv:1802.09691).
 
     Args:
@@ -46,20 +47,19 @@ class SEAL(Expert):
 
     def __init__(
         self,
-        hops: int = 3,
-        nodes_per_hop: int = 25,
-        most_kept: int = 40,
+        hops: int = 2,
+        nodes_per_hop: int = 100,
+        most_kept: int = 20,
         hidden_dim: int = 32,
         num_layers: int = 3,
         use_features: bool = False,
         input_dropout: float = 0.7,
-        lr: float = 0.002,
-        max_epochs: int = 25,
-        patience: int = 10,
-        batch_size: int | None = 128,
+        lr: float = 0.003,
+        max_epochs: int = 15,
+        batch_size: int | None = 64,
         **kwargs: Any,
     ) -> None:
-        super().__init__(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, **kwargs)
+        super().__init__(lr=lr, max_epochs=max_epochs, batch_size=batch_size, **kwargs)
         require_positive(hops=hops, nodes_per_hop=nodes_per_hop, hidden_dim=hidden_dim, num_layers=num_layers)
         if most_kept < _LEAST_KEPT:
             raise ValueError(f"most_kept must be at least {_LEAST_KEPT}, not {most_kept}")
@@ -96,6 +96,9 @@ class SEAL(Expert):
         most_rows = np.full(len(pairs), 2 + self.hops * self.nodes_per_hop)
         return in_pieces(partial(self._classify, state, graph), pairs, most_rows, _ROWS_AT_ONCE)
 
+    def configure_optimizers(self) -> Any:
+        return self._with_cosine_decay(super().configure_optimizers())  # or the epochs differ by mere noise
+
     def _classify(self, features: Tensor | None, graph: Graph, pairs: Pairs) -> Tensor:
         parts = enclosing_subgraphs(graph, pairs, self.hops, self.nodes_per_hop)
         smooth = SparseMatrix.from_scipy(smoothing(parts.adjacency), graph.device)
@@ -103,7 +106,8 @@ class SEAL(Expert):
         states = [(smooth @ (h if features is None else h + rows_of(features, parts.nodes))).tanh()]
         for layer in self.layers:
             states.append(layer(smooth @ states[-1]).tanh())
-        order = highest_rows(parts.bounds, states[-1].detach().cpu().numpy().ravel(), int(self.kept) // 2 * 2)
+        keys = states[-1].detach().cpu().numpy().ravel() + 2.0 * (parts.labels == 1)
+        order = highest_rows(parts.bounds, keys, int(self.kept) // 2 * 2)
         mapped = linear(torch.cat(states, dim=1), self.per_node.weight)
         h = (rows_of(pad(mapped, (0, 0, 0, 1)), order.ravel()) + self.per_node.bias).relu()
         h = h.view(len(pairs), -1, 2, 16).amax(dim=2)

@@ -47,7 +47,7 @@ class GateModule(PairScorer):
         lr: float = 0.01,
         calibration_lr: float = 0.1,
         shrinkage: float = 20.0,
-        feature_shrinkage: float = 300.0,
+        feature_shrinkage: float = 3000.0,
         max_epochs: int = 10,
     ) -> None:
         super().__init__()

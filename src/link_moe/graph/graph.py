@@ -66,6 +66,8 @@ class Graph:
             num_nodes = ends.max(initial=-1) + 1 if features is None else features.matrix.shape[0]
         if features is not None and features.matrix.shape[0] != num_nodes:
             raise ValueError(f"x has {features.matrix.shape[0]} rows, but there are {num_nodes} nodes.")
+        if features is not None and not features.matrix.shape[1]:  # as `x` of a graph without features is
+            features = None
         self.__dict__.update(
             num_nodes=int(num_nodes),
             num_relations=0 if types is None else int(num_relations or types.max(initial=0) + 1),

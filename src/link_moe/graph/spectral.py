@@ -14,7 +14,8 @@ def laplacian_eigenvectors(graph: Graph, count: int) -> tuple[np.ndarray, np.nda
 
     The zero ones only name the components, of which a graph may have hundreds. Isolated nodes, and columns
     that a small graph cannot fill, are zero. Where eigenvalues repeat, Lanczos finds other vectors on each
-    machine. So this filters a seeded block a fixed number of times, which leaves close ones somewhat mixed.
+    machine. So this filters a seeded block a fixed number of times, which leaves close ones somewhat mixed,
+    and does not tell apart those above 1, which only a graph of few nodes reaches.
     """
     graph = graph.simple()
     linked = np.flatnonzero(graph.degree)

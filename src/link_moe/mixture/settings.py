@@ -12,7 +12,7 @@ from link_moe.nn.options import Options, complete_options
 log = logging.getLogger(__name__)
 
 PRESETS = {
-    "fast": ("ranker", "buddy", "mf"),
+    "fast": ("ranker", "buddy"),
     "full": tuple(built_in_names()),
     "paper": ("ncn", "ncnc", "neognn", "buddy", "mlp", "node2vec", "seal", "gcn", "nbfnet", "peg"),
 }
