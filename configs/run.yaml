@@ -1,5 +1,5 @@
 # An example for: link-moe run DATA --config configs/run.yaml
-# The keys are the flags of `run`. A flag after --config overrides the file.
+# The keys are the flags of `run`. A flag overrides the file.
 experts: ranker,ncn,aa
 seed: 1
 options:

@@ -116,3 +116,7 @@ def test_a_saved_configuration_finds_its_own_checkpoint(small_gcn, cli):
 
 def test_predict_spares_its_pairs_file(small_gcn, ring_file, refusal):
     assert "would replace" in refusal("predict", *small_gcn[0], "--data.pairs", ring_file, "--out", ring_file)
+
+
+def test_a_flag_overrides_the_file_wherever_it_stands(ring_file, cli):
+    assert "runs/fit/ring/" in cli("fit", "--data.source", ring_file, *config("cn")).out

@@ -9,7 +9,7 @@ from torch.nn.functional import elu
 
 from link_moe.experts.gps import GPS
 from link_moe.experts.peg import PEG
-from link_moe.graph import GraphShape
+from link_moe.graph import GraphShape, spectral
 from link_moe.graph.spectral import laplacian_eigenvectors, return_probabilities
 from link_moe.nn.attention import GlobalAttention
 from tests.experts.support import GRAPH, T, X, built, logits
@@ -39,13 +39,17 @@ def test_a_repeated_eigenvalue_is_found_every_time_and_spare_columns_are_zero():
     np.testing.assert_allclose(vectors.T @ vectors, np.diag(np.arange(30) < 12), atol=1e-5)
 
 
-def test_return_probabilities_match_dense_powers():
+def test_return_probabilities_match_dense_powers(monkeypatch):
     assert return_probabilities(GRAPH, 5)[0] == pytest.approx([0, 0.6111, 0, 0.4522, 0.0278], abs=1e-4)
     reference, graph = awkward_graph(1)
     a = nx.to_numpy_array(reference)
     walk = a / np.maximum(a.sum(axis=1, keepdims=True), 1)
     expected = np.stack([np.linalg.matrix_power(walk, steps).diagonal() for steps in range(1, 8)], axis=1)
     np.testing.assert_allclose(return_probabilities(graph, 7), expected, atol=1e-6)
+    monkeypatch.setattr(spectral, "_MOST_EXACT_ENTRIES", 0)
+    error = abs(return_probabilities(graph, 7) - expected)
+    assert error.any()
+    assert (error <= 5 * np.sqrt(expected * (1 - expected) / 400) + 0.01).all()
 
 
 def peg_logits(expert, z):

@@ -201,7 +201,7 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path, cli):
     """The archive was written by the release that brought the format. It is never made again."""
     shutil.unpack_archive(FORMAT_1.with_suffix(".zip"), tmp_path)
     mixture, expected = link_moe.load("run"), pd.read_csv("expected.csv", dtype={"source": str, "target": str})
-    assert set(mixture.experts) == set(EXPERTS)
+    assert list(mixture.experts) == list(expected.columns[3:])
     for name in expected.columns[2:]:
         found = mixture.score(expected, expert=None if name == "mixture" else name).score
         np.testing.assert_allclose(found, expected[name], atol=1e-4)

@@ -7,6 +7,7 @@ import signal
 import sys
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser
@@ -71,15 +72,28 @@ def _dispatch(command: str, rest: list[str]) -> None:
     elif command in _LIGHTNING_COMMANDS:
         from link_moe.cli.lightning import run_lightning
 
-        run_lightning(command, rest)
+        run_lightning(command, _configs_first(rest))
     elif command in _OWN_COMMANDS:
-        given = _parser(command).parse_args(rest).as_dict()
+        given = _parser(command).parse_args(_configs_first(rest)).as_dict()
         given.pop("config", None)
         from link_moe.cli import commands
 
         getattr(commands, command)(**given)
     else:
         raise unknown_name("command", command, _COMMANDS)
+
+
+def _configs_first(arguments: list[str]) -> list[str]:
+    """The parser lets a file override the flags before it, so `--data.source X --config Y` would ignore X."""
+    configs: list[str] = []
+    others: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word.partition("=")[0] in ("-c", "--config"):
+            configs += [word] if "=" in word else [word, *islice(words, 1)]
+        else:
+            others.append(word)
+    return configs + others
 
 
 def _overview() -> str:

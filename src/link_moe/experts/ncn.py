@@ -95,4 +95,4 @@ class NCN(Expert):
     def _block(self, norm: bool = True) -> nn.Sequential:
         width = self.hidden_dim
         normalise = nn.LayerNorm(width) if norm else nn.Identity()
-        return nn.Sequential(nn.Linear(width, width), normalise, Dropout(self.dropout.p), nn.ReLU())
+        return nn.Sequential(nn.Linear(width, width), normalise, Dropout(self.dropout.p), nn.ReLU(inplace=True))

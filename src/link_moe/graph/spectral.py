@@ -5,8 +5,10 @@ from scipy import sparse
 
 from link_moe.graph import Graph
 from link_moe.graph.kernels.parallel import runs_within
+from link_moe.graph.kernels.random_walks import biased_walks
 
 _ROUNDS, _FILTER_DEGREE = 8, 12
+_MOST_EXACT_ENTRIES, _WALKS_PER_NODE = 2**24, 400
 
 
 def laplacian_eigenvectors(graph: Graph, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -36,12 +38,20 @@ def laplacian_eigenvectors(graph: Graph, count: int) -> tuple[np.ndarray, np.nda
 
 
 def return_probabilities(graph: Graph, steps: int) -> np.ndarray:
-    """[N, steps]: the chance that a random walk from a node is back after 1 to `steps` steps (RWSE)."""
+    """[N, steps]: the chance that a random walk from a node is back after 1 to `steps` steps (RWSE).
+
+    It is exact, unless that would take a large dense product, as beside a hub. Then seeded walks estimate it.
+    """
     graph = graph.simple()
     matrix, found = _normalised(graph), np.zeros((graph.num_nodes, steps), np.float32)
     reach = np.ones(graph.num_nodes)
     for _ in range((steps + 1) // 2):
         reach = np.minimum(graph.adjacency() @ reach, graph.num_nodes)
+    if reach.sum() > _MOST_EXACT_ENTRIES:
+        linked = np.flatnonzero(graph.degree)
+        for seed in range(_WALKS_PER_NODE):
+            found[linked] += biased_walks(graph, linked, steps + 1, 1, 1, seed << 20)[:, 1:] == linked[:, None]
+        return found / _WALKS_PER_NODE
     for nodes in runs_within(reach):
         near = far = matrix[nodes]  # the matrix is symmetric, so a walk out and a walk back can meet halfway
         for step in range(2, steps + 1):

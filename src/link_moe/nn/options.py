@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
@@ -11,6 +12,7 @@ from link_moe.errors import LinkMoeError, one_line, unknown_name
 Options = dict[str, Any]
 
 
+@cache  # it parses the source, and every checkpoint asks
 def option_names(model_class: type) -> list[str]:
     """The constructor's arguments, with those that it passes on as `**kwargs`."""
     return ArgumentParser().add_class_arguments(model_class, fail_untyped=False)
