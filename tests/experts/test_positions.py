@@ -28,7 +28,8 @@ def test_the_eigenvectors_span_numpys(reference, count):
     wanted = nx.number_connected_components(reference) + np.arange(count)
     values, vectors = laplacian_eigenvectors(graph_of(reference.edges), count)
     np.testing.assert_allclose(vectors @ vectors.T, exact[:, wanted] @ exact[:, wanted].T, atol=1e-3)
-    np.testing.assert_allclose(values, exact_values[wanted], atol=0.01)
+    np.testing.assert_allclose(values, exact_values[wanted], atol=0.02)  # close ones are mixed, which keeps their sum
+    assert values.sum() == pytest.approx(exact_values[wanted].sum(), abs=1e-4)
 
 
 def test_a_repeated_eigenvalue_is_found_every_time_and_spare_columns_are_zero():

@@ -58,7 +58,13 @@ def run_lightning(command: str, arguments: list[str]) -> None:
             parser_class=_Parser,
             parser_kwargs={"prog": "link-moe"},
             seed_everything_default=0,
-            trainer_defaults={"accelerator": "cpu", "devices": 1, "num_sanity_val_steps": 0},
+            trainer_defaults={
+                "accelerator": "cpu",
+                "devices": 1,
+                "num_sanity_val_steps": 0,
+                "enable_progress_bar": sys.stderr.isatty(),
+                "enable_model_summary": False,
+            },
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,  # which would put import paths in the checkpoint
         )

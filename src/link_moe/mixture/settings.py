@@ -57,6 +57,7 @@ def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Op
         if name != GATE and name not in expert_names():
             raise unknown_name("expert among the options", name, [GATE, *expert_names()])
         if name != GATE and name not in names:
+            complete_options(name, expert_class(name), given[name] or {})
             log.warning("the options of %s are not used, since it is not among the experts", name)
     classes = {name: expert_class(name) for name in names} | {GATE: GateModule}
     return {name: complete_options(name, model_class, given.get(name) or {}) for name, model_class in classes.items()}
