@@ -4,6 +4,7 @@ All work on float64 scores as given: nothing passes through a sigmoid, which wou
 """
 
 from abc import abstractmethod
+from functools import cache
 from typing import Any
 
 import torch
@@ -44,7 +45,10 @@ class RankingMetric(Metric):
         self.negative.append(negative.detach().double())
 
     def compute(self) -> Tensor:
-        positive, negative = dim_zero_cat(self.positive), dim_zero_cat(self.negative)
+        return self.of(dim_zero_cat(self.positive), dim_zero_cat(self.negative))
+
+    def of(self, positive: Tensor, negative: Tensor) -> Tensor:
+        """The figure of these float64 scores alone, whatever `update` was given."""
         if not (positive.numel() and negative.numel()):
             raise ValueError("A ranking metric needs at least one positive and one negative.")
         if not (positive.isfinite().all() and negative.isfinite().all()):
@@ -111,21 +115,25 @@ class AveragePrecision(RankingMetric):
 
 def figures(pair_set: PairSet, scores: Tensor) -> dict[str, float]:
     """Every metric that the set has enough negatives for, by its name in `metrics.json`."""
-    positive, negative, pool = (scores.cpu()[pair_set.rows(role)] for role in Role)
+    positive, negative, pool = (scores.detach().cpu().double()[pair_set.rows(role)] for role in Role)
     if pair_set.own_negatives:
         negative = negative.reshape(len(positive), pair_set.own_negatives)
-    local = {"sync_on_compute": False}  # the scores are already those of the whole set
-    metrics: dict[str, RankingMetric] = {
-        "mrr": MRR(**local),
-        "expected_mrr": ExpectedMRR(negative.shape[-1], **local),
-        **{f"hits@{k}": HitsAtK(k, **local) for k in HITS_AT if k <= negative.shape[-1]},
-        "auroc": AUROC(**local),
-        "ap": AveragePrecision(**local),
-    }
-    for name, metric in metrics.items():
-        metric.update(positive, pool if name == "expected_mrr" else negative)
     scored_share = len(positive) / (len(positive) + pair_set.missed)
-    return {name: scored_share * metric.compute().item() for name, metric in metrics.items()}
+    return {
+        name: scored_share * metric.of(positive, pool if name == "expected_mrr" else negative).item()
+        for name, metric in _metrics_for(negative.shape[-1]).items()
+    }
+
+
+@cache  # making a Metric takes longer than computing it, and validation asks every epoch
+def _metrics_for(num_negatives: int) -> dict[str, RankingMetric]:
+    return {
+        "mrr": MRR(),
+        "expected_mrr": ExpectedMRR(num_negatives),
+        **{f"hits@{k}": HitsAtK(k) for k in HITS_AT if k <= num_negatives},
+        "auroc": AUROC(),
+        "ap": AveragePrecision(),
+    }
 
 
 def _beaten_by(positive: Tensor, negative: Tensor) -> Tensor:

@@ -28,8 +28,8 @@ class NeoGNN(GCN, FoldedExpert):
         beta: The worth of a two-step walk beside a link.
     """
 
-    def __init__(self, beta: float = 0.1, lr: float = 0.005, **kwargs: Any) -> None:
-        super().__init__(lr=lr, **kwargs)
+    def __init__(self, beta: float = 0.1, hidden_dim: int = 64, **kwargs: Any) -> None:
+        super().__init__(hidden_dim=hidden_dim, **kwargs)
         if beta < 0:
             raise ValueError(f"beta must not be negative, as {beta} is")
         self.beta = beta
