@@ -76,7 +76,8 @@ class PairScorer(LightningModule):
             "data": self._data_digest(),
         }
         # Lightning also collects the arguments of base classes, which a subclass may not accept.
-        accepted = option_names(type(self))
+        model_class: type = type(self)
+        accepted = option_names(model_class)
         checkpoint["hyper_parameters"] = {name: value for name, value in self.hparams.items() if name in accepted}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
