@@ -22,6 +22,12 @@ def require_positive(**options: float | None) -> None:
             raise ValueError(f"{name} must be positive, not {value}")
 
 
+def require_not_negative(**options: float) -> None:
+    for name, value in options.items():
+        if value < 0:
+            raise ValueError(f"{name} must not be negative, as {value} is")
+
+
 def one_line(error: object) -> str:
     """Another library's message, fit to be quoted in ours."""
     return " ".join(str(error).split())

@@ -38,6 +38,17 @@ def paired_with_negatives(
     return zip(chosen.chunks(size), sample_non_links(graph, len(chosen), rng).chunks(size), strict=True)
 
 
+def link_folds(graph: Graph, count: int, rng: np.random.Generator) -> list[Pairs]:
+    """The links, cut at random into `count` folds, or into fewer so that none is empty."""
+    parts = np.array_split(rng.permutation(graph.num_links), min(count, graph.num_links))
+    return [graph.links[torch.from_numpy(rows)] for rows in parts]
+
+
+def drawn_seed() -> int:
+    """From torch's random state, so that one seed governs NumPy's and the kernels' draws too."""
+    return int(torch.randint(2**62, ()))
+
+
 class Epochs:
     """A training loader that draws its batches anew each time, from torch's random state."""
 
@@ -45,7 +56,7 @@ class Epochs:
         self.draw = draw
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self.draw(np.random.default_rng(int(torch.randint(2**62, ()))))
+        yield from self.draw(np.random.default_rng(drawn_seed()))
 
 
 class WholeSet:

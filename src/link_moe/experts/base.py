@@ -12,7 +12,7 @@ from torch import Tensor
 from link_moe.data.batches import TrainingBatch, link_batches
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
-from link_moe.errors import LinkMoeError, require_positive
+from link_moe.errors import LinkMoeError, require_not_negative, require_positive
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import NodeInput
 from link_moe.nn.losses import binary_cross_entropy
@@ -55,8 +55,7 @@ class Expert(PairScorer):
         super().__init__()
         self.save_hyperparameters()
         require_positive(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, clip_norm=clip_norm)
-        if weight_decay < 0:
-            raise ValueError(f"weight_decay must not be negative, as {weight_decay} is")
+        require_not_negative(weight_decay=weight_decay)
         self.lr = lr
         self.weight_decay = weight_decay
         self.max_epochs = max_epochs

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 
-from link_moe.data.batches import TrainingBatch, paired_with_negatives
+from link_moe.data.batches import TrainingBatch, link_folds, paired_with_negatives
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, Pairs
 
@@ -31,9 +30,7 @@ class FoldedExpert(Expert):
         if not self.folds:
             return super().training_batches(graph, rng)
         if not self._parts:
-            for rows in np.array_split(rng.permutation(graph.num_links), min(self.folds, graph.num_links)):
-                hidden = graph.links[torch.from_numpy(rows)]
-                self._parts.append((graph.without(hidden), hidden))
+            self._parts = [(graph.without(hidden), hidden) for hidden in link_folds(graph, self.folds, rng)]
         most = graph.shape.budget.links_per_epoch // len(self._parts)
         batches = [
             TrainingBatch(rest, *step)

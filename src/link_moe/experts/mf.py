@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.data.batches import TrainingBatch
-from link_moe.errors import require_positive
+from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, hadamard, rows_of
@@ -30,8 +30,7 @@ class MF(Expert):
     def __init__(self, hidden_dim: int = 64, dropout: float = 0.3, penalty: float = 0.12, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         require_positive(hidden_dim=hidden_dim)
-        if penalty < 0:
-            raise ValueError(f"penalty must not be negative, as {penalty} is")
+        require_not_negative(penalty=penalty)
         self.hidden_dim = hidden_dim
         self.dropout = Dropout(dropout)
         self.penalty = penalty

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from link_moe.data.batches import TrainingBatch
+from link_moe.errors import require_not_negative
 from link_moe.experts.folded import FoldedExpert
 from link_moe.experts.gcn import GCN
 from link_moe.graph import Graph, GraphShape, Pairs
@@ -30,8 +31,7 @@ class NeoGNN(GCN, FoldedExpert):
 
     def __init__(self, beta: float = 0.1, hidden_dim: int = 64, **kwargs: Any) -> None:
         super().__init__(hidden_dim=hidden_dim, **kwargs)
-        if beta < 0:
-            raise ValueError(f"beta must not be negative, as {beta} is")
+        require_not_negative(beta=beta)
         self.beta = beta
 
     def build(self, shape: GraphShape) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from link_moe.data.batches import drawn_seed
 from link_moe.errors import require_positive
 from link_moe.experts.node_encoder import NodeEncoder
 from link_moe.graph import Graph, GraphShape
@@ -68,7 +69,7 @@ class Node2Vec(NodeEncoder):
         super().build(shape)
 
     def pretrain(self, graph: Graph) -> None:
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        rng = np.random.default_rng(drawn_seed())
         linked = np.flatnonzero(graph.degree)
         nodes, contexts = np.zeros((2, *self.embedding.shape), np.float32)
         nodes[linked] = (rng.random((len(linked), self.embedding_dim)) - 0.5) / self.embedding_dim

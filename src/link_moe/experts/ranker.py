@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from link_moe.data.batches import drawn_seed, link_folds
 from link_moe.data.negatives import sample_non_links
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
@@ -100,9 +101,7 @@ class Ranker(Expert):
 
         A fold is a tenth of the links. A large graph's budget uses only some folds, and a sample of each.
         """
-        tenths = np.array_split(rng.permutation(graph.num_links), min(10, graph.num_links))
-        for rows in tenths[: self.budget.folds]:
-            hidden = graph.links[torch.from_numpy(rows)]
+        for hidden in link_folds(graph, 10, rng)[: self.budget.folds]:
             non_links = sample_non_links(graph, self.negatives_per_fold, rng, distinct=True)
             yield graph.without(hidden), hidden[: self.budget.links_per_fold], non_links
 
@@ -133,7 +132,7 @@ class Ranker(Expert):
 
     def _described_folds(self, graph: Graph) -> list[tuple[Tensor, Tensor]]:
         if not self._folds:
-            content, rng = self._content(graph), np.random.default_rng(int(torch.randint(2**62, ())))
+            content, rng = self._content(graph), np.random.default_rng(drawn_seed())
             for rest, links, non_links in self.folds(graph, rng):
                 rows = torch.from_numpy(Evidence(rest, self.budget, content).of(Pairs.concat(links, non_links)))
                 self._folds.append((rows[: len(links)], rows[len(links) :]))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from link_moe.data.batches import drawn_seed
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.hashing import fill_dropout_mask
 from link_moe.graph.sparse import SparseMatrix
@@ -37,7 +38,7 @@ class Dropout(nn.Dropout):
         if not self.training or self.p in (0, 1) or input.device.type != "cpu":
             return super().forward(input)
         mask = torch.empty(input.shape, dtype=torch.float32)
-        fill_dropout_mask(mask.numpy().reshape(-1), self.p, int(torch.randint(2**62, ())))
+        fill_dropout_mask(mask.numpy().reshape(-1), self.p, drawn_seed())
         return input * mask.to(input.dtype)
 
 
