@@ -31,6 +31,8 @@ class IdPairs:
     places: np.ndarray  # [P]
     unit: str = "line"
     given: np.ndarray | None = None  # the caller's own values, where they were not text from a file
+    times: np.ndarray | None = None  # float64 [P], where a time column was asked for
+    listed_nodes: np.ndarray | None = None  # the ids of all nodes, where the format lists those without links too
 
     @classmethod
     def from_table(cls, table: Any, origin: str) -> "IdPairs":

@@ -7,12 +7,16 @@ from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
 
 
+def present_nodes(graph: Graph) -> np.ndarray:
+    """Booleans [N]. In a timed graph, a node that has no link has not arrived yet, and is in no negative."""
+    return np.ones(graph.num_nodes, bool) if graph.link_times is None else graph.simple().degree > 0
+
+
 def count_non_links(graph: Graph) -> int:
-    """How many pairs could be links and are not: never a self pair, nor two nodes of one side."""
-    if graph.side is None:
-        ordered = graph.num_nodes * (graph.num_nodes - 1)
-    else:
-        ordered = 2 * int(graph.side.sum()) * int((~graph.side).sum())
+    """How many pairs of present nodes could be links and are not: never a self pair, nor two nodes of one side."""
+    space = _PairSpace(graph)
+    first, second = len(space.first), len(space.second)
+    ordered = first * (first - 1) if graph.side is None else 2 * first * second
     loops = int((graph.links.source == graph.links.target).sum()) if graph.num_relations else 0
     return (ordered if graph.directed else ordered // 2) * max(graph.num_relations, 1) - graph.num_links + loops
 
@@ -22,7 +26,7 @@ def sample_non_links(graph: Graph, count: int, rng: np.random.Generator, distinc
     available = count_non_links(graph)
     if available == 0:
         raise LinkMoeError("the graph has no missing link: every pair of nodes is joined")
-    space = _Candidates(graph)
+    space = _PairSpace(graph)
     if available <= 2 * count + graph.num_links:
         # Rejection would crawl here, and listing every pair costs a small multiple of the links and the count.
         keys = np.unique(space.non_link_keys(np.arange(space.size)))
@@ -36,16 +40,16 @@ def sample_non_links(graph: Graph, count: int, rng: np.random.Generator, distinc
     return graph.pairs_of(keys[:count])
 
 
-class _Candidates:
+class _PairSpace:
     """Numbers every (first node, second node, relation, whether reversed) that the graph's kind allows."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, present = graph, present_nodes(graph)
         if graph.side is None:
-            self.first = self.second = np.arange(graph.num_nodes)
+            self.first = self.second = np.flatnonzero(present)
         else:
             side = graph.side.cpu().numpy()
-            self.first, self.second = np.flatnonzero(~side), np.flatnonzero(side)
+            self.first, self.second = np.flatnonzero(present & ~side), np.flatnonzero(present & side)
         orders = 2 if graph.directed and graph.side is not None else 1
         self.radix = (len(self.first), len(self.second), max(graph.num_relations, 1), orders)
         self.size = int(np.prod(self.radix))

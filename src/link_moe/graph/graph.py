@@ -34,6 +34,7 @@ class Graph:
         edge_type: each link's relation, [E].
         num_relations: by default one more than the largest of `edge_type`.
         edge_weight: each link's weight, [E].
+        edge_time: when each link appeared, [E]. Repeats take the earliest.
     """
 
     num_nodes: int
@@ -45,6 +46,7 @@ class Graph:
     _side: np.ndarray | None
     _keys: np.ndarray  # one sorted integer for each entry: (source, target, relation) in mixed radix
     _weights: np.ndarray | None
+    _times: np.ndarray | None
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class Graph:
         edge_type: Any = None,
         num_relations: int | None = None,
         edge_weight: Any = None,
+        edge_time: Any = None,
     ) -> None:
         ends, types = _host(edge_index, np.int64), _host(edge_type, np.int64)
         if ends.ndim != 2 or len(ends) != 2:
@@ -80,7 +83,7 @@ class Graph:
         if self._side is not None and self._side.shape != (num_nodes,):
             raise ValueError(f"side needs shape [{num_nodes}], but has {list(self._side.shape)}.")
         links = Pairs.from_array(ends.T if types is None else np.vstack([ends, types]).T)
-        self.__dict__.update(self._entries(links, _host(edge_weight, np.float32)))
+        self.__dict__.update(self._entries(links, _host(edge_weight, np.float32), _host(edge_time, np.float64)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A Graph is immutable. Use graph.attach({name}=...) for a copy that holds it.")
@@ -111,6 +114,10 @@ class Graph:
         return None if self._weights is None else self._tensor(self._weights)
 
     @cached_property
+    def edge_time(self) -> Tensor | None:
+        return None if self._times is None else self._tensor(self._times)
+
+    @cached_property
     def side(self) -> Tensor | None:
         return None if self._side is None else self._tensor(self._side)
 
@@ -139,6 +146,12 @@ class Graph:
     def components(self) -> np.ndarray:
         return _frozen(connected_components(self.adjacency(), directed=False)[1])
 
+    @cached_property
+    def link_times(self) -> np.ndarray | None:
+        """When each of `links` appeared."""
+        source, target = self._columns[:2]
+        return None if self._times is None else _frozen(self._times[self.directed | (source <= target)])
+
     def adjacency(self) -> sparse.csr_array:
         """A one for each entry, whatever its weight."""
         ones = np.ones(len(self.indices), np.float32)
@@ -161,13 +174,15 @@ class Graph:
 
     @property
     def shape(self) -> GraphShape:
-        return GraphShape(self.num_nodes, self.num_features, self.num_relations, Budget.for_links(self.num_links))
+        budget, timed = Budget.for_links(self.num_links), self._times is not None
+        return GraphShape(self.num_nodes, self.num_features, self.num_relations, budget, self.directed, timed)
 
     @cached_property
     def digest(self) -> str:
         features = None if self._features is None else self._features.digest
         sizes = [self.num_nodes, self.num_relations, self.directed]
-        return digest(sizes, self._keys, self._weights, self._side, features)
+        times = [] if self._times is None else [self._times]
+        return digest(sizes, self._keys, self._weights, self._side, features, *times)
 
     def contains(self, pairs: Pairs) -> np.ndarray:
         """Whether each pair is a link."""
@@ -192,13 +207,15 @@ class Graph:
         places, found = self._find(keys)
         keep = np.ones(len(self._keys), dtype=bool)
         keep[places[found]] = False
-        return self._changed(_keys=self._keys[keep], _weights=None if self._weights is None else self._weights[keep])
+        weights, times = (None if values is None else values[keep] for values in (self._weights, self._times))
+        return self._changed(_keys=self._keys[keep], _weights=weights, _times=times)
 
     def plus(self, links: Pairs) -> "Graph":
-        """This graph and `links`. Those that are new weigh 1."""
+        """This graph and `links`. Those that are new weigh 1, and are as late as its latest."""
         added = self.pairs_of(np.unique(self.keys(links[torch.from_numpy(~self.contains(links))])))
         weights = None if self._weights is None else np.append(self._weights, np.ones(len(added), np.float32))
-        entries = self._entries(Pairs.concat(self.pairs_of(self._keys), added), weights)
+        times = None if self._times is None else np.append(self._times, np.full(len(added), self._times.max()))
+        entries = self._entries(Pairs.concat(self.pairs_of(self._keys), added), weights, times)
         return self._changed(attached=MappingProxyType({}), **entries)
 
     def attach(self, **work: Any) -> "Graph":
@@ -214,7 +231,8 @@ class Graph:
 
     @cached_property
     def _simplified(self) -> "Graph":
-        return Graph(np.stack(self._columns[:2]), self.num_nodes, x=self._features).to(self.device)
+        kept = {"x": self._features, "side": self._side, "edge_time": self._times}
+        return Graph(np.stack(self._columns[:2]), self.num_nodes, **kept).to(self.device)
 
     @cached_property
     def _columns(self) -> list[np.ndarray]:
@@ -228,23 +246,29 @@ class Graph:
         other.__dict__.update(fields)
         return other
 
-    def _entries(self, links: Pairs, weights: np.ndarray | None) -> dict[str, Any]:
-        if weights is not None and weights.shape != (len(links),):
-            raise ValueError(f"edge_weight needs shape [{len(links)}], but has {list(weights.shape)}.")
+    def _entries(self, links: Pairs, weights: np.ndarray | None, times: np.ndarray | None) -> dict[str, Any]:
+        for name, values in (("edge_weight", weights), ("edge_time", times)):
+            if values is not None and values.shape != (len(links),):
+                raise ValueError(f"{name} needs shape [{len(links)}], but has {list(values.shape)}.")
         keys, (source, target) = self._pack(links), links.ends()
         keep = (source != target) | (self.num_relations > 0)
         if self._side is not None and (self._side[source] == self._side[target]).any():
             raise ValueError("A link of a two-sided graph joins two nodes of the same side.")
         listed, place = np.unique(keys[keep], return_inverse=True)
         keys = listed if self.directed else np.union1d(listed, self._pack(links, reverse=True)[keep])
-        if weights is None:
-            return {"_keys": keys, "_weights": None}
-        merged = np.full(len(keys), -np.inf, np.float32)
-        merged[keys.searchsorted(listed)] = np.bincount(place, weights[keep])
-        if not self.directed:
-            mirror = keys.searchsorted(self._pack(self.pairs_of(keys), reverse=True))
-            merged = np.maximum(merged, merged[mirror])
-        return {"_keys": keys, "_weights": merged}
+        if weights is not None:
+            weights = self._largest(keys, listed, np.bincount(place, weights[keep])).astype(np.float32)
+        if times is not None:
+            times = -self._largest(keys, listed[place], -times[keep])
+        return {"_keys": keys, "_weights": weights, "_times": times}
+
+    def _largest(self, keys: np.ndarray, listed: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each of `keys`, the largest value listed for it or, if undirected, for its mirror copy."""
+        merged = np.full(len(keys), -np.inf)
+        np.maximum.at(merged, keys.searchsorted(listed), values)
+        if self.directed:
+            return merged
+        return np.maximum(merged, merged[keys.searchsorted(self._pack(self.pairs_of(keys), reverse=True))])
 
     def _pack(self, pairs: Pairs, reverse: bool = False) -> np.ndarray:
         if (pairs.relation is not None) != (self.num_relations > 0):

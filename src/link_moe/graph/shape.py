@@ -29,12 +29,14 @@ class Budget:
 
 @dataclass(frozen=True)
 class GraphShape:
-    """Counts of nodes, feature columns and relations (0 where there are none), and the budget."""
+    """Counts of nodes, feature columns and relations (0 where there are none), the budget, and the graph's kind."""
 
     num_nodes: int
     num_features: int = 0
     num_relations: int = 0
     budget: Budget = field(default_factory=Budget)
+    directed: bool = False
+    timed: bool = False
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "GraphShape":

@@ -50,7 +50,7 @@ def read_features(path: Path, expected: str) -> Features:
 def write_graph(path: Path, graph: Graph) -> None:
     """The names are the arguments of `Graph`."""
     sizes = {"num_nodes": graph.num_nodes, "num_relations": graph.num_relations, "directed": graph.directed}
-    tensors = {name: getattr(graph, name) for name in ("edge_index", "edge_type", "edge_weight", "side")}
+    tensors = {name: getattr(graph, name) for name in ("edge_index", "edge_type", "edge_weight", "edge_time", "side")}
     write_arrays(path, sizes | tensors)
 
 
