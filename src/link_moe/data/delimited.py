@@ -7,6 +7,7 @@ import numpy as np
 
 from link_moe.data.id_pairs import IdPairs
 from link_moe.data.layout import Layout, find_layout
+from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.rows import Row, read_lines, rows_of
 from link_moe.errors import LinkMoeError, counted
 
@@ -15,11 +16,11 @@ log = logging.getLogger(__name__)
 _OTHER_FORMATS = {".gexf", ".gml", ".graphml", ".json", ".mtx", ".npy", ".npz", ".parquet", ".xls", ".xlsx"}
 
 
-def read_pairs(path: Path) -> IdPairs:
+def read_pairs(path: Path, reading: Reading = PLAIN) -> IdPairs:
     """The source and target of every row, exactly as written but for the spaces around them."""
     if Path(path.name.lower().removesuffix(".gz")).suffix in _OTHER_FORMATS:
         raise LinkMoeError(f"{path}: only delimited text is read; save the pairs as CSV")
-    lines = read_lines(path)
+    lines = read_lines(path, reading.encoding)
     layout = find_layout(path, lines)
     ids: list[list[str]] = []
     places, doubtful = [], []

@@ -33,14 +33,16 @@ class Row(NamedTuple):
         return len(self.cells) > 1 and self.cells[0].isdigit() and self.cells[1].isdigit()
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
     with reading(path, "text"):
         data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise LinkMoeError(f"{path}, line {line}: the file is not UTF-8; save it as UTF-8") from error
+        raise LinkMoeError(
+            f"{path}, line {line}: the file is not {encoding.upper()}; name its encoding with --encoding"
+        ) from error
     return io.StringIO(text, newline=None).readlines()
 
 
