@@ -15,18 +15,32 @@ HEART_FEATURES = "gnn_feature"
 
 
 def read_features(source: Any) -> Features:
-    """From a `.npy` array, a SciPy `.npz` matrix, HeaRT's `gnn_feature`, or such a matrix in memory."""
+    """From a `.npy` array, a `.npz` of SciPy or NumPy, HeaRT's `gnn_feature`, or such a matrix in memory."""
     if not isinstance(source, str | Path):
-        return _checked(source, "features")
+        return _checked(source, origin_of(source))
     path = Path(source)
     with reading(path, "a feature matrix"):
         if path.suffix.lower() == ".npz":
-            return _checked(sparse.load_npz(path), str(path))
+            return _checked(_read_archive(path), str(path))
         if path.suffix.lower() == ".npy":
             return _checked(np.load(path, allow_pickle=False), str(path))
         if path.name == HEART_FEATURES:
             return _checked(torch.load(path, map_location="cpu", weights_only=True)["entity_embedding"], str(path))
-    raise LinkMoeError(f"{path}: features must be a .npy or SciPy .npz matrix whose row i belongs to node i")
+    raise LinkMoeError(f"{path}: features must be a .npy or .npz matrix whose row i belongs to node i")
+
+
+def origin_of(source: Any) -> str:
+    return str(source) if isinstance(source, str | Path) else "features"
+
+
+def _read_archive(path: Path) -> Any:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        names = archive.files
+        if {"format", "shape", "data"} <= set(names):
+            return sparse.load_npz(path)
+        if len(names) != 1:  # a second array may hold ids, which would give the rows another order
+            raise LinkMoeError(f"{path}: expected one array, whose row i belongs to node i, but found {names}")
+        return archive[names[0]]
 
 
 def _checked(values: Any, origin: str) -> Features:
