@@ -15,6 +15,7 @@ from link_moe.heuristics.scores import Heuristics
 class Heuristic(Expert):
     """Its logit is the logarithm of its value, in float64, so that its order is exact."""
 
+    supports_direction = True
     supports_unseen_nodes = True
     pairs_per_decode = 2**20  # the kernels share work among the pairs of a node
     measure: ClassVar[Callable[[Heuristics], np.ndarray]]
@@ -66,6 +67,6 @@ class Katz(Heuristic):
 
 
 class PersonalisedPageRank(Heuristic):
-    """Personalised PageRank, averaged over both directions."""
+    """Personalised PageRank, averaged over both ways on an undirected graph."""
 
     measure = Heuristics.ppr

@@ -5,18 +5,21 @@ from functools import cached_property
 import numpy as np
 
 from link_moe.graph import Budget, Graph, Pairs
-from link_moe.graph.kernels.distance import distances
-from link_moe.graph.kernels.neighbours import degrees, neighbour_counts
-from link_moe.graph.kernels.pagerank import pagerank
+from link_moe.graph.kernels.distance import directed_distances, distances
+from link_moe.graph.kernels.neighbours import degrees, directed_degrees, directed_neighbour_counts, neighbour_counts
+from link_moe.graph.kernels.pagerank import directed_pagerank, pagerank
 from link_moe.graph.kernels.rows import row_dots, unit_rows
-from link_moe.graph.kernels.walks import KATZ_DECAY, katz
+from link_moe.graph.kernels.walks import KATZ_DECAY, directed_katz, katz
 
 HEURISTICS = ("cn", "aa", "ra", "sp", "katz", "ppr")
 COLUMNS = (*HEURISTICS, "low_degree", "high_degree", "cosine")
 
 
 class Heuristics:
-    """One float64 array [P] for each of COLUMNS, computed on request. Each is the same for (u, v) and (v, u).
+    """One float64 array [P] for each of COLUMNS, computed on request.
+
+    On an undirected graph each is the same for (u, v) and (v, u). On a directed one they follow the links from u
+    to v, `low_degree` is u's out-degree, and `high_degree` is v's in-degree.
 
     A small constant inside each logarithm keeps a zero finite, and lowest.
     """
@@ -37,21 +40,24 @@ class Heuristics:
         return np.log(self._counts[:, 2] + 1e-3)
 
     def sp(self) -> np.ndarray:
-        return np.log(1 / np.maximum(distances(self._graph, self._pairs), 0.5) + 0.05)
+        hops = directed_distances if self._graph.directed else distances
+        return np.log(1 / np.maximum(hops(self._graph, self._pairs), 0.5) + 0.05)
 
     def katz(self) -> np.ndarray:
-        steps = self._budget.katz_steps
-        return np.log(katz(self._graph, self._pairs, steps) + KATZ_DECAY ** (steps + 1))
+        steps, index = self._budget.katz_steps, directed_katz if self._graph.directed else katz
+        return np.log(index(self._graph, self._pairs, steps) + KATZ_DECAY ** (steps + 1))
 
     def ppr(self) -> np.ndarray:
         tolerance = self._budget.ppr_tolerance
+        if self._graph.directed:
+            return np.log(directed_pagerank(self._graph, self._pairs, tolerance) + tolerance / 10)
         return np.log(pagerank(self._graph, self._pairs, tolerance).mean(axis=1) + tolerance / 10)
 
     def low_degree(self) -> np.ndarray:
-        return np.log1p(degrees(self._graph, self._pairs)[:, 0])
+        return np.log1p(self._degrees[:, 0])
 
     def high_degree(self) -> np.ndarray:
-        return np.log1p(degrees(self._graph, self._pairs)[:, 1])
+        return np.log1p(self._degrees[:, 1])
 
     def cosine(self) -> np.ndarray:
         """Of the features as stored, and 0 where there are none."""
@@ -61,6 +67,11 @@ class Heuristics:
         return row_dots(rows, rows, self._pairs)
 
     @cached_property
+    def _degrees(self) -> np.ndarray:
+        return (directed_degrees if self._graph.directed else degrees)(self._graph, self._pairs)
+
+    @cached_property
     def _counts(self) -> np.ndarray:
+        count = directed_neighbour_counts if self._graph.directed else neighbour_counts
         # Rounded, so that 1/3 + 1/6 ties with 1/2 whatever the order of the terms.
-        return neighbour_counts(self._graph, self._pairs).astype(np.float32).astype(np.float64)
+        return count(self._graph, self._pairs).astype(np.float32).astype(np.float64)

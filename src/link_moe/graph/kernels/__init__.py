@@ -1,5 +1,5 @@
 """Numba kernels over a batch of pairs.
 
-They read which nodes are adjacent, and ignore direction, types and weights. A pair's result never
-depends on the other pairs of the batch.
+They read which nodes are adjacent, and ignore types and weights. Those named `directed_` follow the links from
+source to target, and the others ignore direction. A pair's result never depends on the other pairs of the batch.
 """

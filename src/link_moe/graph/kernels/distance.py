@@ -1,9 +1,11 @@
 """Shortest paths, by a search from both ends."""
 
 import numpy as np
+from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.kernels.parallel import checked_ends, in_parallel, kernel
+from link_moe.graph.kernels.directions import from_busier_end, rows
+from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel
 
 
 def distances(graph: Graph, pairs: Pairs) -> np.ndarray:
@@ -13,6 +15,17 @@ def distances(graph: Graph, pairs: Pairs) -> np.ndarray:
     hops = np.empty(len(pairs))
     in_parallel(_search, graph.indptr, graph.indices, graph.components, source, target, hops)
     return hops
+
+
+def directed_distances(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """The same for the paths from source to target."""
+
+    def search(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
+        hops = np.empty(len(anchor))
+        in_parallel(_search_by_anchor, *rows(ahead), *rows(behind), *group_by(anchor, graph.num_nodes), other, hops)
+        return hops
+
+    return from_busier_end(search, graph, pairs)
 
 
 @kernel
@@ -58,3 +71,57 @@ def _search(
             head[side], tail[side], cost[side] = tail[side], end, next_cost
             steps += 1
         hops[pair] = steps
+
+
+@kernel
+def _search_by_anchor(
+    worker: int,
+    workers: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    back_indptr: np.ndarray,
+    back_indices: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    other: np.ndarray,
+    hops: np.ndarray,
+) -> None:
+    """An anchor's pairs share its half of the search, because only a search that runs out shows there is no path."""
+    num_nodes = len(indptr) - 1
+    near_to, seen_by = np.full(num_nodes, -1, np.int64), np.full(num_nodes, -1, np.int64)
+    ball, queue, depth = np.empty(num_nodes, np.int32), np.empty(num_nodes, np.int32), np.empty(num_nodes, np.int32)
+    for anchor in range(worker, num_nodes, workers):
+        near_to[anchor], depth[anchor], ball[0] = anchor, 0, anchor
+        rim, size, radius, ball_cost = 0, 1, 0, indptr[anchor + 1] - indptr[anchor]
+        for place in range(starts[anchor], starts[anchor + 1]):
+            pair, pairs_left = members[place], starts[anchor + 1] - place
+            end = other[pair]
+            if near_to[end] == anchor:
+                hops[pair] = depth[end]
+                continue
+            seen_by[end], queue[0] = pair, end
+            head, tail, steps, cost, met = 0, 1, 0, back_indptr[end + 1] - back_indptr[end], False
+            while not met and cost and ball_cost:
+                if ball_cost <= cost * pairs_left:
+                    level, rim, radius, ball_cost = ball[rim:size], size, radius + 1, 0
+                    for inner in level:  # to its end, for the pairs that follow
+                        for node in indices[indptr[inner] : indptr[inner + 1]]:
+                            if near_to[node] != anchor:
+                                near_to[node], depth[node], ball[size] = anchor, radius, node
+                                size += 1
+                                ball_cost += indptr[node + 1] - indptr[node]
+                                met |= seen_by[node] == pair
+                    continue
+                level, head, steps, cost = queue[head:tail], tail, steps + 1, 0
+                for inner in level:
+                    for node in back_indices[back_indptr[inner] : back_indptr[inner + 1]]:
+                        if near_to[node] == anchor:
+                            met = True
+                            break
+                        if seen_by[node] != pair:
+                            seen_by[node], queue[tail] = pair, node
+                            tail += 1
+                            cost += back_indptr[node + 1] - back_indptr[node]
+                    if met:
+                        break
+            hops[pair] = radius + steps if met else np.inf

@@ -1,15 +1,23 @@
 """Degrees, and counts of the short paths between two nodes."""
 
 import numpy as np
+from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.kernels.parallel import ends_by_degree, group_by, in_parallel, kernel
+from link_moe.graph.kernels.directions import from_busier_end, out_and_in, rows
+from link_moe.graph.kernels.parallel import checked_ends, ends_by_degree, group_by, in_parallel, kernel
 
 
 def degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
     """[P, 2]: the lower degree of each pair, and the higher."""
     graph = graph.simple()
     return graph.degree[np.stack(ends_by_degree(graph, pairs), axis=1)]
+
+
+def directed_degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 2]: the out-degree of each source, and the in-degree of its target."""
+    ways = zip(out_and_in(graph), checked_ends(pairs, graph.num_nodes), strict=True)
+    return np.stack([np.diff(links.indptr)[end] for links, end in ways], axis=1)
 
 
 def neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
@@ -19,11 +27,17 @@ def neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
     """
     graph = graph.simple()
     low, high = ends_by_degree(graph, pairs)
-    degree = graph.degree
-    shares = np.stack([(degree > 1) / np.log(np.maximum(degree, 2)), 1 / np.maximum(degree, 1)], axis=1)
-    counts = np.empty((len(pairs), 3))
-    in_parallel(_count_common, graph.indptr, graph.indices, shares, *group_by(high, graph.num_nodes), low, counts)
-    return counts
+    links = (graph.indptr, graph.indices)
+    return _common(links + links, graph.degree, high, low)
+
+
+def directed_neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """The same over the w with u -> w -> v, where d_w is the in-degree plus the out-degree."""
+
+    def count(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return _common(rows(ahead) + rows(behind), np.diff(ahead.indptr) + np.diff(behind.indptr), anchor, other)
+
+    return from_busier_end(count, graph, pairs)
 
 
 def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
@@ -39,12 +53,21 @@ def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
     return counts
 
 
+def _common(links: tuple[np.ndarray, ...], degree: np.ndarray, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
+    shares = np.stack([(degree > 1) / np.log(np.maximum(degree, 2)), 1 / np.maximum(degree, 1)], axis=1)
+    counts = np.empty((len(anchor), 3))
+    in_parallel(_count_common, *links, shares, *group_by(anchor, len(degree)), other, counts)
+    return counts
+
+
 @kernel
 def _count_common(
     worker: int,
     workers: int,
     indptr: np.ndarray,
     indices: np.ndarray,
+    back_indptr: np.ndarray,
+    back_indices: np.ndarray,
     shares: np.ndarray,
     starts: np.ndarray,
     members: np.ndarray,
@@ -60,8 +83,8 @@ def _count_common(
             marked_by[indices[entry]] = anchor
         for pair in members[starts[anchor] : starts[anchor + 1]]:
             common = adamic_adar = resource = 0.0
-            for entry in range(indptr[other[pair]], indptr[other[pair] + 1]):
-                node = indices[entry]
+            for entry in range(back_indptr[other[pair]], back_indptr[other[pair] + 1]):
+                node = back_indices[entry]
                 if marked_by[node] == anchor:
                     common += 1
                     adamic_adar += shares[node, 0]

@@ -4,9 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.kernels.parallel import ends_by_degree, group_by, in_parallel, kernel, runs_within
+from link_moe.graph.kernels.directions import out_and_in, rows
+from link_moe.graph.kernels.parallel import checked_ends, ends_by_degree, group_by, in_parallel, kernel, runs_within
 
 RESTART = 0.15
+_LONGEST_WALK = 100  # one walk in ten million is longer
 
 
 def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
@@ -21,20 +23,32 @@ def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
     tied = np.flatnonzero(graph.degree[low] == graph.degree[high])
     start, end = np.concatenate([low, high[tied]]), np.concatenate([high, low[tied]])
     estimates = np.zeros(len(start))
-    in_parallel(
-        _push_and_pull,
-        graph.indptr,
-        graph.indices,
-        tolerance,
-        *group_by(start, graph.num_nodes),
-        end,
-        estimates,
-    )
+    links = (graph.indptr, graph.indices)
+    in_parallel(_push_and_pull, *links, *links, tolerance, *group_by(start, graph.num_nodes), end, estimates)
     per_degree = estimates[: len(pairs)]
     per_degree[tied] = (per_degree[tied] + estimates[len(pairs) :]) / 2
     source, target = pairs.ends()
     ranks = per_degree[:, None] * graph.degree[np.stack([target, source], axis=1)]
     ranks[(source == target) & (graph.degree[source] == 0)] = 1  # the walker has nowhere to go
+    return ranks
+
+
+def directed_pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
+    """[P]: the PageRank of each target for a walker who follows out-links from its source.
+
+    At a node without out-links the walker restarts, as in NetworkX. A value never exceeds the exact one: the
+    push leaves less than `tolerance` unmoved on each link.
+    """
+    (out, into), (source, target) = out_and_in(graph), checked_ends(pairs, graph.num_nodes)
+    degree, per_degree = np.diff(out.indptr), np.zeros(len(pairs))
+    groups = group_by(source, graph.num_nodes)
+    in_parallel(_push_and_pull, *rows(out), *rows(into), tolerance, *groups, target, per_degree)
+    # The push loses the walkers who reach a dead end. To restart them is to divide by the share that is kept.
+    step, kept = sparse.diags_array((1 - RESTART) / np.maximum(degree, 1)) @ out, np.ones(graph.num_nodes)
+    for _ in range(_LONGEST_WALK):
+        kept = RESTART + step @ kept
+    ranks = per_degree * np.maximum(degree[target], 1) / kept[source]
+    ranks[(source == target) & (degree[source] == 0)] = 1
     return ranks
 
 
@@ -61,6 +75,8 @@ def _push_and_pull(
     workers: int,
     indptr: np.ndarray,
     indices: np.ndarray,
+    back_indptr: np.ndarray,
+    back_indices: np.ndarray,
     tolerance: float,
     starts: np.ndarray,
     members: np.ndarray,
@@ -75,7 +91,7 @@ def _push_and_pull(
         touched = _push(indptr, indices, tolerance, start, amounts, lists, seen_by)
         for pair in members[starts[start] : starts[start + 1]]:
             end, inflow = other[pair], 0.0
-            for node in indices[indptr[end] : indptr[end + 1]]:
+            for node in back_indices[back_indptr[end] : back_indptr[end + 1]]:
                 inflow += (pushed[node] + residual[node]) / degree[node]
             per_degree[pair] = RESTART * ((end == start) + (1 - RESTART) * inflow) / max(degree[end], 1.0)
         for node in touched:

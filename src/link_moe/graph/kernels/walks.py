@@ -5,10 +5,13 @@ the middle, which is cheap once the hubs are gone. The counts are whole numbers,
 the work is divided changes no result, and pairs that tie in theory tie in fact.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.directions import from_busier_end, rows
 from link_moe.graph.kernels.parallel import ends_by_degree, group_by, in_parallel, kernel
 
 KATZ_DECAY = 0.005
@@ -17,70 +20,105 @@ _LANES = 16  # hubs in one sweep
 
 def katz(graph: Graph, pairs: Pairs, steps: int) -> np.ndarray:
     """[P]: the sum over l = 1..steps of KATZ_DECAY^l times the number of walks of length l."""
-    index = np.zeros(len(pairs))
-    for count in walk_counts(graph, pairs, steps).T[::-1]:
-        index = (index + count) * KATZ_DECAY
-    return index
+    return _decayed(walk_counts(graph, pairs, steps))
+
+
+def directed_katz(graph: Graph, pairs: Pairs, steps: int) -> np.ndarray:
+    """The same for the walks from source to target."""
+    return _decayed(directed_walk_counts(graph, pairs, steps))
 
 
 def walk_counts(graph: Graph, pairs: Pairs, steps: int, num_hubs: int | None = None) -> np.ndarray:
     """[P, steps]: the walks of length 1 to `steps`. `num_hubs` affects the speed alone."""
     graph = graph.simple()
-    low, high = ends_by_degree(graph, pairs)
-    by_degree = np.argsort(-graph.degree, kind="stable")
+    links, (low, high) = graph.adjacency(), ends_by_degree(graph, pairs)
+    return _count(links, links, high, low, steps, num_hubs)
+
+
+def directed_walk_counts(graph: Graph, pairs: Pairs, steps: int, num_hubs: int | None = None) -> np.ndarray:
+    """The same for the walks from source to target."""
+    return from_busier_end(partial(_count, steps=steps, num_hubs=num_hubs), graph, pairs)
+
+
+def _decayed(counts: np.ndarray) -> np.ndarray:
+    index = np.zeros(len(counts))
+    for count in counts.T[::-1]:
+        index = (index + count) * KATZ_DECAY
+    return index
+
+
+def _count(
+    ahead: sparse.csr_array,
+    behind: sparse.csr_array,
+    anchor: np.ndarray,
+    other: np.ndarray,
+    steps: int,
+    num_hubs: int | None,
+) -> np.ndarray:
+    """The walks from each anchor to the other end along `ahead`, whose transpose is `behind`."""
+    by_degree = np.argsort(-np.diff(ahead.indptr) - np.diff(behind.indptr), kind="stable")
     if num_hubs is None:
-        num_hubs = _cheapest_num_hubs(graph, by_degree, low, high, steps)
-    counts = np.zeros((len(pairs), steps))
+        num_hubs = _cheapest_num_hubs(ahead, by_degree, anchor, other, steps)
+    counts, hubs = np.zeros((len(anchor), steps)), by_degree[:num_hubs]
     if num_hubs:
-        _add_walks_through(by_degree[:num_hubs], graph, low, high, counts)
-    rest = _without_nodes(graph, by_degree[:num_hubs])
-    indptr, indices = rest.indptr.astype(np.int64), rest.indices.astype(np.int32)
-    in_parallel(_meet_in_middle, indptr, indices, *group_by(high, graph.num_nodes), low, counts)
+        _add_walks_through(hubs, ahead, behind, anchor, other, counts)
+    rest = rows(_without_nodes(ahead, hubs)) + rows(_without_nodes(behind, hubs))
+    in_parallel(_meet_in_middle, *rest, *group_by(anchor, len(by_degree)), other, counts)
     return counts
 
 
-def _without_nodes(graph: Graph, nodes: np.ndarray) -> sparse.csr_array:
-    kept = np.ones(graph.num_nodes, np.float32)
+def _without_nodes(links: sparse.csr_array, nodes: np.ndarray) -> sparse.csr_array:
+    kept = np.ones(links.shape[0], np.float32)
     kept[nodes] = 0
-    rest = graph.adjacency().copy()
-    rest.data = kept[graph.indices] * np.repeat(kept, graph.degree)
+    rest = links.copy()
+    rest.data = kept[links.indices] * np.repeat(kept, np.diff(links.indptr))
     rest.eliminate_zeros()
     return rest
 
 
-def _cheapest_num_hubs(graph: Graph, by_degree: np.ndarray, low: np.ndarray, high: np.ndarray, steps: int) -> int:
+def _cheapest_num_hubs(
+    ahead: sparse.csr_array, by_degree: np.ndarray, anchor: np.ndarray, other: np.ndarray, steps: int
+) -> int:
     """Costs are rough counts of entries visited."""
-    sweep_cost = 4 * steps * (len(graph.indices) + 4 * graph.num_nodes) + 4 * steps**2 * len(low)
-    anchors = np.unique(high)
+    num_nodes, anchors = len(by_degree), np.unique(anchor)
+    sweep_cost = 4 * steps * (ahead.nnz + 4 * num_nodes) + 4 * steps**2 * len(other)
     best_cost, best, num_hubs = np.inf, 0, 0
     while (cost := sweep_cost * num_hubs / _LANES) < best_cost:
-        rest = _without_nodes(graph, by_degree[:num_hubs])
-        visits = np.ones(graph.num_nodes, np.float32)
+        rest = _without_nodes(ahead, by_degree[:num_hubs])
+        onward = back = np.ones(num_nodes, np.float32)
         for step in range((steps + 1) // 2):
-            visits = np.minimum(rest @ visits, rest.nnz)
-            cost += 2 * visits[anchors].sum() + (visits[low].sum() if step < steps // 2 else 0)
+            onward, back = np.minimum(rest @ onward, rest.nnz), np.minimum(back @ rest, rest.nnz)
+            cost += 2 * onward[anchors].sum() + (back[other].sum() if step < steps // 2 else 0)
         if cost < best_cost:
             best_cost, best = cost, num_hubs
-        if num_hubs >= graph.num_nodes:
+        if num_hubs >= num_nodes:
             break
         num_hubs = max(_LANES, 3 * num_hubs)
     return best
 
 
-def _add_walks_through(hubs: np.ndarray, graph: Graph, low: np.ndarray, high: np.ndarray, counts: np.ndarray) -> None:
+def _add_walks_through(
+    hubs: np.ndarray,
+    ahead: sparse.csr_array,
+    behind: sparse.csr_array,
+    source: np.ndarray,
+    target: np.ndarray,
+    counts: np.ndarray,
+) -> None:
     """Cut each walk at its first hub: a part that meets no other hub, then a free part."""
-    steps = counts.shape[1]
-    no_node, is_hub = np.zeros((2, graph.num_nodes), dtype=bool)
+    num_nodes, steps = ahead.shape[0], counts.shape[1]
+    no_node, is_hub = np.zeros((2, num_nodes), dtype=bool)
     is_hub[hubs] = True
-    avoiding, free = np.empty((2, steps + 1, graph.num_nodes, _LANES))
+    avoiding, free = np.empty((2, steps + 1, num_nodes, _LANES))
+    parts = ((avoiding, rows(ahead), is_hub), (free, rows(behind), no_node))
     for start in range(0, len(hubs), _LANES):
         block = hubs[start : start + _LANES]
-        for walks, barred in ((avoiding, is_hub), (free, no_node)):
+        for walks, links, barred in parts:
             walks[0] = 0
             walks[0, block, np.arange(len(block))] = 1
             for step in range(steps):
-                in_parallel(_sweep, graph.indptr, graph.indices, barred, walks[step], walks[step + 1])
-        in_parallel(_join_at_hubs, avoiding, free, low, high, counts)
+                in_parallel(_sweep, *links, barred, walks[step], walks[step + 1])
+        in_parallel(_join_at_hubs, avoiding, free, source, target, counts)
 
 
 @kernel
@@ -133,6 +171,8 @@ def _meet_in_middle(
     workers: int,
     indptr: np.ndarray,
     indices: np.ndarray,
+    back_indptr: np.ndarray,
+    back_indices: np.ndarray,
     starts: np.ndarray,
     members: np.ndarray,
     other: np.ndarray,
@@ -158,12 +198,12 @@ def _meet_in_middle(
             walks[2, other[pair]], reached[2, 0] = 1.0, other[pair]
             for step in range(half, steps):
                 if step > half:
-                    size = _advance(indptr, indices, walks, reached, row, size)
+                    size = _advance(back_indptr, back_indices, walks, reached, row, size)
                     row ^= 1
                 for node in reached[row, :size]:
                     onward = 0.0
-                    for entry in range(indptr[node], indptr[node + 1]):
-                        onward += walks[middle, indices[entry]]
+                    for entry in range(back_indptr[node], back_indptr[node + 1]):
+                        onward += walks[middle, back_indices[entry]]
                     counts[pair, step] += walks[row, node] * onward
             for node in reached[row, :size]:
                 walks[row, node] = 0.0
