@@ -128,7 +128,7 @@ def test_a_node_that_only_the_test_files_name_cannot_shape_training(tmp_path, ca
         (np.array([["a"]]), "expected numbers"),
         (np.array([[1.0], [np.nan]]), "row 1: a feature is not a finite"),
         (np.array([[1e300]]), "row 0: a feature is not a finite"),
-        (np.ones((30, 2)), "line 2: node 'n00' has no row"),
+        (np.ones((30, 2)), "match no node.*'n00' has no row"),
     ],
 )
 def test_unusable_features_are_refused(ring_file, matrix, message):

@@ -1,60 +1,125 @@
-"""Splitting a plain list of links at random."""
+"""Splitting a plain list of links, at random or by time."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from link_moe.data.id_pairs import IdPairs
-from link_moe.data.negatives import count_non_links, sample_non_links
+from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
+from link_moe.data.negatives import count_non_links, present_nodes, sample_non_links
+from link_moe.data.node_features import NodeFeatures
 from link_moe.data.nodes import NodeIds
-from link_moe.data.split import HeldOut, Split, assemble, require_non_links
+from link_moe.data.parts import Parts
+from link_moe.data.reading import Reading
+from link_moe.data.split import HeldOut, Split, require_non_links
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.features import Features
 
 log = logging.getLogger(__name__)
 
 _VALID_PERCENT, _TEST_PERCENT = 5, 10
 _LEAST_LINKS = 40  # which gives two validation links
+_TRAIN, _VALID, _TEST = range(3)
 
 
-def split_edge_list(rows: IdPairs, features: Features | None, seed: int) -> Split:
-    nodes = NodeIds.collected(rows.ids.ravel()) if features is None else NodeIds.numbered(features.matrix.shape[0])
-    for twin in sorted({name[:-2] for name in nodes.ids if name.endswith(".0")}.intersection(nodes.ids))[:1]:
-        log.warning("%s: ids are text, so %r and %r are different nodes", rows.origin, twin, f"{twin}.0")
-    graph = graph_of(rows.indexed(nodes, no_feature_row(nodes)), rows.origin, len(nodes), features)
-    return split_graph(rows.origin, nodes, graph, seed)
-
-
-def no_feature_row(nodes: NodeIds) -> str:
-    return f"has no row in the feature matrix, whose rows belong to the ids 0 to {len(nodes) - 1}"
-
-
-def graph_of(links: Pairs, origin: str, num_nodes: int, features: Features | None = None) -> Graph:
-    """The undirected graph of some rows, with a notice of those that it drops."""
-    graph = Graph(np.stack(links.ends()), num_nodes, x=features)
-    loops = int((links.source == links.target).sum())
-    repeats = len(links) - loops - graph.num_links
-    if loops:
-        log.info("%s: dropped %s", origin, counted(loops, "self-loop"))
-    if repeats:
-        log.info("%s: merged %s that repeat a link, in either direction", origin, counted(repeats, "row"))
-    return graph
+def cut_edge_list(rows: IdPairs, features: NodeFeatures | None, seed: int, reading: Reading) -> Parts:
+    if features is not None and len(rows):
+        features.require_match(rows.ids.ravel())
+    listed = () if rows.listed_nodes is None else rows.listed_nodes
+    nodes = collect_nodes(rows.origin, rows.ids, listed, features, reading.bipartite)
+    links = Pairs.from_array(nodes.find(rows.ids))
+    whole = graph_of(
+        links, rows.origin, nodes, features_for(rows.origin, nodes, features), reading.directed, rows.times
+    )
+    parts = cut_graph(rows.origin, nodes, whole, seed)
+    _remark_on_ids(rows, reading.bipartite)
+    return parts
 
 
 def split_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Split:
+    return cut_graph(name, nodes, whole, seed).assembled(seed)
+
+
+def cut_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
     """Hold out 5% and 10% of the links, each with one fixed negative, and serve on them all."""
     if whole.num_links < _LEAST_LINKS:
         raise LinkMoeError(f"{name}: found {counted(whole.num_links, 'link')}; at least {_LEAST_LINKS} are needed")
-    available = count_non_links(whole)
-    require_non_links(name, available)
+    require_non_links(name, count_non_links(whole))
     rng = np.random.default_rng(derived_seed(seed, "split"))
+    part = _at_random(whole, rng) if whole.link_times is None else _by_time(name, whole.link_times)
+    valid, test = (whole.links[torch.from_numpy(part == each)] for each in (_VALID, _TEST))
+    graph, known = whole.without(Pairs.concat(valid, test)), whole
+    if whole.link_times is not None:
+        valid, test = _without_newcomers(name, graph, valid, test)
+        known = graph.plus(Pairs.concat(valid, test))
+        require_non_links(f"{name}, among the nodes that have training links", count_non_links(known))
+    negatives = known.keys(sample_non_links(known, len(valid) + len(test), rng, distinct=True))
+    cut = max(len(negatives) * len(valid) // (len(valid) + len(test)), 1)  # fewer only where non-links run out
+    # Sorted, as a split folder's are, so that the folder of this split trains the same models.
+    for_valid, for_test = (graph.pairs_of(np.sort(keys)) for keys in np.split(negatives, [cut]))
+    return Parts(name, nodes, graph, HeldOut(valid, for_valid), HeldOut(test, for_test), whole)
+
+
+def _at_random(whole: Graph, rng: np.random.Generator) -> np.ndarray:
+    """Each link's part. A link and its reverse go together, since either gives the other away."""
+    ends = np.sort(np.stack(whole.links.ends()), axis=0)
+    _, pair, sizes = np.unique(ends[0] * whole.num_nodes + ends[1], return_inverse=True, return_counts=True)
+    order = rng.permutation(len(sizes))
+    dealt = np.cumsum(sizes[order])
     num_valid, num_test = (whole.num_links * percent // 100 for percent in (_VALID_PERCENT, _TEST_PERCENT))
-    held = whole.links[torch.from_numpy(rng.permutation(whole.num_links)[: num_valid + num_test])]
-    negatives = sample_non_links(whole, len(held), rng, distinct=True)
-    cut = len(negatives) * num_valid // len(held)  # below `num_valid` only where non-links run out
-    valid, test = HeldOut(held[:num_valid], negatives[:cut]), HeldOut(held[num_valid:], negatives[cut:])
-    return replace(assemble(name, nodes, whole.without(held), valid, test, seed), serving_graph=whole)
+    last_valid = dealt.searchsorted(num_valid)
+    last_test = dealt.searchsorted(dealt[last_valid] + num_test)
+    part = np.full(len(sizes), _TRAIN)
+    part[order[: last_test + 1]] = _TEST
+    part[order[: last_valid + 1]] = _VALID
+    return part[pair]
+
+
+def _by_time(name: str, times: np.ndarray) -> np.ndarray:
+    """Each link's part. The cuts fall between two times, as near to their shares as ties allow."""
+    moments, counts = np.unique(times, return_counts=True)
+    if len(moments) < 3:
+        raise LinkMoeError(
+            f"{name}: the links first appear at {counted(len(moments), 'distinct time')}; "
+            "at least 3 are needed to train, validate and test in order of time"
+        )
+    later = len(times) - np.cumsum(counts)
+    num_valid, num_test = (len(times) * percent // 100 for percent in (_VALID_PERCENT, _TEST_PERCENT))
+    last_train = np.abs(later[:-2] - num_valid - num_test).argmin()
+    last_valid = last_train + 1 + np.abs(later[last_train + 1 : -1] - num_test).argmin()
+    part = moments[[last_train, last_valid]].searchsorted(times)
+    log.info(
+        "%s: by first appearance, %s links train, %s validate and %s test", name, *map("{:,}".format, np.bincount(part))
+    )
+    return part
+
+
+def _without_newcomers(name: str, graph: Graph, valid: Pairs, test: Pairs) -> list[Pairs]:
+    present = torch.from_numpy(present_nodes(graph))
+    kept = [links[present[links.source] & present[links.target]] for links in (valid, test)]
+    lost = (
+        f"{len(valid) - len(kept[0]):,} of {counted(len(valid), 'validation link')} and "
+        f"{len(test) - len(kept[1]):,} of {counted(len(test), 'test link')} touch a node with no training link"
+    )
+    if len(kept[0]) < 2 or not len(kept[1]):
+        raise LinkMoeError(f"{name}: too few later links to evaluate: {lost}; 2 and 1 must remain")
+    if sum(map(len, kept)) < len(valid) + len(test):
+        log.warning("%s: %s, and are left out of the evaluation", name, lost)
+    return kept
+
+
+def _remark_on_ids(rows: IdPairs, bipartite: bool) -> None:
+    sources, targets = map(set, rows.ids.T)
+    names, on_both = sources | targets, sources & targets
+    for twin in sorted({name[:-2] for name in names if name.endswith(".0")} & names)[:1]:
+        log.warning("%s: ids are text, so %r and %r are different nodes", rows.origin, twin, f"{twin}.0")
+    if bipartite and on_both:
+        log.info(
+            "%s: a source and a target are different nodes, also for the %s in both columns",
+            rows.origin,
+            counted(len(on_both), "id"),
+        )
+    if not bipartite and not on_both and min(len(sources), len(targets)) > 1:
+        log.warning("%s: no id is in both columns; if the graph is two-sided, say so with --bipartite", rows.origin)

@@ -10,10 +10,11 @@ from link_moe.digests import digest
 
 
 class NodeIds:
-    """Node i's id, as text."""
+    """Node i's id, as text. In a two-sided graph `side` is True for the targets, and each side has its own ids."""
 
-    def __init__(self, ids: Sequence[str]) -> None:
+    def __init__(self, ids: Sequence[str], side: Sequence[bool] | None = None) -> None:
         self.ids = np.array(ids, dtype=object)
+        self.side = None if side is None else np.array(side, dtype=bool)
 
     @classmethod
     def numbered(cls, count: int) -> "NodeIds":
@@ -22,19 +23,47 @@ class NodeIds:
     @classmethod
     def collected(cls, ids: Iterable[str]) -> "NodeIds":
         """The distinct ids, in an order that ignores how a file was sorted and puts 9 before 10."""
-        return cls(sorted(set(ids), key=lambda text: (len(text), text)))
+        return cls(_in_order(ids))
+
+    @classmethod
+    def two_sided(cls, sources: Iterable[str], targets: Iterable[str]) -> "NodeIds":
+        """Sources come first, so a pair with its smaller index first is (source, target)."""
+        first, second = _in_order(sources), _in_order(targets)
+        return cls(first + second, [False] * len(first) + [True] * len(second))
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def find(self, ids: np.ndarray) -> np.ndarray:
-        """The index of each id, in an array of the same shape, and -1 for an unknown one."""
-        return self._index.get_indexer(ids.ravel()).reshape(ids.shape)
+        """The index of each id, in an array of the same shape, and -1 for an unknown one.
+
+        With two sides the ids are pairs, [P, 2], and each column is looked up in its own side.
+        """
+        if self.side is None:
+            return self.find_in_column(ids.ravel(), 0).reshape(ids.shape)
+        return np.stack([self.find_in_column(names, column) for column, names in enumerate(ids.T)], axis=1)
+
+    def find_in_column(self, ids: np.ndarray, column: int) -> np.ndarray:
+        """As `find`, for the ids of sources (column 0) or of targets (column 1)."""
+        index, rows = self._lookups[column]
+        return rows[index.get_indexer(ids)]
+
+    def find_one(self, name: str) -> list[int]:
+        """Every node with this id, the source side's first."""
+        return list(dict.fromkeys(int(rows[index.get_loc(name)]) for index, rows in self._lookups if name in index))
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.ids.tolist())
+        return digest(self.ids.tolist(), *([] if self.side is None else [self.side]))
 
     @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self.ids, dtype=object)
+    def _lookups(self) -> list[tuple[pd.Index, np.ndarray]]:
+        """For each column, its ids and their nodes. An unknown id's place, -1, reads the -1 at the end."""
+        if self.side is None:
+            return [(pd.Index(self.ids, dtype=object), np.append(np.arange(len(self)), -1))] * 2
+        sides = [np.flatnonzero(~self.side), np.flatnonzero(self.side)]
+        return [(pd.Index(self.ids[rows], dtype=object), np.append(rows, -1)) for rows in sides]
+
+
+def _in_order(ids: Iterable[str]) -> list[str]:
+    return sorted(set(ids), key=lambda text: (len(text), text))

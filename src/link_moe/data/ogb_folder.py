@@ -10,40 +10,42 @@ import numpy as np
 import pandas as pd
 import torch
 
-from link_moe.data.edge_list import graph_of
+from link_moe.data.linked_nodes import features_for_numbered, graph_of
 from link_moe.data.matrices import read_features
+from link_moe.data.node_features import NodeFeatures
 from link_moe.data.nodes import NodeIds
-from link_moe.data.split import HeldOut, Split, assemble
+from link_moe.data.parts import Parts
+from link_moe.data.split import HeldOut
 from link_moe.errors import LinkMoeError
 from link_moe.files import reading
 from link_moe.graph import Pairs
-from link_moe.graph.features import Features
 
 
 def is_ogb_folder(folder: Path) -> bool:
     return (folder / "raw" / "num-node-list.csv.gz").exists()
 
 
-def read_ogb_folder(folder: Path, features: Features | None, seed: int) -> Split:
+def read_ogb_folder(folder: Path, features: NodeFeatures | None) -> Parts:
     """For the undirected datasets without time, such as ogbl-ddi and ogbl-ppa."""
     with reading(folder, "an OGB dataset"):
-        num_nodes = int(_read_table(folder / "raw" / "num-node-list.csv.gz")[0, 0])
+        nodes = NodeIds.numbered(int(_read_table(folder / "raw" / "num-node-list.csv.gz")[0, 0]))
         [split_folder] = (folder / "split").iterdir()
         parts = {name: _read_part(split_folder / f"{name}.pt") for name in ("train", "valid")}
         if (split_folder / "test.pt").exists():
             parts["test"] = _read_part(split_folder / "test.pt")
         if set(parts["train"]) != {"edge"}:
             raise LinkMoeError(f"{folder}: OGB datasets with time, weights, direction or types are not supported")
-        if features is None and (folder / "raw" / "node-feat.csv.gz").exists():
-            features = read_features(_read_table(folder / "raw" / "node-feat.csv.gz"))
-        graph = graph_of(Pairs.from_array(parts.pop("train")["edge"]), str(folder), num_nodes, features)
+        x = None if features is None else features_for_numbered(str(folder), nodes, features)
+        if x is None and (folder / "raw" / "node-feat.csv.gz").exists():
+            x = read_features(_read_table(folder / "raw" / "node-feat.csv.gz"))
+        graph = graph_of(Pairs.from_array(parts.pop("train")["edge"]), str(folder), nodes, x)
         held_out, seen = {}, graph
         for name, part in parts.items():
             held_out[name] = HeldOut(Pairs.from_array(part["edge"]), Pairs.from_array(part["edge_neg"]))
             for row in np.flatnonzero(seen.contains(held_out[name].positives))[:1]:
                 raise LinkMoeError(f"{split_folder / name}.pt, row {row}: the link is in an earlier part too")
             seen = seen.plus(held_out[name].positives)
-    return assemble(str(folder), NodeIds.numbered(num_nodes), graph, held_out["valid"], held_out.get("test"), seed)
+    return Parts(str(folder), nodes, graph, held_out["valid"], held_out.get("test"), graph)
 
 
 def _read_table(path: Path) -> np.ndarray:

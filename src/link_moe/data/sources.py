@@ -4,53 +4,75 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from link_moe.data.delimited import read_pairs
 from link_moe.data.demo import demo_graph
-from link_moe.data.edge_list import split_edge_list, split_graph
-from link_moe.data.id_pairs import IdPairs
-from link_moe.data.matrices import read_features
+from link_moe.data.edge_list import cut_edge_list, cut_graph
+from link_moe.data.folder_files import DESCRIPTION, FolderFiles
+from link_moe.data.linked_nodes import features_for_numbered
 from link_moe.data.named import NAMES, find_named
+from link_moe.data.node_features import NodeFeatures, read_node_features
 from link_moe.data.nodes import NodeIds
 from link_moe.data.ogb_folder import is_ogb_folder, read_ogb_folder
+from link_moe.data.parts import Parts
+from link_moe.data.readers import own_features, read_links
+from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.split import Split
 from link_moe.data.split_folder import read_split_folder
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph
-from link_moe.graph.features import Features
 
 log = logging.getLogger(__name__)
 
-
-def load_split(source: Any, features: Any = None, seed: int = 0) -> Split:
-    """Split a path, a dataset's name, or a DataFrame of links. A path wins over a name."""
-    matrix = None if features is None else read_features(features)
-    if isinstance(source, pd.DataFrame):
-        return split_edge_list(IdPairs.from_table(source, "DataFrame"), matrix, seed)
-    if not isinstance(source, str | Path):
-        raise LinkMoeError(f"the data must be a path, a dataset's name or a DataFrame, not {type(source).__name__}")
-    if Path(source).exists():
-        return _split_path(Path(source), matrix, seed)
-    if source == "demo":
-        demo = demo_graph()
-        return _split_numbered("demo (synthetic)", demo.edge_index, demo.num_nodes, matrix or demo.features, seed)
-    found = find_named(str(source))
-    if found is None:
-        raise LinkMoeError(f"{source}: no such file or folder, nor one of the datasets demo, {', '.join(NAMES)}")
-    if isinstance(found, Path):
-        return _split_path(found, matrix, seed)
-    log.warning("%s: PyG's copy comes without a link split, so figures are for a random one", source)
-    return _split_numbered(str(source), found.edge_index, found.num_nodes, matrix or read_features(found.x), seed)
+_COLUMN_FLAGS = ("source", "target", "time")
 
 
-def _split_path(path: Path, features: Features | None, seed: int) -> Split:
-    if not path.is_dir():
-        return split_edge_list(read_pairs(path), features, seed)
-    return (read_ogb_folder if is_ogb_folder(path) else read_split_folder)(path, features, seed)
+def load_split(source: Any, features: Any = None, seed: int = 0, reading: Reading = PLAIN) -> Split:
+    """Split a path, a dataset's name, or a table or graph in memory. A path wins over a name."""
+    if reading.bipartite and reading.directed:
+        raise LinkMoeError("--bipartite links already run from a source to a target; leave out --directed")
+    if features is None and not isinstance(source, str | Path):
+        features = own_features(source)
+    table = None if features is None else read_node_features(features, reading.encoding)
+    return _read_parts(source, table, seed, reading).assembled(seed)
 
 
-def _split_numbered(name: str, edge_index: Any, num_nodes: int, features: Features | None, seed: int) -> Split:
-    if features is not None and features.matrix.shape[0] != num_nodes:
-        raise LinkMoeError(f"{name} has {num_nodes} nodes, but the features have {features.matrix.shape[0]} rows")
-    return split_graph(name, NodeIds.numbered(num_nodes), Graph(edge_index, num_nodes, x=features), seed)
+def _read_parts(source: Any, features: NodeFeatures | None, seed: int, reading: Reading) -> Parts:
+    if isinstance(source, str | Path) and not Path(source).exists():
+        found = demo_graph() if source == "demo" else find_named(str(source))
+        if found is None:
+            raise LinkMoeError(f"{source}: no such file or folder, nor one of the datasets demo, {', '.join(NAMES)}")
+        if not isinstance(found, Path):
+            _refuse_flags_of_dataset(source, reading, features)
+            return _cut_dataset(str(source), found, features, seed)
+        source = found
+    if not (isinstance(source, str | Path) and Path(source).is_dir()):
+        return cut_edge_list(read_links(source, reading), features, seed, reading)
+    if is_ogb_folder(Path(source)):
+        _refuse_flags_of_dataset(source, reading, features)
+        return read_ogb_folder(Path(source), features)
+    _refuse_flags(source, reading, _COLUMN_FLAGS, "a split folder")
+    files = FolderFiles(Path(source), reading)
+    if files.is_ours and features is None:
+        _refuse_flags(source, reading, ("encoding",), f"a folder with a {DESCRIPTION}, which is UTF-8")
+    return read_split_folder(files, features)
+
+
+def _cut_dataset(name: str, dataset: Any, features: NodeFeatures | None, seed: int) -> Parts:
+    if name == "demo":
+        name, own = "demo (synthetic)", dataset.features
+    else:
+        log.warning("%s: PyG's copy comes without a link split, so figures are for a random one", name)
+        own = dataset.x
+    nodes = NodeIds.numbered(dataset.num_nodes)
+    x = own if features is None else features_for_numbered(name, nodes, features)
+    return cut_graph(name, nodes, Graph(dataset.edge_index, len(nodes), x=x), seed)
+
+
+def _refuse_flags_of_dataset(source: Any, reading: Reading, features: NodeFeatures | None) -> None:
+    flags = (*_COLUMN_FLAGS, "directed", "bipartite", *(["encoding"] if features is None else []))
+    _refuse_flags(source, reading, flags, "a ready-made dataset")
+
+
+def _refuse_flags(source: Any, reading: Reading, flags: tuple[str, ...], kind: str) -> None:
+    for flag in flags:
+        if getattr(reading, flag) != getattr(PLAIN, flag):
+            raise LinkMoeError(f"{source}: --{flag} does not apply to {kind}")

@@ -45,6 +45,7 @@ class Split:
     graph: Graph
     sets: dict[str, PairSet]
     serving_graph: Graph
+    negatives: str = "random"  # or "heart (published)", or "heart (generated)"
 
     @cached_property
     def training_digest(self) -> str:

@@ -2,21 +2,19 @@
 
 import logging
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from link_moe.data.delimited import read_pairs
-from link_moe.data.edge_list import graph_of, no_feature_row
+from link_moe.data.folder_files import Description, FolderFiles
 from link_moe.data.id_pairs import IdPairs
-from link_moe.data.matrices import HEART_FEATURES, read_features
+from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
+from link_moe.data.node_features import NodeFeatures, read_node_features
 from link_moe.data.nodes import NodeIds
-from link_moe.data.rows import read_lines
-from link_moe.data.split import HeldOut, Split, assemble
+from link_moe.data.parts import Parts
+from link_moe.data.split import HeldOut
 from link_moe.errors import LinkMoeError, counted
-from link_moe.files import reading
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.features import Features
 
 log = logging.getLogger(__name__)
 
@@ -24,57 +22,60 @@ _TRAINING_PARTS = ("train_pos", "valid_pos", "valid_neg")
 _TEST_PARTS = ("test_pos", "test_neg")
 
 
-def read_split_folder(folder: Path, features: Features | None, seed: int) -> Split:
-    has_test = any((folder / f"{part}.txt").exists() for part in _TEST_PARTS)
-    rows = {part: read_pairs(folder / f"{part}.txt") for part in _TRAINING_PARTS + (_TEST_PARTS if has_test else ())}
-    for name in ("features.npz", HEART_FEATURES):
-        if features is None and (folder / name).exists():
-            features = read_features(folder / name)
-    _refuse_shared_pairs(rows)
+def read_split_folder(files: FolderFiles, features: NodeFeatures | None) -> Parts:
+    name, kind = str(files.folder), files.description
+    has_test = any(files.has(f"{part}.txt") for part in _TEST_PARTS)
+    rows = {part: files.pairs(f"{part}.txt") for part in _TRAINING_PARTS + (_TEST_PARTS if has_test else ())}
+    _refuse_shared_pairs(rows, kind)
 
-    missed = 0
+    # Nodes that only the test files name stay unknown, or those files would shape the models.
+    linked = np.concatenate([rows[part].ids for part in _TRAINING_PARTS])
+    listed, unknown = files.listed_nodes(), "is not in nodes.txt"
     if features is not None:
-        nodes = NodeIds.numbered(features.matrix.shape[0])
-        unknown = no_feature_row(nodes)
-    elif (folder / "nodes.txt").exists():
-        nodes = NodeIds.collected(filter(None, map(str.strip, read_lines(folder / "nodes.txt"))))
-        unknown = "is not in nodes.txt"
+        features.require_match(linked)
+    elif matrix := files.feature_matrix():
+        features = read_node_features(matrix)
+        if not kind.bipartite:
+            listed = NodeIds(features.ids.tolist())
+            unknown = f"has no row in the feature matrix, whose rows belong to the ids 0 to {len(listed) - 1}"
+    if listed is not None and listed.side is not None:
+        nodes, missed = listed, 0
+    elif listed is not None and not kind.bipartite:
+        nodes, missed = collect_nodes(name, linked[:0], listed.ids, features, bipartite=False), 0
     else:
-        # Nodes that only the test files name stay unknown, or those files would shape the models.
-        nodes = NodeIds.collected(np.concatenate([rows[part].ids.ravel() for part in _TRAINING_PARTS]))
+        nodes = collect_nodes(name, linked, () if listed is None else listed.ids, features, kind.bipartite)
         unknown = "is in no training or validation file; list every node in nodes.txt"
-        if has_test:
-            missed = _drop_unknown_test_pairs(rows, nodes)
+        missed = _drop_unknown_test_pairs(rows, nodes, kind.directed or kind.bipartite) if has_test else 0
+
     pairs = {part: part_rows.indexed(nodes, unknown) for part, part_rows in rows.items()}
-    graph = graph_of(pairs["train_pos"], rows["train_pos"].origin, len(nodes), features)
+    x = files.features_by_place(nodes) if features is None else features_for(name, nodes, features)
+    times = _times_of(rows["train_pos"], files.timed_links(), nodes, kind.directed)
+    graph = graph_of(pairs["train_pos"], rows["train_pos"].origin, nodes, x, kind.directed, times)
 
     def held_out(name: str, pool: Pairs | None = None, missed: int = 0) -> HeldOut:
         # Sorted, so that the order of a file's lines changes nothing.
-        positives = graph_of(pairs[f"{name}_pos"], rows[f"{name}_pos"].origin, len(nodes)).links
+        positives = graph_of(pairs[f"{name}_pos"], rows[f"{name}_pos"].origin, nodes, None, kind.directed).links
         negatives = graph.pairs_of(np.sort(graph.keys(pairs[f"{name}_neg"])))
         for part, found in ((f"{name}_pos", positives), (f"{name}_neg", negatives)):
             if not len(found):
                 raise LinkMoeError(f"{rows[part].origin}: holds no pair that can be used")
         return HeldOut(positives, negatives, pool, missed=missed)
 
-    test = None
+    valid, test = held_out("valid"), None
     if has_test:
-        links = graph.plus(pairs["test_pos"])
-        test = held_out("test", _read_pool(folder / "test_pool.npy", nodes, unknown, links), missed)
-    if any(folder.glob("heart_*_samples.npy")):
-        log.info("%s: the figures use the shared negatives, not heart_*_samples.npy", folder)
-    return assemble(str(folder), nodes, graph, held_out("valid"), test, seed)
+        test = held_out("test", _read_pool(files, nodes, unknown, graph.plus(pairs["test_pos"])), missed)
+    return Parts(name, nodes, graph, valid, test, graph)
 
 
-def _refuse_shared_pairs(rows: dict[str, IdPairs]) -> None:
+def _refuse_shared_pairs(rows: dict[str, IdPairs], kind: Description) -> None:
     """No link may be in two parts, and no negative a training link or a link of its own part."""
-    nodes = NodeIds.collected(np.concatenate([part.ids.ravel() for part in rows.values()]))
+    nodes = collect_nodes("", np.concatenate([part.ids for part in rows.values()]), (), None, kind.bipartite)
     pairs = {part: Pairs.from_array(nodes.find(part_rows.ids)) for part, part_rows in rows.items()}
     for earlier, later in combinations(rows, 2):
         related = later.endswith("pos") or earlier in ("train_pos", later.replace("neg", "pos"))
         if earlier.endswith("neg") or not related:
             continue
-        links = Graph(np.stack(pairs[earlier].ends()), len(nodes))
+        links = Graph(np.stack(pairs[earlier].ends()), len(nodes), directed=kind.directed)
         for row in np.flatnonzero(links.contains(pairs[later]))[:1]:
             twin = np.flatnonzero(links.keys(pairs[earlier]) == links.keys(pairs[later])[row])[0]
             u, v = rows[later].ids[row]
@@ -85,14 +86,16 @@ def _refuse_shared_pairs(rows: dict[str, IdPairs]) -> None:
             )
 
 
-def _drop_unknown_test_pairs(rows: dict[str, IdPairs], nodes: NodeIds) -> int:
+def _drop_unknown_test_pairs(rows: dict[str, IdPairs], nodes: NodeIds, ordered: bool) -> int:
     """Returns how many links went."""
     dropped = {}
     for part in _TEST_PARTS:
         listed = rows[part]
         known = (nodes.find(listed.ids) >= 0).all(axis=1)
         rows[part] = IdPairs(listed.origin, listed.ids[known], listed.places[known])
-        dropped[part] = len({frozenset(pair) for pair in listed.ids[~known] if pair[0] != pair[1]})
+        dropped[part] = len(
+            {(u, v) if ordered or u < v else (v, u) for u, v in listed.ids[~known] if u != v or nodes.side is not None}
+        )
         if dropped[part]:
             log.warning(
                 "%s: no training or validation file names a node of %s, %s; list every node in nodes.txt",
@@ -103,15 +106,26 @@ def _drop_unknown_test_pairs(rows: dict[str, IdPairs], nodes: NodeIds) -> int:
     return dropped["test_pos"]
 
 
-def _read_pool(path: Path, nodes: NodeIds, unknown: str, links: Graph) -> Pairs | None:
-    if not path.exists():
+def _times_of(links: IdPairs, timed: IdPairs | None, nodes: NodeIds, directed: bool) -> np.ndarray | None:
+    """Times are looked up by link, so links may move between the parts."""
+    if timed is None:
         return None
-    with reading(path, "a NumPy array"):
-        ids = np.load(path, allow_pickle=False)
-    if ids.ndim != 2 or ids.shape[1] != 2 or not len(ids) or ids.dtype.kind not in "iuU":
-        raise LinkMoeError(f"{path}: expected node ids of shape [pairs, 2], not {ids.dtype} of {list(ids.shape)}")
-    rows = IdPairs.from_table(ids, str(path))
-    pool = rows.indexed(nodes, unknown)
+
+    def keys(rows: IdPairs) -> np.ndarray:
+        ends = nodes.find(rows.ids) + 1  # so that an unknown id makes no link's key
+        return (ends if directed else np.sort(ends, axis=1)) @ [len(nodes) + 1, 1]
+
+    times: np.ndarray = pd.Series(timed.times).groupby(keys(timed)).min().reindex(keys(links)).to_numpy()
+    for row in np.flatnonzero(np.isnan(times))[:1]:
+        raise LinkMoeError(f"{links.place(row)}: the link has no time in times.txt; add one, or delete that file")
+    return times
+
+
+def _read_pool(files: FolderFiles, nodes: NodeIds, unknown: str, links: Graph) -> Pairs | None:
+    found = files.array("test_pool.npy", ("pairs",), nodes, unknown)
+    if found is None:
+        return None
+    pool = Pairs.from_array(found[1])
     for row in np.flatnonzero(links.contains(pool))[:1]:
-        raise LinkMoeError(f"{rows.place(row)}: is a training or test link; a link is no negative")
+        raise LinkMoeError(f"{found[0]}, row {row}: is a training or test link; a link is no negative")
     return pool

@@ -17,12 +17,14 @@ _KIND = "part of a run"
 
 
 def write_nodes(path: Path, nodes: NodeIds) -> None:
-    write_json(path, nodes.ids.tolist())
+    ids = nodes.ids.tolist()
+    write_json(path, ids if nodes.side is None else {"ids": ids, "side": nodes.side.tolist()})
 
 
 def read_nodes(path: Path, expected: str) -> NodeIds:
     with reading(path, _KIND):
-        nodes = NodeIds(read_json(path))
+        saved = read_json(path)
+        nodes = NodeIds(**saved) if isinstance(saved, dict) else NodeIds(saved)
         require_digest(path, nodes.digest, expected)
     return nodes
 
