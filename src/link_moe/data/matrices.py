@@ -29,6 +29,10 @@ def read_features(source: Any) -> Features:
     raise LinkMoeError(f"{path}: features must be a .npy or .npz matrix whose row i belongs to node i")
 
 
+def is_matrix_file(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz") or path.name == HEART_FEATURES
+
+
 def origin_of(source: Any) -> str:
     return str(source) if isinstance(source, str | Path) else "features"
 

@@ -2,13 +2,19 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
-from link_moe.data.matrices import origin_of, read_features
+from link_moe.data.feature_tables.cells import read_cells
+from link_moe.data.feature_tables.columns import encode
+from link_moe.data.feature_tables.header import find_table
+from link_moe.data.matrices import is_matrix_file, origin_of, read_features
 from link_moe.data.nodes import NodeIds
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, counted
 from link_moe.graph.features import Features
 
 log = logging.getLogger(__name__)
@@ -23,34 +29,55 @@ class NodeFeatures:
     origin: str
     nodes: NodeIds
     rows: Features
+    id_column: str | None = None  # a matrix has none
 
     @property
     def ids(self) -> np.ndarray:
         return self.nodes.ids
 
     def for_nodes(self, ids: np.ndarray) -> Features:
-        """One row for each id, in that order."""
+        """One row for each id, in that order. A table may lack some, whose features are then all missing."""
         found = self.nodes.find(ids)
-        if (found < 0).any():
+        if np.array_equal(found, np.arange(len(self.nodes))):
+            return self.rows
+        absent = ids[found < 0]
+        if not len(absent):
+            return Features(self.rows.matrix[found])
+        if self.id_column is None:
             raise LinkMoeError(
-                f"{self.origin}: node {str(ids[found < 0][0])!r} has no row in the feature matrix, "
-                f"whose rows belong to the ids 0 to {len(self.nodes) - 1}"
+                f"{self.origin}: node {str(absent[0])!r} has no row in the feature matrix, {self._whose_rows}"
             )
-        return self.rows if np.array_equal(found, np.arange(len(self.nodes))) else Features(self.rows.matrix[found])
+        count = counted(len(absent), "node")
+        log.info("%s: no row for %s, such as %r; their features are missing", self.origin, count, str(absent[0]))
+        return Features(sparse.diags_array((found >= 0).astype(np.float32)) @ self.rows.matrix[found])
 
     def require_match(self, link_ids: np.ndarray) -> None:
         """Refuse features that belong to none of the nodes in the links."""
-        linked = NodeIds.collected(link_ids.ravel()).ids
+        linked = pd.unique(link_ids.ravel())
         unmatched = linked[self.nodes.find(linked) < 0]
         if len(unmatched) <= _FEW_MATCHES * len(linked):
             return
-        examples = f"node {str(unmatched[0])!r} has no row, and the rows belong to ids such as {self.ids[0]!r}"
+        examples = f"node {str(min(unmatched))!r} has no row in the features, {self._whose_rows}"
         if len(unmatched) == len(linked):
-            raise LinkMoeError(f"{self.origin}: the features match no node in the links: {examples}")
+            raise LinkMoeError(f"{self.origin}: no row matches a node in the links: {examples}")
         matched = len(linked) - len(unmatched)
         log.warning("%s: only %d of the %d linked nodes have features: %s", self.origin, matched, len(linked), examples)
 
+    @property
+    def _whose_rows(self) -> str:
+        if self.id_column is None:
+            return f"whose rows belong to the ids 0 to {len(self.nodes) - 1}"
+        return (
+            f"whose column {self.id_column} holds ids such as {self.ids[0]!r}; "
+            "to join by another column, name it node_id"
+        )
+
 
 def read_node_features(source: Any, encoding: str = "utf-8") -> NodeFeatures:
+    """From a table joined by id, or from a matrix whose row i belongs to the id `i`; in a file or in memory."""
+    given = Path(source) if isinstance(source, str | Path) else source
+    if isinstance(given, pd.DataFrame) or (isinstance(given, Path) and not is_matrix_file(given)):
+        table = find_table(read_cells(given, encoding))
+        return NodeFeatures(origin_of(source), NodeIds(table.ids.tolist()), Features(encode(table)), table.id_label)
     rows = read_features(source)
     return NodeFeatures(origin_of(source), NodeIds.numbered(rows.matrix.shape[0]), rows)
