@@ -92,6 +92,7 @@ FAULTS = {
     },
     "without features": {"needs_features": False, "encode": lambda self, graph: self.project(graph.x) + graph.x[0, 0]},
     "cannot score a new node": {"encode": lambda self, graph: self.project(graph.x)[:121]},
+    "above their reverses": {"supports_direction": True},
     "did not learn": spoiled(lambda logits, pairs: 0 * logits),
 }
 

@@ -109,5 +109,5 @@ def test_a_faulty_decoder_is_named(logits, error, message):
 def test_declarations_decide_which_graphs_an_expert_takes():
     assert expert_class("gcn").unsuited_to(graph_of(T_EDGES)) is None
     assert "features" in expert_class("mlp").unsuited_to(graph_of(T_EDGES))
-    assert "directed" in expert_class("gcn").unsuited_to(graph_of(T_EDGES, directed=True))
+    assert "directed" in expert_class("seal").unsuited_to(graph_of(T_EDGES, directed=True))
     assert "typed" in expert_class("cn").unsuited_to(graph_of(T_EDGES, edge_type=np.zeros(8)))

@@ -7,6 +7,7 @@ from link_moe.experts import nbfnet
 from link_moe.experts.nbfnet import NBFNet
 from link_moe.graph.kernels.frontiers import costs, plan
 from tests.experts.support import GRAPH, X, built, logits
+from tests.heuristics.test_directed import awkward_directed_graph
 from tests.support import T_EDGES, all_pairs, awkward_graph, graph_of, pairs_of
 
 
@@ -30,13 +31,17 @@ def dense_states(expert, reference):
     """[source, node, H], with every message made, as in the paper's equations."""
     size, q = len(reference), expert.query
     a = torch.tensor(nx.to_numpy_array(reference)).bool()
+    along, against = a.T[..., None], a[..., None]  # [node, neighbour, 1]
+    a = a | a.T
     scale = (a.sum(dim=1) + 1.0).log()[:, None]
     scale = scale / scale.mean()
     h = boundary = torch.eye(size)[..., None] * q
     for step in expert.steps:
-        gathered = []
+        gathered, relation = [], step.relation(q).expand(size, size, -1)
+        if reference.is_directed():
+            relation = along * relation[..., : len(q)] + against * relation[..., len(q) :]
         for node in range(size):
-            messages = torch.cat([boundary[:, [node]], h[:, a[node]] * step.relation(q)], dim=1)
+            messages = torch.cat([boundary[:, [node]], h[:, a[node]] * relation[node, a[node]]], dim=1)
             spread = messages.var(dim=1, correction=0).clamp(min=1e-6).sqrt()
             gathered.append(
                 torch.cat([messages.mean(dim=1), messages.amax(dim=1), messages.amin(dim=1), spread], dim=1)
@@ -48,13 +53,15 @@ def dense_states(expert, reference):
     return h
 
 
-@pytest.mark.parametrize(("depth", "rows_at_once"), [(2, 10**6), (5, 10**6), (4, 300)])
-def test_it_matches_a_dense_propagation_in_both_passes(depth, rows_at_once, monkeypatch):
+@pytest.mark.parametrize(
+    ("depth", "rows_at_once", "directed"), [(2, 10**6, False), (5, 10**6, False), (4, 300, False), (5, 300, True)]
+)
+def test_it_matches_a_dense_propagation_in_both_passes(depth, rows_at_once, directed, monkeypatch):
     monkeypatch.setattr(nbfnet, "_ROWS_AT_ONCE", rows_at_once)
-    reference, graph = awkward_graph(depth)
+    reference, graph = (awkward_directed_graph if directed else awkward_graph)(depth)
     expert, pairs = built(NBFNet(hidden_dim=6, num_layers=depth), graph), all_pairs(40)[::11]
     h = dense_states(expert, reference)
-    both = (h + h.transpose(0, 1))[pairs.source, pairs.target] / 2
+    both = (h if directed else (h + h.transpose(0, 1)) / 2)[pairs.source, pairs.target]
     expected = expert.head(torch.cat([both, expert.query.expand_as(both)], dim=1)).squeeze(-1)
     found = logits(expert, graph, pairs)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -1,5 +1,6 @@
 """BUDDY."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.sketches import Sketches
-from link_moe.nn.layers import Dropout, NodeInput, hadamard
-from link_moe.nn.propagation import normalised_adjacency
+from link_moe.nn.layers import Dropout, EndProduct, NodeInput
+from link_moe.nn.propagation import normalised_ways
 
 
 class BUDDY(FoldedExpert):
@@ -20,6 +21,8 @@ class BUDDY(FoldedExpert):
         logit(u, v) = Lin(B(log(1 + counts(u, v))) || B(g_u * g_v)),   g = Lin(S X)
 
     B is Lin, BatchNorm, ReLU, dropout. The structure branch is averaged over (u, v) and (v, u).
+    On a directed graph it is not: each end has its balls along out-links and along in-links, which give four
+    sets of counts.
     After Chamberlain et al. 2023 (arXiv:2209.15486).
 
     Args:
@@ -29,6 +32,7 @@ class BUDDY(FoldedExpert):
         input_dropout: On X.
     """
 
+    supports_direction = True
     masks_targets = False  # it reads only what `prepare` attached
 
     def __init__(
@@ -42,8 +46,9 @@ class BUDDY(FoldedExpert):
         self.input_dropout = Dropout(input_dropout)
 
     def build(self, shape: GraphShape) -> None:
-        width, num_counts = self.hidden_dim, self.radius * (self.radius + 2)
+        width, num_counts = self.hidden_dim, self.radius * (self.radius + 2) * (4 if shape.directed else 1)
         self.input = NodeInput(shape, width, self.input_dropout.p)
+        self.product = EndProduct(shape, width)
         self.structure = self._branch(num_counts, num_counts)
         self.content = self._branch(width, width)
         self.head = nn.Linear(num_counts + width, 1)
@@ -51,20 +56,27 @@ class BUDDY(FoldedExpert):
     def prepare(self, graph: Graph) -> Graph:
         sketches, nodes = Sketches.of(graph, self.radius), torch.arange(graph.num_nodes)
         balls = sketches.overlaps(Pairs(nodes, nodes)).diagonal(axis1=1, axis2=2)
-        return graph.attach(sketches=sketches, balls=balls, smooth=normalised_adjacency(graph))
+        return graph.attach(sketches=sketches, balls=balls, smooth=normalised_ways(graph))
 
     def encode(self, graph: Graph) -> Tensor:
         return graph.attached["smooth"] @ self.input(graph)  # S (X W) keeps a sparse X sparse
 
     def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
+        counts = torch.from_numpy(self.counts(graph, pairs)).to(state.device).clamp(min=0).log1p()
+        if not self.folds:  # as published: the counts near one end alone would give away a training link
+            counts[..., self.radius**2 : self.radius**2 + 2 * max(self.radius - 1, 1)] = 0
+        structure = self.structure(counts.flatten(1)).unflatten(0, (-1, len(pairs))).mean(dim=0)
+        return self.head(torch.cat([structure, self.content(self.product(state, pairs))], dim=1)).squeeze(-1)
+
+    def counts(self, graph: Graph, pairs: Pairs) -> np.ndarray:
+        """[2 P, 1, k (k + 2)] for both orders of the ends or, if directed, [P, 4, k (k + 2)] for their ways."""
         overlaps = graph.attached["sketches"].overlaps(pairs)
         source, target = (graph.attached["balls"][end] for end in pairs.ends())
-        ways = [distance_counts(overlaps, source, target), distance_counts(overlaps.swapaxes(1, 2), target, source)]
-        counts = torch.from_numpy(np.concatenate(ways)).to(state.device).clamp(min=0).log1p()
-        if not self.folds:  # as published: the counts near one end alone would give away a training link
-            counts[:, self.radius**2 : self.radius**2 + 2 * max(self.radius - 1, 1)] = 0
-        structure = self.structure(counts).unflatten(0, (2, len(pairs))).mean(dim=0)
-        return self.head(torch.cat([structure, self.content(hadamard(state, pairs))], dim=1)).squeeze(-1)
+        if graph.directed:
+            ways = product([slice(self.radius), slice(self.radius, None)], repeat=2)
+            return np.stack([distance_counts(overlaps[:, i, j], source[:, i], target[:, j]) for i, j in ways], axis=1)
+        orders = [distance_counts(overlaps, source, target), distance_counts(overlaps.swapaxes(1, 2), target, source)]
+        return np.concatenate(orders)[:, None]
 
     def _branch(self, inputs: int, outputs: int) -> nn.Sequential:
         return nn.Sequential(nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU(), Dropout(self.dropout.p))

@@ -14,6 +14,7 @@ from link_moe.data.batches import TrainingBatch
 from link_moe.data.edge_list import split_graph
 from link_moe.data.module import LinkDataModule
 from link_moe.data.nodes import NodeIds
+from link_moe.data.pair_set import Role
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
@@ -26,25 +27,29 @@ from link_moe.nn.training import train
 _GROUPS, _GROUP_SIZE = 10, 12
 _NUM_NODES = _GROUPS * _GROUP_SIZE + 1  # the last is isolated
 _LEAST_AUROC = 0.8
+_LEAST_ORIENTED = 0.65  # a symmetric score gets 0.5
 
 
 def check_expert(expert: type[Expert] | str, **options: Any) -> None:
     """Train an expert on a small planted graph, and raise AssertionError at the first promise that it breaks.
 
     It checks the options, the shape of the logits, their independence of batch, order and direction, saving and
-    loading, determinism, what the class declares about masking, features and unseen nodes, and that it learns.
+    loading, determinism, what the class declares about masking, features, unseen nodes and direction, and that it
+    learns.
 
     Args:
         expert: A subclass of `Expert`, or a registry name.
         options: Constructor arguments, to make the model small or its training short.
     """
-    _Check(expert_class(expert) if isinstance(expert, str) else expert, options).run()
+    model_class = expert_class(expert) if isinstance(expert, str) else expert
+    _Check(model_class, options, _planted(with_features=True)).run()
+    if model_class.supports_direction:
+        _Check(model_class, options, _planted(with_features=True, directed=True)).run_directed()
 
 
 class _Check:
-    def __init__(self, model_class: type[Expert], options: dict[str, Any]) -> None:
-        self.model_class, self.options = model_class, options
-        self.split = _planted(with_features=True)
+    def __init__(self, model_class: type[Expert], options: dict[str, Any], split: Split) -> None:
+        self.model_class, self.options, self.split = model_class, options, split
         nodes = torch.arange(0, _NUM_NODES, 6)
         self.pairs = Pairs.concat(Pairs(*torch.cartesian_prod(nodes, nodes).T), self.split.graph.links[:50])
 
@@ -65,6 +70,19 @@ class _Check:
         auroc = figures(test, expert.score(test.graph, test.pairs))["auroc"]
         if auroc < _LEAST_AUROC:
             self.fail(f"did not learn planted groups: its AUROC is {auroc:.2f}, and {_LEAST_AUROC} is needed")
+
+    def run_directed(self) -> None:
+        expert, test = self.trained(self.split), self.split.sets["test"]
+        self.check_independence(expert)
+        self.check_saving(expert)
+        links = test.part(Role.POSITIVE)
+        lead = expert.score(test.graph, links) - expert.score(test.graph, Pairs(links.target, links.source))
+        oriented = (lead.round(decimals=4).sign().mean().item() + 1) / 2
+        if oriented < _LEAST_ORIENTED:
+            self.fail(
+                f"declares supports_direction, but puts {oriented:.0%} of planted links above their reverses "
+                f"(a tie counts half), and {_LEAST_ORIENTED:.0%} is needed"
+            )
 
     def check_shapes(self) -> None:
         expert, graph = self.model_class(**self.options), self.split.graph
@@ -87,8 +105,9 @@ class _Check:
         self.require_close(decoded(pairs[order]), whole[order], "gives logits that depend on the order of the pairs")
         for some in (order[:40], order[:1]):
             self.require_close(decoded(pairs[some]), whole[some], "gives logits that depend on the rest of the batch")
-        mirrored = decoded(Pairs(pairs.target, pairs.source))
-        self.require_close(mirrored, whole, "is not symmetric: (u, v) and (v, u) differ on an undirected graph")
+        if not self.split.graph.directed:
+            mirrored = decoded(Pairs(pairs.target, pairs.source))
+            self.require_close(mirrored, whole, "is not symmetric: (u, v) and (v, u) differ on an undirected graph")
 
     def check_other_graph(self, expert: Expert) -> None:
         graph = self.split.graph
@@ -165,11 +184,16 @@ class _Check:
 
 
 @cache
-def _planted(with_features: bool) -> Split:
-    """Dense groups with a few links between them, and noisy features that name the group."""
+def _planted(with_features: bool, directed: bool = False) -> Split:
+    """Dense groups with a few links between them, and noisy features that name the group.
+
+    Directed links run from a group's earlier members to its later ones, and more features then name that place.
+    """
     rng, group = np.random.default_rng(0), np.arange(_NUM_NODES - 1) // _GROUP_SIZE
     linked = rng.random((len(group), len(group))) < np.where(group[:, None] == group, 0.7, 0.003)
     x = rng.random((_NUM_NODES, 3 * _GROUPS)) < 0.03
     x[:-1] |= (np.arange(3 * _GROUPS) // 3 == group[:, None]) & (rng.random(x[:-1].shape) < 0.8)
-    whole = Graph(np.triu(linked, 1).nonzero(), _NUM_NODES, x=x if with_features else None)
+    if directed:
+        x = np.hstack([x, np.arange(_NUM_NODES)[:, None] % _GROUP_SIZE > np.arange(_GROUP_SIZE)])
+    whole = Graph(np.triu(linked, 1).nonzero(), _NUM_NODES, x=x if with_features else None, directed=directed)
     return split_graph("planted groups", NodeIds.numbered(_NUM_NODES), whole, seed=0)

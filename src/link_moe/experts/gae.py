@@ -1,5 +1,6 @@
 """The graph auto-encoder."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,11 @@ import torch
 from torch import Tensor
 
 from link_moe.data.batches import TrainingBatch
+from link_moe.data.negatives import present_nodes
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.nn.layers import Dropout, hadamard, rows_of
+from link_moe.nn.layers import Dropout, EndProduct, rows_of
 from link_moe.nn.propagation import Convolutions
 
 
@@ -20,6 +22,7 @@ class GAE(Expert):
         H = GCN(X),   logit(u, v) = h_u . h_v
 
     The loss is the cross-entropy of all N^2 entries, with the ones weighted to count as much as the zeros.
+    On a directed graph h_v passes through a linear map first. A two-sided graph has only the entries across.
     After Kipf & Welling 2016 (arXiv:1611.07308).
 
     Args:
@@ -30,6 +33,7 @@ class GAE(Expert):
         block_size: On a graph with more nodes, a step takes the zeros of this many random rows and columns.
     """
 
+    supports_direction = True
     masks_targets = False  # an auto-encoder reconstructs what it is given
 
     def __init__(
@@ -53,17 +57,27 @@ class GAE(Expert):
 
     def build(self, shape: GraphShape) -> None:
         self.convolutions = Convolutions(shape, self.hidden_dim, self.num_layers, self.dropout.p, self.input_dropout.p)
+        self.product = EndProduct(shape, self.hidden_dim)
 
     def encode(self, graph: Graph) -> Tensor:
         return self.convolutions(graph)
 
     def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
-        return hadamard(state, pairs).sum(dim=1)
+        return self.product(state, pairs).sum(dim=1)
 
     def training_logits(self, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
         graph = self.training_graph(batch)
         h = self.encode(graph)
-        rows, columns = (torch.randperm(graph.num_nodes)[: self.block_size].numpy() for _ in range(2))
-        zeros = np.flatnonzero(graph.adjacency()[rows][:, columns].toarray() == 0)
-        block = rows_of(h, rows) @ rows_of(h, columns).T
-        return self.decode(h, graph, batch.positives), rows_of(block.flatten(), zeros)
+        side = None if graph.side is None else graph.side.cpu().numpy()
+        rows, columns = (self._drawn_nodes(present_nodes(graph), side) for _ in range(2))
+        zeros = graph.adjacency()[rows][:, columns].toarray() == 0
+        if side is not None:
+            zeros &= side[rows, None] != side[columns]
+        block = rows_of(h, rows) @ self.product.as_target(rows_of(h, columns)).T
+        return self.decode(h, graph, batch.positives), rows_of(block.flatten(), np.flatnonzero(zeros))
+
+    def _drawn_nodes(self, present: np.ndarray, side: np.ndarray | None) -> np.ndarray:
+        """From each side apart, or a block could miss a small side and hold no zero."""
+        groups = [np.flatnonzero(each) for each in ([present] if side is None else [present & side, present & ~side])]
+        most = math.ceil(self.block_size / len(groups))
+        return np.concatenate([group[torch.randperm(len(group))[:most].numpy()] for group in groups])

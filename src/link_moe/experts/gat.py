@@ -8,7 +8,7 @@ from link_moe.experts.node_encoder import NodeEncoder
 from link_moe.graph import Graph, GraphShape
 from link_moe.graph.sparse import Pattern, SparseMatrix
 from link_moe.nn.layers import NodeInput, rows_of
-from link_moe.nn.propagation import normalised_adjacency
+from link_moe.nn.propagation import Ways, normalised_ways
 
 
 class GAT(NodeEncoder):
@@ -29,11 +29,12 @@ class GAT(NodeEncoder):
         super().build(shape)
 
     def encode(self, graph: Graph) -> Tensor:
-        with_loops, h = normalised_adjacency(graph).pattern, self.input(graph)
+        with_loops, h = normalised_ways(graph).matrices, self.input(graph)
         for depth, bias in enumerate(self.biases):
             if depth:
                 h = self.layers[depth - 1](self.dropout(h.relu()))
-            h = attention(with_loops, self.attend[depth](h)) @ h + bias
+            halves = self.attend[depth](h)
+            h = Ways([attention(way.pattern, halves) for way in with_loops]) @ h + bias
         return h
 
 

@@ -9,11 +9,10 @@ from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
 from link_moe.experts.node_encoder import NodeEncoder
 from link_moe.graph import Graph, GraphShape
-from link_moe.graph.sparse import SparseMatrix
 from link_moe.graph.spectral import laplacian_eigenvectors, return_probabilities
 from link_moe.nn.attention import GlobalAttention
 from link_moe.nn.layers import Dropout, NodeInput, mlp
-from link_moe.nn.propagation import normalised_adjacency
+from link_moe.nn.propagation import Ways, normalised_ways
 
 _ENCODING_WIDTH = 8
 _MOST_NODES_FOR_SOFTMAX = 2000
@@ -74,7 +73,7 @@ class GPS(NodeEncoder, FoldedExpert):
             vectors = vectors * torch.randn_like(values).sign()
         positions = self.positional(torch.stack([vectors, values.expand_as(vectors)], dim=2)).mean(dim=1)
         h = torch.cat([self.input(graph), self.structural(graph.attached["returns"]), positions], dim=1)
-        smooth = normalised_adjacency(graph)
+        smooth = normalised_ways(graph)
         for layer in self.layers:
             h = layer(h, smooth)
         return h
@@ -89,7 +88,7 @@ class GPSLayer(nn.Module):
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(3))
         self.dropout = Dropout(dropout)
 
-    def forward(self, h: Tensor, smooth: SparseMatrix) -> Tensor:
+    def forward(self, h: Tensor, smooth: Ways) -> Tensor:
         near = self.norms[0](h + self.dropout(self.local(smooth @ h)))
         s = near + self.norms[1](h + self.dropout(self.attention(h)))
         return self.norms[2](s + self.dropout(self.feed_forward(s)))

@@ -17,7 +17,8 @@ class MF(Expert):
 
         logit(u, v) = e_u . e_v + b
 
-    After Menon & Elkan 2011, "Link prediction via matrix factorization".
+    After Menon & Elkan 2011, "Link prediction via matrix factorization". On a directed graph a node has one
+    vector as a source and another as a target.
 
     Args:
         hidden_dim: The width of the table E.
@@ -25,6 +26,7 @@ class MF(Expert):
         penalty: On |e|^2 of the ends of each training pair. Unlike weight decay, it suits graphs of every size.
     """
 
+    supports_direction = True
     masks_targets = False  # it never sees a link
 
     def __init__(self, hidden_dim: int = 64, dropout: float = 0.3, penalty: float = 0.12, **kwargs: Any) -> None:
@@ -36,17 +38,21 @@ class MF(Expert):
         self.penalty = penalty
 
     def build(self, shape: GraphShape) -> None:
+        self.first_target = shape.num_nodes if shape.directed else 0
         # Small, because what a node starts with is noise that its few links cannot wash out.
-        self.table = nn.Parameter(0.01 * torch.randn(shape.num_nodes, self.hidden_dim))
+        self.table = nn.Parameter(0.01 * torch.randn(self.first_target + shape.num_nodes, self.hidden_dim))
         self.bias = nn.Parameter(torch.zeros(()))
 
     def encode(self, graph: Graph) -> Tensor:
         return self.dropout(self.table)
 
     def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
-        return hadamard(state, pairs).sum(dim=1) + self.bias
+        return hadamard(state, self._rows(pairs)).sum(dim=1) + self.bias
 
     def training_step(self, batch: TrainingBatch) -> Tensor:
-        pairs = Pairs.concat(batch.positives, batch.negatives)
+        pairs = self._rows(Pairs.concat(batch.positives, batch.negatives))
         size = rows_of(self.table, torch.cat([pairs.source, pairs.target])).square().sum(dim=1).mean()
         return super().training_step(batch) + self.penalty * size
+
+    def _rows(self, pairs: Pairs) -> Pairs:
+        return Pairs(pairs.source, self.first_target + pairs.target)

@@ -12,7 +12,7 @@ from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.frontiers import background_layer, costs, plan
-from link_moe.nn.bellman_ford import BellmanFordStep
+from link_moe.nn.bellman_ford import BellmanFordStep, oriented
 from link_moe.nn.layers import mlp, rows_of
 from link_moe.nn.pieces import in_pieces
 
@@ -29,6 +29,7 @@ class NBFNet(Expert):
         logit(u, v) = MLP((h(v given u) + h(u given v)) / 2 || q)
 
     The pairs of a source share its propagation, and only the nodes on paths to their targets are computed.
+    On a directed graph inverse links are a second relation, and h(v given u) stands alone.
     After Zhu et al. 2021 (arXiv:2106.06935).
 
     Args:
@@ -37,6 +38,7 @@ class NBFNet(Expert):
         rows_per_link: A dense graph gets fewer steps, down to 2, so that an average link needs no more node states.
     """
 
+    supports_direction = True
     supports_unseen_nodes = True
     pairs_per_decode = 2**20  # so that all the pairs of a source meet
     depth: Tensor
@@ -62,7 +64,7 @@ class NBFNet(Expert):
         width = self.hidden_dim
         self.register_buffer("depth", torch.tensor(self.num_layers))
         self.query = nn.Parameter(torch.randn(width))
-        self.steps = nn.ModuleList(BellmanFordStep(width) for _ in range(self.num_layers))
+        self.steps = nn.ModuleList(BellmanFordStep(width, shape.directed) for _ in range(self.num_layers))
         self.head = mlp([2 * width, 64, 1])
 
     def pretrain(self, graph: Graph) -> None:
@@ -76,23 +78,24 @@ class NBFNet(Expert):
         """The nodes' scales, and their states before and after each step when there is no source."""
         scales = torch.from_numpy(np.log1p(graph.simple().degree)).to(self.query)[:, None]
         scales = scales / scales.mean().clamp(min=0.01)
-        everyone, background = background_layer(graph), [self.query.new_zeros(graph.num_nodes, self.hidden_dim)]
+        [everyone] = oriented([background_layer(graph)], graph)
+        background = [self.query.new_zeros(graph.num_nodes, self.hidden_dim)]
         for step in self.steps[: int(self.depth)]:
             background.append(step(background[-1], everyone, self.query, scales))
         return scales, background
 
     def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
-        both_ways = Pairs.concat(pairs, Pairs(pairs.target, pairs.source))
-        order = both_ways.source.argsort(stable=True)
-        by_source = both_ways[order]
+        asked = pairs if graph.directed else Pairs.concat(pairs, Pairs(pairs.target, pairs.source))
+        order = asked.source.argsort(stable=True)
+        by_source = asked[order]
         h = in_pieces(partial(self.propagate, state, graph), by_source, self._work(graph, by_source), _ROWS_AT_ONCE)
-        h = rows_of(h, order.argsort()).unflatten(0, (2, len(pairs))).mean(dim=0)
+        h = rows_of(h, order.argsort()).unflatten(0, (-1, len(pairs))).mean(dim=0)
         return self.head(torch.cat([h, self.query.expand_as(h)], dim=1)).squeeze(-1)
 
     def propagate(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
         """h(target given source), [P, H]."""
         (scales, background), needed, h = state, plan(graph, pairs, int(self.depth)), self.query[None]
-        for step, layer, unstirred in zip(self.steps, needed.layers, background, strict=False):
+        for step, layer, unstirred in zip(self.steps, oriented(needed.layers, graph), background, strict=False):
             h = step(torch.cat([unstirred, h]), layer, self.query, scales)
         return rows_of(torch.cat([background[-1], h]), needed.answers)
 

@@ -10,9 +10,9 @@ from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.sets import NodeSets
-from link_moe.nn.layers import Dropout, NodeInput, hadamard, rows_of
+from link_moe.nn.layers import Dropout, EndProduct, NodeInput, rows_of
 from link_moe.nn.pooling import sum_mapped_over
-from link_moe.nn.propagation import normalised_adjacency
+from link_moe.nn.propagation import normalised_ways
 
 _ZERO_ROWS = 64
 
@@ -24,6 +24,7 @@ class NCN(Expert):
         logit(u, v) = Lin(B(beta B(B'(c)) + B(h_u * h_v)))
 
     S is GCN's adjacency. B is Lin, LayerNorm, dropout, ReLU, and B' the same without the norm.
+    On a directed graph the w are those with u -> w -> v, and h_v passes through a linear map first.
     After Wang, Yang & Zhang 2024 (arXiv:2302.00890).
 
     Args:
@@ -34,6 +35,8 @@ class NCN(Expert):
         output_dropout: On the last step of propagation.
         neighbour_dropout: On each entry of the neighbour sets.
     """
+
+    supports_direction = True
 
     def __init__(
         self,
@@ -57,6 +60,7 @@ class NCN(Expert):
 
     def build(self, shape: GraphShape) -> None:
         self.input = NodeInput(shape, self.hidden_dim, self.input_dropout.p)
+        self.product = EndProduct(shape, self.hidden_dim)
         self.gamma = nn.Parameter(torch.ones(self.num_layers))  # random signs could cancel the steps out
         self.beta = nn.Parameter(torch.ones(()))
         self.node_blocks = nn.Sequential(self._block(norm=False), self._block())
@@ -65,19 +69,19 @@ class NCN(Expert):
         self.head = nn.Sequential(self._block(), nn.Linear(self.hidden_dim, 1))
 
     def encode(self, graph: Graph) -> Any:
-        smooth = normalised_adjacency(graph)
+        smooth = normalised_ways(graph)
         steps = [self.dropout(self.input(graph))]
         for _ in range(self.num_layers):
             steps.append(smooth @ steps[-1])
         steps[-1] = self.output_dropout(steps[-1])
         h = sum(gamma * step for gamma, step in zip(self.gamma, steps[1:], strict=True))
-        kept = self.neighbour_dropout(torch.ones(len(graph.indices))).numpy() > 0
+        kept = self.neighbour_dropout(torch.ones(2 * graph.num_links)).numpy() > 0
         return h, NodeSets.neighbours(graph, kept)
 
     def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
         h, neighbours = state
-        common = neighbours.shared(pairs)
-        return self.combine(hadamard(h, pairs), sum_mapped_over(common, h, self.transform), common.sizes > 0)
+        common = neighbours.shared(sets_of(pairs, graph))
+        return self.combine(self.product(h, pairs), sum_mapped_over(common, h, self.transform), common.sizes > 0)
 
     def transform(self, h: Tensor) -> Tensor:
         return h + self.node_blocks(h)
@@ -96,3 +100,8 @@ class NCN(Expert):
         width = self.hidden_dim
         normalise = nn.LayerNorm(width) if norm else nn.Identity()
         return nn.Sequential(nn.Linear(width, width), normalise, Dropout(self.dropout.p), nn.ReLU(inplace=True))
+
+
+def sets_of(pairs: Pairs, graph: Graph) -> Pairs:
+    """Which of `NodeSets.neighbours` each pair compares: if directed, u's out-neighbours and v's in-neighbours."""
+    return Pairs(pairs.source, pairs.target + graph.num_nodes) if graph.directed else pairs

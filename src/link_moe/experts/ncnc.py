@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from link_moe.errors import require_positive
-from link_moe.experts.ncn import NCN
+from link_moe.experts.ncn import NCN, sets_of
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.sets import NodeSets
-from link_moe.nn.layers import hadamard
 from link_moe.nn.pooling import sum_over
 
 
@@ -21,6 +20,7 @@ class NCNC(NCN):
         q = sigmoid(scale (l - offset)),   pi = alpha prior q / (prior q + 1 - q)
 
     l is NCN's logit for the missing link: the same weights, t in place of h, and no gradient.
+    On a directed graph that link completes u -> w -> v.
     After Wang, Yang & Zhang 2024 (arXiv:2302.00890).
 
     Args:
@@ -57,27 +57,29 @@ class NCNC(NCN):
 
     def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
         h, t, t_of_t, neighbours, candidates = state
-        pooled = sum_over(neighbours.shared(pairs), t)
-        both_ways = Pairs.concat(pairs, Pairs(pairs.target, pairs.source))
+        sets = sets_of(pairs, graph)
+        pooled = sum_over(neighbours.shared(sets), t)
+        both_ways = Pairs.concat(sets, Pairs(sets.target, sets.source))
         alone, (own, other) = candidates.outside(neighbours, both_ways), both_ways.ends()
-        missing = np.repeat(other, alone.sizes) * len(h) + alone.members
+        is_in_set, end = np.divmod(np.repeat(other, alone.sizes), len(h))
+        missing = np.where(is_in_set, alone.members.astype(np.int64) * len(h) + end, end * len(h) + alone.members)
         stands_for = np.repeat(np.maximum(neighbours.sizes[own] / self.most_completions, 1), alone.sizes)
-        chances = self.completion(self._logits_of(missing, t, t_of_t, neighbours))
+        chances = self.completion(self._logits_of(missing, graph, t, t_of_t, neighbours))
         completed = sum_over(alone, t, chances * torch.from_numpy(stands_for).to(t))
         pooled = pooled + completed.unflatten(0, (2, len(pairs))).sum(dim=0)
-        return self.combine(hadamard(h, pairs), pooled, np.ones(len(pairs), dtype=bool))
+        return self.combine(self.product(h, pairs), pooled, np.ones(len(pairs), dtype=bool))
 
     def completion(self, logit: Tensor) -> Tensor:
         q = torch.sigmoid(self.scale * (logit - self.offset))
         return self.alpha * self.prior * q / (self.prior * q + 1 - q)
 
     @torch.no_grad()
-    def _logits_of(self, keys: np.ndarray, t: Tensor, t_of_t: Tensor, neighbours: NodeSets) -> Tensor:
+    def _logits_of(self, keys: np.ndarray, graph: Graph, t: Tensor, t_of_t: Tensor, neighbours: NodeSets) -> Tensor:
         """NCN's logit for each link v N + w, once per distinct link and in chunks, since a hub brings thousands."""
         distinct, places = np.unique(keys, return_inverse=True)
         links = Pairs.from_array(np.stack(np.divmod(distinct, len(t)), axis=1)).to(t.device)
         logits = [t.new_empty(0)]
         for chunk in links.chunks(self.pairs_per_decode):
-            common = neighbours.shared(chunk)
-            logits.append(self.combine(hadamard(t, chunk), sum_over(common, t_of_t), common.sizes > 0))
+            common = neighbours.shared(sets_of(chunk, graph))
+            logits.append(self.combine(self.product(t, chunk), sum_over(common, t_of_t), common.sizes > 0))
         return torch.cat(logits)[places]

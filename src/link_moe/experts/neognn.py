@@ -29,6 +29,8 @@ class NeoGNN(GCN, FoldedExpert):
         beta: The worth of a two-step walk beside a link.
     """
 
+    supports_direction = False  # the overlap has none
+
     def __init__(self, beta: float = 0.1, hidden_dim: int = 64, **kwargs: Any) -> None:
         super().__init__(hidden_dim=hidden_dim, **kwargs)
         require_not_negative(beta=beta)

@@ -24,6 +24,7 @@ class Node2Vec(NodeEncoder):
         Z = skip-gram(walks),   H = MLP(X || Z),   logit(u, v) = MLP(h_u * h_v)
 
     After Grover & Leskovec 2016 (arXiv:1607.00653). The rows of Z have length 1, or 0 for an isolated node.
+    The walks ignore direction, so that no dead end cuts them short.
 
     Args:
         embedding_dim: The width of Z.
@@ -69,7 +70,7 @@ class Node2Vec(NodeEncoder):
         super().build(shape)
 
     def pretrain(self, graph: Graph) -> None:
-        rng = np.random.default_rng(drawn_seed())
+        graph, rng = graph.simple(), np.random.default_rng(drawn_seed())
         linked = np.flatnonzero(graph.degree)
         nodes, contexts = np.zeros((2, *self.embedding.shape), np.float32)
         nodes[linked] = (rng.random((len(linked), self.embedding_dim)) - 0.5) / self.embedding_dim

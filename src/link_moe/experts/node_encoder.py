@@ -7,11 +7,13 @@ from torch import Tensor
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.nn.layers import Dropout, hadamard, mlp
+from link_moe.nn.layers import Dropout, EndProduct, mlp
 
 
 class NodeEncoder(Expert):
     """`encode` returns H [N, hidden_dim], and logit(u, v) = MLP(h_u * h_v), as in the HeaRT benchmark.
+
+    On a directed graph h_v passes through a linear map first, and messages follow out- and in-links apart.
 
     Args:
         hidden_dim: The width of every layer.
@@ -20,6 +22,8 @@ class NodeEncoder(Expert):
         dropout: Between layers.
         input_dropout: On the encoder's input.
     """
+
+    supports_direction = True
 
     def __init__(
         self,
@@ -40,7 +44,8 @@ class NodeEncoder(Expert):
         self.input_dropout = Dropout(input_dropout)
 
     def build(self, shape: GraphShape) -> None:
+        self.product = EndProduct(shape, self.hidden_dim)
         self.decoder = mlp([self.hidden_dim] * self.decoder_layers + [1], self.dropout.p)
 
     def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
-        return self.decoder(hadamard(state, pairs)).squeeze(-1)
+        return self.decoder(self.product(state, pairs)).squeeze(-1)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from link_moe.experts.node_encoder import NodeEncoder
 from link_moe.graph import Graph, GraphShape
 from link_moe.nn.layers import NodeInput
-from link_moe.nn.propagation import mean_adjacency
+from link_moe.nn.propagation import mean_ways
 
 
 class SAGE(NodeEncoder):
@@ -25,7 +25,7 @@ class SAGE(NodeEncoder):
         super().build(shape)
 
     def encode(self, graph: Graph) -> Tensor:
-        mean, h = mean_adjacency(graph), self.input(graph)
+        mean, h = mean_ways(graph), self.input(graph)
         for depth, bias in enumerate(self.biases):
             if depth:
                 h = self.layers[depth - 1](self.dropout(h.relu()))

@@ -31,6 +31,20 @@ def hadamard(h: Tensor, pairs: Pairs) -> Tensor:
     return rows_of(h, pairs.source) * rows_of(h, pairs.target)
 
 
+class EndProduct(nn.Module):
+    """h_u * h_v, [P, H]. On a directed graph h_u * (h_v + W h_v), so that a pair differs from its reverse."""
+
+    def __init__(self, shape: GraphShape, width: int) -> None:
+        super().__init__()
+        self.turn = nn.Linear(width, width, bias=False) if shape.directed else None
+
+    def forward(self, h: Tensor, pairs: Pairs) -> Tensor:
+        return rows_of(h, pairs.source) * self.as_target(rows_of(h, pairs.target))
+
+    def as_target(self, h: Tensor) -> Tensor:
+        return h if self.turn is None else h + self.turn(h)
+
+
 class Dropout(nn.Dropout):
     """`nn.Dropout`, with a mask that is quicker to draw on a CPU."""
 

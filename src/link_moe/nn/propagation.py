@@ -1,35 +1,60 @@
 """Message passing as a sparse product. Never cache these matrices across steps: masking changes the degrees."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
 from link_moe.graph import Graph, GraphShape
+from link_moe.graph.kernels.directions import ways
 from link_moe.graph.sparse import SparseMatrix
 from link_moe.nn.layers import Dropout, NodeInput
 
 
+@dataclass(frozen=True)
+class Ways:
+    """A matrix for each way to follow the links. `ways @ h` gives each its own share of the columns of h.
+
+    So on a directed graph, half of a node's vector gathers along its out-links and half along its in-links.
+    """
+
+    matrices: list[SparseMatrix]
+
+    def __matmul__(self, h: Tensor) -> Tensor:
+        shares = [matrix @ share for matrix, share in zip(self.matrices, h.chunk(len(self.matrices), 1), strict=False)]
+        return shares[0] if len(shares) == 1 else torch.cat(shares, dim=1)
+
+
 def normalised_adjacency(graph: Graph) -> SparseMatrix:
-    """(D + I)^-1/2 (A + I) (D + I)^-1/2."""
+    """(D + I)^-1/2 (A + I) (D + I)^-1/2, whatever the direction."""
     return SparseMatrix.from_scipy(smoothing(graph.simple().adjacency()), graph.device)
 
 
-def smoothing(adjacency: sparse.csr_array) -> sparse.csr_array:
+def normalised_ways(graph: Graph) -> Ways:
+    """(D_out + I)^-1/2 (A + I) (D_in + I)^-1/2 and its transpose, or the one matrix of an undirected graph."""
+    matrices = (smoothing(links, symmetric=not graph.directed) for links in ways(graph))
+    return Ways([SparseMatrix.from_scipy(matrix, graph.device) for matrix in matrices])
+
+
+def smoothing(adjacency: sparse.csr_array, symmetric: bool = True) -> sparse.csr_array:
     """The same from a SciPy matrix of ones with an empty diagonal."""
     matrix = adjacency + sparse.eye_array(adjacency.shape[0], dtype=np.float32, format="csr")
     sizes = np.diff(matrix.indptr)
-    scale = sizes.astype(np.float32) ** -0.5
-    matrix.data = np.repeat(scale, sizes) * scale[matrix.indices]
+    by_row = sizes.astype(np.float32) ** -0.5
+    by_column = by_row if symmetric else np.bincount(matrix.indices).astype(np.float32) ** -0.5
+    matrix.data = np.repeat(by_row, sizes) * by_column[matrix.indices]
     return matrix
 
 
-def mean_adjacency(graph: Graph) -> SparseMatrix:
-    """D^-1 A. An isolated node's row is empty."""
-    graph = graph.simple()
-    matrix = graph.adjacency()
-    matrix.data /= np.repeat(graph.degree, graph.degree)
-    return SparseMatrix.from_scipy(matrix, graph.device)
+def mean_ways(graph: Graph) -> Ways:
+    """D^-1 A for each way. An isolated node's row is empty."""
+    matrices = ways(graph)
+    for matrix in matrices:
+        degree = np.diff(matrix.indptr)
+        matrix.data /= np.repeat(degree, degree)
+    return Ways([SparseMatrix.from_scipy(matrix, graph.device) for matrix in matrices])
 
 
 class Convolutions(nn.Module):
@@ -43,7 +68,7 @@ class Convolutions(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, graph: Graph) -> Tensor:
-        smooth = normalised_adjacency(graph)
+        smooth = normalised_ways(graph)
         h = smooth @ self.input(graph) + self.biases[0]
         for layer, bias in zip(self.layers, self.biases[1:], strict=True):
             h = smooth @ layer(self.dropout(h.relu())) + bias

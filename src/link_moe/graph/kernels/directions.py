@@ -19,6 +19,11 @@ def out_and_in(graph: Graph) -> tuple[sparse.csr_array, sparse.csr_array]:
     return out, out.T.tocsr()
 
 
+def ways(graph: Graph) -> list[sparse.csr_array]:
+    """A matrix for each way to follow the links: out and in, or the one way of an undirected graph."""
+    return list(out_and_in(graph)) if graph.directed else [graph.simple().adjacency()]
+
+
 def rows(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """`indptr` and `indices` with the types that a `Graph` gives them, so that a kernel compiles once."""
     indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)

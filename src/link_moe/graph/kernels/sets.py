@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.directions import ways
 from link_moe.graph.kernels.parallel import checked_ends, kernel
 
 
@@ -17,10 +19,15 @@ class NodeSets:
 
     @classmethod
     def neighbours(cls, graph: Graph, keep: np.ndarray | None = None) -> "NodeSets":
-        """Every node's neighbours, or those at the entries of `graph.indices` where `keep` holds."""
+        """Every node's neighbours or, if directed, N sets of out-neighbours and then N of in-neighbours.
+
+        `keep` says which of all their members stay.
+        """
+        links = sparse.vstack(ways(graph), format="csr")
+        indptr, members = links.indptr.astype(np.int64), links.indices.astype(np.int32)
         if keep is None:
-            return cls(graph.indptr.copy(), graph.indices.copy())
-        return cls(np.concatenate([[0], keep.cumsum()])[graph.indptr], graph.indices[keep])
+            return cls(indptr, members)
+        return cls(np.concatenate([[0], keep.cumsum()])[indptr], members[keep])
 
     @property
     def sizes(self) -> np.ndarray:

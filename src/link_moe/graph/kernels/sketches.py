@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.directions import rows, ways
 from link_moe.graph.kernels.hashing import scramble
 from link_moe.graph.kernels.parallel import checked_ends, in_parallel, kernel
 
@@ -15,20 +17,25 @@ _REGISTERS = 2**_REGISTER_BITS
 
 @dataclass(frozen=True)
 class Sketches:
-    """Of the balls of radius 1 to k, centre included: `minima` [k, N, 128] and `registers` [k, N, 256]."""
+    """Of the balls of radius 1 to k, centre included: `minima` [k, N, 128] and `registers` [k, N, 256].
+
+    A directed graph has 2 k: the balls along out-links, and then those along in-links.
+    """
 
     minima: np.ndarray
     registers: np.ndarray
 
     @classmethod
     def of(cls, graph: Graph, radius: int) -> "Sketches":
-        graph = graph.simple()
-        minima = np.empty((radius, graph.num_nodes, _PERMUTATIONS), np.uint32)
-        registers = np.empty((radius, graph.num_nodes, _REGISTERS), np.uint8)
-        smaller = _of_single_nodes(graph.num_nodes)
-        for larger in zip(minima, registers, strict=True):
-            in_parallel(_grow, graph.indptr, graph.indices, *smaller, *larger)
-            smaller = larger
+        followed = ways(graph)
+        minima = np.empty((len(followed) * radius, graph.num_nodes, _PERMUTATIONS), np.uint32)
+        registers = np.empty((len(followed) * radius, graph.num_nodes, _REGISTERS), np.uint8)
+        balls = zip(minima, registers, strict=True)
+        for links in followed:
+            smaller = _of_single_nodes(graph.num_nodes)
+            for larger in islice(balls, radius):
+                in_parallel(_grow, *rows(links), *smaller, *larger)
+                smaller = larger
         return cls(minima, registers)
 
     def overlaps(self, pairs: Pairs) -> np.ndarray:
