@@ -35,6 +35,7 @@ def test_every_layout_gives_the_same_pairs(tmp_path, rows, separator, header, ab
         '"source","target"\n"ann","bo"\n# note\n"bo","cy"\n"source","target"\n"cy","ann"\n',
         "Links from here to there\nsource target\nann bo\nbo\tcy\ncy ann\n",
         "".join(f"{u} {v} {{'weight': 1, 'kind': 'x'}}\n" for u, v in WORDS),
+        'source,target,note\nann,bo,"met in May,\n\nthen ""again"""\nbo,cy,\ncy,ann,"a\nb"',
         "# source target\nann bo\nbo cy\n# the last one\ncy ann\n",
     ],
 )
@@ -89,13 +90,19 @@ def test_ids_are_text_exactly_as_written(tmp_path, content, expected):
         ("a\nb\n", "expected two node ids"),
         ("source,target\na,b\n1,2-diol,c\n", "line 3: 3 cells under a header of 2"),
         ('source,target\na,"b\nc,d\n', "line 2: a quote is not closed"),
+        ('source,target,note\na,b,"x\nc,d,"y"\n', "line 2: a quote is not closed"),
+        ('source,target,note\na,b,"x\ny"\nc\n', "line 4: expected two node ids"),
+        ('"a\nb",c\nd,e\n', "line 1: a node id holds a line break"),
         ("source,Source,target\na,b,c\n", "line 1: more than one column"),
-        ("year,author,coauthor\n2001,ann,bo\n2002,bo,cy\n", "line 1: name two of these columns"),
-        ("ann\tknows\tbo\nbo\tlikes\tcy\n", "line 1: name two of these columns"),
-        ("drug,gene,score\na,b,0.5\nc,d,1\n", "line 1: name two of these columns"),
+        (
+            "year,author,coauthor\n2001,ann,bo\n2002,bo,cy\n",
+            "line 1: choose the two node ids with --source and --target",
+        ),
+        ("ann\tknows\tbo\nbo\tlikes\tcy\n", "line 1: choose the two node ids with --source and --target"),
+        ("drug,gene,score\na,b,0.5\nc,d,1\n", "line 1: choose the two node ids with --source and --target"),
         ("ann,bo\n# checked by Ann, 3 May\nbo,cy\n", "line 2: may be a comment or a pair"),
         ("ann bo\n#old links\nbo cy\n", "line 2: may be a comment or a pair"),
-        ("row,user,item\n0,1,2\n1,2,3\n", "line 1: name two of these columns"),
+        ("row,drug,gene\n0,1,2\n1,2,3\n", "line 1: choose the two node ids with --source and --target"),
         (b"source,target\na,b\ncaf\xe9,b\n", "line 3: the file is not UTF-8"),
         ("source,target\na,b\n".encode("utf-16"), "line 1: the file is not UTF-8"),
     ],
@@ -110,9 +117,15 @@ def test_a_first_row_that_may_be_a_header_gets_a_warning(tmp_path, caplog):
     assert "line 1 is read as a pair" in caplog.text
 
 
+@pytest.mark.parametrize("placeholder", ["#N/A", "-"])
+def test_a_placeholder_is_a_node_with_a_warning(tmp_path, caplog, placeholder):
+    assert read(tmp_path, f"source,target\n1,2\n{placeholder},3\n") == [["1", "2"], [placeholder, "3"]]
+    assert f"line 3: '{placeholder}' is read as a node" in caplog.text
+
+
 def test_another_format_is_not_misread(tmp_path):
-    with pytest.raises(LinkMoeError, match="only delimited text"):
-        read(tmp_path, "%%MatrixMarket matrix coordinate pattern general\n3 4 1\n1 2\n", "graph.mtx")
+    with pytest.raises(LinkMoeError, match="not delimited text"):
+        read(tmp_path, "%%MatrixMarket matrix coordinate pattern general\n3 4 1\n1 2\n", "graph.txt")
 
 
 @pytest.mark.parametrize("content", ["1,2\n# 7,8\n2,3\n3,10\n", "1 2\n2 3\n#7 8\n3 10\n"])

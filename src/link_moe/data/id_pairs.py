@@ -1,27 +1,22 @@
 """Pairs of node ids as a user gave them, each with its place, so that an error can point at it."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from link_moe.data import limits
+from link_moe.data.columns import choose_columns
 from link_moe.data.nodes import NodeIds
-from link_moe.errors import LinkMoeError
+from link_moe.data.reading import PLAIN, Reading
+from link_moe.data.times import read_times
+from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Pairs
 
-_USUAL_NAMES = [
-    ("source", "target"),
-    ("source", "destination"),
-    ("src", "dst"),
-    ("src", "dest"),
-    ("src", "tgt"),
-    ("from", "to"),
-    ("head", "tail"),
-    ("1", "2"),
-]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,29 +30,51 @@ class IdPairs:
     listed_nodes: np.ndarray | None = None  # the ids of all nodes, where the format lists those without links too
 
     @classmethod
-    def from_table(cls, table: Any, origin: str) -> "IdPairs":
+    def from_table(cls, table: Any, origin: str, reading: Reading = PLAIN, *, quiet: bool = True) -> "IdPairs":
         """From a DataFrame, an array [P, 2] or a sequence of pairs."""
-        if isinstance(table, pd.DataFrame):
-            columns = end_columns([str(name) for name in table.columns], origin)
-            if columns is None and table.shape[1] != 2:
-                raise LinkMoeError(f"{origin}: name two of the {table.shape[1]} columns source and target")
-            cells = table.iloc[:, list(columns or (0, 1))].astype(object).to_numpy()
-        else:
-            cells = np.array(table.tolist() if hasattr(table, "tolist") else list(table), dtype=object)
-            if len(cells) and cells.shape[1:] != (2,):
-                raise LinkMoeError(f"{origin}: expected two node ids in each row")
-        cells = cells.reshape(-1, 2)
-        pairs = cls(origin, np.frompyfunc(_as_text, 1, 1)(cells), np.arange(len(cells)), "row", cells)
+        frame = table if isinstance(table, pd.DataFrame) else _as_frame(table, origin)
+        limits.require_at_most(limits.MOST_ROWS, len(frame), "rows", origin)
+        is_unnamed = frame is not table and isinstance(frame.columns, pd.RangeIndex)
+        columns = choose_columns(["" if is_unnamed else str(name) for name in frame.columns], reading, origin)
+        pairs = cls.from_columns(frame.iloc[:, columns.used], origin, first_place=0)
+        if not quiet:
+            columns.report(origin, len(pairs), frame.head(1).to_numpy(object).ravel())
+        return pairs
+
+    @classmethod
+    def from_columns(cls, used: pd.DataFrame, origin: str, first_place: int) -> "IdPairs":
+        """From the source, the target and perhaps the time, in that order."""
+        cells = used.iloc[:, :2].astype(object).to_numpy()
+        pairs = cls(origin, np.frompyfunc(as_text, 1, 1)(cells), np.arange(len(cells)) + first_place, "row", cells)
         missing = np.flatnonzero((pd.isna(cells) | (pairs.ids == "")).any(axis=1))
         if len(missing):
             raise LinkMoeError(f"{pairs.place(missing[0])}: a node id is missing")
-        return pairs
+        return replace(pairs, times=read_times(used.iloc[:, 2], pairs.place)) if used.shape[1] > 2 else pairs
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def place(self, row: int) -> str:
         return f"{self.origin}, {self.unit} {self.places[row]}"
+
+    def as_asked(self, reading: Reading, are_directed: bool, quiet: bool) -> "IdPairs":
+        """For a source that says whether its links have a direction: those that lack one go both ways, if asked."""
+        if reading.bipartite or reading.directed == are_directed:
+            return self
+        if are_directed:
+            if not quiet:
+                log.info("%s: its links are directed, but are read as undirected without --directed", self.origin)
+            return self
+        if not quiet:
+            log.info("%s: its links are undirected, so each is read in both directions", self.origin)
+        back = np.flatnonzero(self.ids[:, 0] != self.ids[:, 1])
+        return replace(
+            self,
+            ids=np.concatenate([self.ids, self.ids[back, ::-1]]),
+            places=np.concatenate([self.places, self.places[back]]),
+            given=None if self.given is None else np.concatenate([self.given, self.given[back, ::-1]]),
+            times=None if self.times is None else np.concatenate([self.times, self.times[back]]),
+        )
 
     def indexed(self, nodes: NodeIds, unknown: str) -> Pairs:
         """The pairs as node indices. `unknown` ends the sentence that refuses a strange id."""
@@ -69,18 +86,24 @@ class IdPairs:
         return Pairs.from_array(found)
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """pandas turns a column of integers into floats once it has held a missing value."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
 
 
-def end_columns(names: Sequence[str], place: str) -> tuple[int, int] | None:
-    """Where the source and the target are, if the columns have usual names: `Source`, `from_id`, `node2`."""
-    letters = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-    stems = ["" if name.isdigit() else re.sub("^(node|id)+|(node|id)+$", "", name) for name in letters]
-    for source, target in _USUAL_NAMES:
-        if source in stems and target in stems:
-            if stems.count(source) + stems.count(target) > 2:
-                raise LinkMoeError(f"{place}: more than one column could be the source or the target")
-            return stems.index(source), stems.index(target)
-    return None
+def _as_frame(table: Any, origin: str) -> pd.DataFrame:
+    if not isinstance(table, Iterable):
+        raise LinkMoeError(f"{origin}: expected a path, a table of pairs or a graph, not {type(table).__name__}")
+    rows = table.tolist() if hasattr(table, "tolist") else list(table)
+    if getattr(table, "ndim", 1) > 2 or any(isinstance(row, str) or not hasattr(row, "__len__") for row in rows):
+        raise LinkMoeError(f"{origin}: expected two node ids in each row")
+    for index, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise LinkMoeError(f"{origin}, row {index}: has {counted(len(row), 'value')}, but row 0 has {len(rows[0])}")
+    if len(rows) == 2 and len(rows[0]) > 3:
+        raise LinkMoeError(
+            f"{origin}: expected two node ids in each row, not {len(rows[0]):,}; transpose an edge_index"
+        )
+    return pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=pd.RangeIndex(2))

@@ -3,17 +3,18 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice, takewhile
-from pathlib import Path
 
-from link_moe.data.id_pairs import end_columns
-from link_moe.data.rows import Row, rows_of
+from link_moe.data.columns import Columns, asked_names, choose_columns, columns_named, is_plain_header, usual_ends
+from link_moe.data.reading import Reading
+from link_moe.data.rows import Row
+from link_moe.data.times import is_date
 from link_moe.errors import LinkMoeError, counted
 
 log = logging.getLogger(__name__)
 
-_SEPARATORS = "\t;,| "  # by rising chance of standing inside an id
 _SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
@@ -23,17 +24,35 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 class Layout:
     separator: str
     first_line: int
-    columns: tuple[int, int] = (0, 1)
+    columns: Columns
     header: list[str] | None = None
 
 
-def find_layout(path: Path, lines: list[str]) -> Layout:
-    samples = {each: list(islice(rows_of(path, lines, each), _SAMPLE_ROWS)) for each in _SEPARATORS}
-    for separator, sample in samples.items():
-        if layout := _under_usual_names(path, separator, sample):
-            return layout
+def find_layout(origin: str, unit: str, cuts: Mapping[str, Iterable[Row]], reading: Reading) -> Layout:
+    """`cuts` holds the rows that each possible separator gives, and `unit` is the word for one: line or row."""
+    samples = {separator: list(islice(rows, _SAMPLE_ROWS)) for separator, rows in cuts.items()}
+    asked = asked_names(reading)
+
+    def has_asked_names(names: list[str], index: int, sample: list[Row]) -> bool:
+        return len(names) >= 2 + (reading.time is not None) and all(columns_named(names, name) for name in asked)
+
+    for is_header in [has_asked_names] * bool(asked) + [_has_usual_names]:
+        for separator, sample in samples.items():
+            if found := _find_header(separator, sample, is_header):
+                index, names = found
+                if not all(row.is_marked for row in sample[:index]):
+                    log.info("%s: skipped %s above the header", origin, counted(index, unit))
+                line = sample[index].line
+                return Layout(separator, line + 1, choose_columns(names, reading, f"{origin}, {unit} {line}"), names)
     separator = max(samples, key=lambda each: _merit(samples[each]))
-    return _without_usual_names(path, separator, samples[separator])
+    return _without_known_names(origin, unit, separator, samples[separator], reading)
+
+
+def has_header(rows: Iterable[Row], reading: Reading) -> bool:
+    """One of the first rows holds the names asked for, or usual ones."""
+    asked = asked_names(reading)
+    tops = (row.cells for row in islice(rows, _MOST_TITLE_ROWS))
+    return any(all(columns_named(names, name) for name in asked) if asked else usual_ends(names) for names in tops)
 
 
 def _merit(sample: list[Row]) -> tuple[int, int, int]:
@@ -46,63 +65,109 @@ def _column(rows: list[Row], index: int) -> set[str]:
     return {row.cells[index] for row in rows if len(row.cells) > index}
 
 
-def _under_usual_names(path: Path, separator: str, sample: list[Row]) -> Layout | None:
-    """Whatever stands above such a header is a title."""
+def _find_header(
+    separator: str, sample: list[Row], is_header: Callable[[list[str], int, list[Row]], bool]
+) -> tuple[int, list[str]] | None:
+    """Its index and its names. Whatever stands above it is a title."""
     for index, row in enumerate(sample[:_MOST_TITLE_ROWS]):
         names = row.cells[1:] if separator == " " and row.is_comment else row.cells
         # A sentence that holds "from" and "to" is no header, and the rows below it do not have its width.
-        width = _usual_width(sample[index + 1 :])[0]
         may_be_prose = row.is_comment or separator == " "
-        if may_be_prose and len(names) != (width or 2):
+        if may_be_prose and len(names) != (_usual_width(sample[index + 1 :])[0] or 2):
             continue
-        unmarked = [len(above.cells) for above in sample[:index] if not above.is_marked]
-        if unmarked.count(len(names)) > 1 and set(unmarked) == {len(names)}:
-            return None  # `head,tail` after several pairs is one more
-        columns = end_columns(names, f"{path}, line {row.line}")
-        if columns and not _is_link(row, [names[column] for column in columns], sample):
-            if unmarked:
-                log.info("%s: skipped %s above the header", path, counted(index, "line"))
-            return Layout(separator, row.line + 1, columns, names)
+        if is_header(names, index, sample):
+            return index, names
     return None
 
 
-def _is_link(row: Row, names: list[str], sample: list[Row]) -> bool:
-    """`node1,node2` is a link in a file that also names `node3`."""
-    first, second = (re.sub(r"\d+", "0", name) for name in names)
-    others = {re.sub(r"\d+", "0", cell) for other in sample if other.cells != row.cells for cell in other.cells}
-    return first == second and first in others
+def _has_usual_names(names: list[str], index: int, sample: list[Row]) -> bool:
+    if not (usual := usual_ends(names)):
+        return False
+    ends = [names[columns[0]] for columns in usual]
+    widths = [len(above.cells) for above in sample[:index] if not above.is_marked]
+    if widths.count(len(names)) > 1 and set(widths) == {len(names)}:
+        return False  # `head,tail` after several pairs is one more
+    if is_plain_header(*ends):
+        return True
+    # `u,v` is a link where `u` comes again, and so is `node1,node2` beside `node3`, or `gene_a,gene_b` beside `gene_c`.
+    others = {cell for row in sample if row.cells != sample[index].cells and not row.is_comment for cell in row.cells}
+    first, second = map(_family, ends)
+    in_family = first == second and first in map(_family, others)
+    return not in_family and others.isdisjoint(ends) and (not widths or widths[-1] != len(names))
 
 
-def _without_usual_names(path: Path, separator: str, sample: list[Row]) -> Layout:
+def _family(name: str) -> str:
+    return re.sub(r"\d+|(?<=[\W_])[a-zA-Z]$|(?<=[a-z])[A-Z]$", "0", name)
+
+
+def _without_known_names(origin: str, unit: str, separator: str, sample: list[Row], reading: Reading) -> Layout:
     title = _words_above_numbers(sample) or _comments_and_lone_cells(sample)
     body = sample[len(title) :]
+    for row in title:
+        if row.open_quote and not row.is_marked:
+            raise LinkMoeError(f"{origin}, {unit} {row.line}: a quote is not closed on its line")
     if not body and not all(row.is_marked for row in title):
-        return Layout(separator, title[-1].line)  # no row is a pair, and reading this one will say so
+        return Layout(separator, title[-1].line, Columns(["", ""]))  # no row is a pair, and reading this one says so
     if not body and not any(row.is_comment or len(row.cells) == 1 for row in title):
-        return Layout(separator, 1)  # every source is a tag
-    if _may_have_other_ends(body):
-        raise LinkMoeError(f"{path}, line {body[0].line}: name two of these columns source and target")
-    if not title:
-        later_ids = {cell for row in body[1:] for cell in row.cells}
-        if later_ids and not body[0].is_numbered and later_ids.isdisjoint(body[0].cells[:2]):
-            log.warning("%s: line %d is read as a pair; a header needs the names source and target", path, body[0].line)
-        return Layout(separator, 1)
-    last = title[-1]
-    is_header = not last.is_marked and len(last.cells) == _usual_width(body)[0]
-    if is_header and len(last.cells) > 2:
-        raise LinkMoeError(f"{path}, line {last.line}: name two of these columns source and target")
-    log.info("%s: skipped %s above the first pair", path, counted(len(title), "line"))
-    return Layout(separator, last.line + 1, header=last.cells if is_header else None)
+        title, body = [], sample  # every source is a tag
+    if not body:
+        return Layout(separator, title[-1].line + 1 if title else 1, Columns(["", ""]))
+    if _heads_values(body):
+        title, body = [*title, body[0]], body[1:]
+    header = None
+    if title and not title[-1].is_marked and len(title[-1].cells) == _usual_width(body)[0]:
+        header = title[-1].cells
+    if skipped := len(title) - bool(header):
+        log.info("%s: skipped %s above the %s", origin, counted(skipped, unit), "header" if header else "first pair")
+    first_line = title[-1].line + 1 if title else 1
+    if header:
+        return Layout(
+            separator, first_line, choose_columns(header, reading, f"{origin}, {unit} {title[-1].line}"), header
+        )
+    unnamed = [""] * max(2, *(len(row.cells) for row in body if row is body[0] or not row.is_comment))
+    leading = not _may_have_other_ends(body) and not (title and _has_row_names(title[-1], body))
+    columns = choose_columns(unnamed, reading, f"{origin}, {unit} {body[0].line}", leading=leading)
+    if not title and _may_be_header(body, columns):
+        log.warning(
+            "%s: %s %d is read as a pair; if it is a header, give its names to --source and --target",
+            origin, unit, body[0].line,
+        )  # fmt: skip
+    return Layout(separator, first_line, columns)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or is_date(cell)
+
+
+def _heads_values(body: list[Row]) -> bool:
+    """The first row holds only words that never come again, one of them above a column of numbers or dates."""
+    first, rest = body[0].cells, [row for row in body[1:] if not row.is_comment and row.cells != body[0].cells]
+    if any(map(_is_value, first)) or any(cell in first for row in rest for cell in row.cells if cell):
+        return False
+    below = [_column(rest, index) - {""} for index in range(len(first))]
+    is_as_wide = len(first) == _usual_width(rest)[0] and not body[0].is_marked
+    return is_as_wide and any(cells and all(map(_is_value, cells)) for cells in below[0 if len(rest) > 2 else 2 :])
+
+
+def _may_be_header(body: list[Row], columns: Columns) -> bool:
+    later = {cell for row in body[1:] for cell in row.cells}
+    ends = set().union(*(_column(body[:1], end) for end in columns.ends))
+    is_all_numbers = all(map(str.isdigit, set().union(*(_column(body[:2], end) for end in columns.ends))))
+    return bool(later) and later.isdisjoint(ends) and not is_all_numbers
 
 
 def _may_have_other_ends(body: list[Row]) -> bool:
-    """A later column holds the names of nodes too, or the first row holds words where the rest hold numbers."""
-    for index in range(2, _usual_width(body)[0]):
-        words = {cell for cell in _column(body, index) if not _NUMBER.fullmatch(cell)}
-        below = _column(body[1:], index)
-        if words & (_column(body, 0) | _column(body, 1)) or (words and below and not words & below):
-            return True
-    return False
+    """A later column holds the names of nodes too, or one of the first two holds dates."""
+    ends = _column(body, 0) | _column(body, 1)
+    later = {cell for index in range(2, _usual_width(body)[0]) for cell in _column(body, index)}
+    has_dates = any(all(map(is_date, _column(body, index))) for index in (0, 1))
+    return has_dates or any(not _NUMBER.fullmatch(cell) for cell in (later & ends) - {""})
+
+
+def _has_row_names(above: Row, body: list[Row]) -> bool:
+    """R writes the rows' numbers first, and no name above them."""
+    counts_up = all(row.cells[0] == str(number) for number, row in enumerate(body, 1))
+    return counts_up and not above.is_marked and len(above.cells) + 1 == _usual_width(body)[0]
 
 
 def _words_above_numbers(sample: list[Row]) -> list[Row]:
