@@ -63,8 +63,8 @@ def test_the_seed_chooses_the_split_and_the_order_of_rows_does_not(ring_file):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([], "found 0 links; at least 40 are needed"),
-        ([("a", "b")], "found 1 link; at least 40"),
+        ([], "found 0 links; at least 20 are needed"),
+        ([("a", "b")], "found 1 link; at least 20"),
         (list(combinations(range(12), 2)), "no missing link"),
     ],
 )
@@ -128,7 +128,7 @@ def test_a_node_that_only_the_test_files_name_cannot_shape_training(tmp_path, ca
         (np.array([["a"]]), "expected numbers"),
         (np.array([[1.0], [np.nan]]), "row 1: a feature is not a finite"),
         (np.array([[1e300]]), "row 0: a feature is not a finite"),
-        (np.ones((30, 2)), "match no node.*'n00' has no row"),
+        (np.ones((30, 2)), "node 'n00' has no row"),
     ],
 )
 def test_unusable_features_are_refused(ring_file, matrix, message):

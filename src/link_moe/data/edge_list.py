@@ -20,7 +20,7 @@ from link_moe.graph import Graph, Pairs
 log = logging.getLogger(__name__)
 
 _VALID_PERCENT, _TEST_PERCENT = 5, 10
-_LEAST_LINKS = 40  # which gives two validation links
+_LEAST_LINKS, _LEAST_HELD_OUT = 20, 2
 _TRAIN, _VALID, _TEST = range(3)
 
 
@@ -62,13 +62,17 @@ def cut_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
     return Parts(name, nodes, graph, HeldOut(valid, for_valid), HeldOut(test, for_test), whole)
 
 
+def _held_out_sizes(num_links: int) -> list[int]:
+    return [max(num_links * percent // 100, _LEAST_HELD_OUT) for percent in (_VALID_PERCENT, _TEST_PERCENT)]
+
+
 def _at_random(whole: Graph, rng: np.random.Generator) -> np.ndarray:
     """Each link's part. A link and its reverse go together, since either gives the other away."""
     ends = np.sort(np.stack(whole.links.ends()), axis=0)
     _, pair, sizes = np.unique(ends[0] * whole.num_nodes + ends[1], return_inverse=True, return_counts=True)
     order = rng.permutation(len(sizes))
     dealt = np.cumsum(sizes[order])
-    num_valid, num_test = (whole.num_links * percent // 100 for percent in (_VALID_PERCENT, _TEST_PERCENT))
+    num_valid, num_test = _held_out_sizes(whole.num_links)
     last_valid = dealt.searchsorted(num_valid)
     last_test = dealt.searchsorted(dealt[last_valid] + num_test)
     part = np.full(len(sizes), _TRAIN)
@@ -86,7 +90,7 @@ def _by_time(name: str, times: np.ndarray) -> np.ndarray:
             "at least 3 are needed to train, validate and test in order of time"
         )
     later = len(times) - np.cumsum(counts)
-    num_valid, num_test = (len(times) * percent // 100 for percent in (_VALID_PERCENT, _TEST_PERCENT))
+    num_valid, num_test = _held_out_sizes(len(times))
     last_train = np.abs(later[:-2] - num_valid - num_test).argmin()
     last_valid = last_train + 1 + np.abs(later[last_train + 1 : -1] - num_test).argmin()
     part = moments[[last_train, last_valid]].searchsorted(times)

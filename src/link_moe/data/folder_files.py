@@ -1,7 +1,7 @@
 """The files of a split folder, each read into ids or nodes."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from link_moe.data.id_pairs import IdPairs
 from link_moe.data.matrices import HEART_FEATURES, read_features
 from link_moe.data.nodes import NodeIds
 from link_moe.data.reading import Reading
+from link_moe.data.rows import read_lines
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_json, reading
 from link_moe.graph.features import Features
@@ -19,7 +20,7 @@ from link_moe.graph.features import Features
 DESCRIPTION = "split.json"
 SIDES = ("source", "target")
 # Marks an array whose rows or entries are places in nodes.txt, for ids that an array cannot hold.
-BY_PLACE = ".by_place"
+_BY_PLACE = ".by_place"
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ class FolderFiles:
             with reading(folder / DESCRIPTION, "the description of a split"):
                 self.description = Description(**read_json(folder / DESCRIPTION))
             self._check_description()
-        self._codec = "utf-8-sig" if self.is_ours or flags.encoding == "utf-8" else flags.encoding
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
+
+    def has_array(self, name: str) -> bool:
+        return self.has(name) or self.has(by_place(name))
 
     def pairs(self, name: str) -> IdPairs:
         path = self.folder / name
@@ -59,9 +62,8 @@ class FolderFiles:
         if not self.has("nodes.txt"):
             return None
         if not self.is_ours:
-            with reading(self.folder / "nodes.txt", "text"):
-                lines = (self.folder / "nodes.txt").read_text(self._codec).split("\n")
-            return NodeIds.collected(filter(None, map(str.strip, lines)))
+            names = read_lines(self.folder / "nodes.txt", self.flags.encoding)
+            return NodeIds.collected(filter(None, map(str.strip, names)))
         if not self.description.bipartite:
             return NodeIds.collected(self._table("nodes.txt", 1, "one node id")[0][:, 0])
         cells, lines = self._table("nodes.txt", 2, "a node id, a tab, and source or target")
@@ -73,11 +75,10 @@ class FolderFiles:
         if not self.has("times.txt"):
             return None
         cells, lines = self._table("times.txt", 3, "two node ids and a time, with tabs between")
-        with reading(self.folder / "times.txt", "links with numbers for times"):
-            rows = IdPairs(str(self.folder / "times.txt"), cells[:, :2], lines, times=cells[:, 2].astype(float))
-        for row in np.flatnonzero(~np.isfinite(np.asarray(rows.times)))[:1]:
-            raise LinkMoeError(f"{rows.place(row)}: the time is not a finite number")
-        return rows
+        rows = IdPairs(str(self.folder / "times.txt"), cells[:, :2], lines)
+        for row in np.flatnonzero(~np.isfinite(pd.to_numeric(cells[:, 2], errors="coerce")))[:1]:
+            raise LinkMoeError(f"{rows.place(row)}: the time {cells[row, 2]!r} is not a finite number")
+        return replace(rows, times=cells[:, 2].astype(float))  # pandas may be off in the last digit
 
     def feature_matrix(self) -> Path | None:
         """The file whose row i belongs to the id `i`."""
@@ -120,13 +121,15 @@ class FolderFiles:
     def _table(self, name: str, width: int, expected: str) -> tuple[np.ndarray, np.ndarray]:
         """The cells [rows, width], exactly as written, and each row's line."""
         path, cells, lines = self.folder / name, [], []
-        with reading(path, "text with tabs"), path.open(encoding=self._codec, newline="") as file:
-            reader = csv.reader(file, delimiter="\t", strict=True)
-            for row in filter(None, reader):
-                if len(row) != width or "" in row:
-                    raise LinkMoeError(f"{path}, line {reader.line_num}: expected {expected}")
-                cells.append(row)
-                lines.append(reader.line_num)
+        with reading(path, "text with tabs"), path.open(encoding="utf-8-sig", newline="") as file:
+            reader, line = csv.reader(file, delimiter="\t"), 1
+            for row in reader:
+                if row:
+                    if len(row) != width or "" in row:
+                        raise LinkMoeError(f"{path}, line {line}: expected {expected}")
+                    cells.append(row)
+                    lines.append(line)
+                line = reader.line_num + 1  # a quoted id may span lines
         return np.array(cells, dtype=object).reshape(-1, width), np.array(lines)
 
     def _check_description(self) -> None:
@@ -141,4 +144,4 @@ class FolderFiles:
 
 
 def by_place(name: str) -> str:
-    return name.replace(".", f"{BY_PLACE}.")
+    return name.replace(".", f"{_BY_PLACE}.")

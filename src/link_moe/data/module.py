@@ -1,16 +1,16 @@
 """The Lightning data module of the experts."""
 
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from lightning import LightningDataModule
 from lightning.pytorch.trainer.states import TrainerFn
 
 from link_moe.data.batches import Epochs, WholeSet, link_batches
-from link_moe.data.delimited import read_pairs
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet, Role
+from link_moe.data.readers import read_links
+from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError
@@ -24,19 +24,47 @@ class LinkDataModule(LightningDataModule):
 
     Args:
         source: An edge list, a split folder, an OGB folder, or a name such as `demo` or `cora`.
-        features: A .npy or SciPy .npz matrix whose row i belongs to the node with the id i.
+        features: A table joined by id, or a .npy or .npz matrix whose row i belongs to the node with the id i.
         seed: Chooses the split of an edge list, and the pools of non-links.
         pairs: A file of the pairs that `predict` scores; by default the test links and their negatives.
+        directed: Whether a link runs from its source to its target.
+        bipartite: Whether sources and targets are two kinds of node, each with its own ids.
+        time: The column of times, by name or by number from 1. The oldest links then train.
+        source_column: The column of sources, by name or by number from 1.
+        target_column: The column of targets, likewise.
+        encoding: The encoding of the text files.
+        negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
     """
 
     def __init__(
-        self, source: str = "demo", features: str | None = None, seed: int = 0, pairs: str | None = None
+        self,
+        source: str = "demo",
+        features: str | None = None,
+        seed: int = 0,
+        pairs: str | None = None,
+        *,
+        directed: bool = False,
+        bipartite: bool = False,
+        time: str | int | None = None,
+        source_column: str | int | None = None,
+        target_column: str | int | None = None,
+        encoding: str = "utf-8",
+        negatives: str = "random",
     ) -> None:
         super().__init__()
         self.source = source
         self.features = features
         self.seed = seed
         self.pairs = pairs
+        self.reading = Reading(
+            source=source_column,
+            target=target_column,
+            time=time,
+            encoding=encoding,
+            directed=directed,
+            bipartite=bipartite,
+        )
+        self.negatives = negatives
 
     @classmethod
     def _of(cls, split: Split) -> "LinkDataModule":
@@ -46,7 +74,7 @@ class LinkDataModule(LightningDataModule):
 
     @cached_property
     def split(self) -> Split:
-        return load_split(self.source, self.features, self.seed)
+        return load_split(self.source, self.features, self.seed, self.reading, self.negatives)
 
     @property
     def nodes(self) -> NodeIds:
@@ -72,7 +100,8 @@ class LinkDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> WholeSet:
         if self.pairs is not None:
-            asked = read_pairs(Path(self.pairs)).indexed(self.nodes, "is not in the graph")
+            rows = read_links(self.pairs, Reading(encoding=self.reading.encoding), quiet=True)
+            asked = rows.indexed(self.nodes, "is not in the graph")
             return WholeSet(PairSet.of("predict", self.split.serving_graph, {Role.POOL: asked}))
         test = self.test_dataloader().batch
         return WholeSet(test.take(np.flatnonzero(test.role != Role.POOL)))

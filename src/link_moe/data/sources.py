@@ -7,6 +7,7 @@ from typing import Any
 from link_moe.data.demo import demo_graph
 from link_moe.data.edge_list import cut_edge_list, cut_graph
 from link_moe.data.folder_files import DESCRIPTION, FolderFiles
+from link_moe.data.heart import with_generated_negatives
 from link_moe.data.linked_nodes import features_for_numbered
 from link_moe.data.named import NAMES, find_named
 from link_moe.data.node_features import NodeFeatures, read_node_features
@@ -17,25 +18,33 @@ from link_moe.data.readers import own_features, read_links
 from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.split import Split
 from link_moe.data.split_folder import read_split_folder
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.graph import Graph
 
 log = logging.getLogger(__name__)
 
+NEGATIVES = ("random", "heart")
 _COLUMN_FLAGS = ("source", "target", "time")
 
 
-def load_split(source: Any, features: Any = None, seed: int = 0, reading: Reading = PLAIN) -> Split:
+def load_split(
+    source: Any, features: Any = None, seed: int = 0, reading: Reading = PLAIN, negatives: str = "random"
+) -> Split:
     """Split a path, a dataset's name, or a table or graph in memory. A path wins over a name."""
+    if negatives not in NEGATIVES:
+        raise unknown_name("kind of negatives", negatives, NEGATIVES)
     if reading.bipartite and reading.directed:
         raise LinkMoeError("--bipartite links already run from a source to a target; leave out --directed")
     if features is None and not isinstance(source, str | Path):
         features = own_features(source)
     table = None if features is None else read_node_features(features, reading.encoding)
-    return _read_parts(source, table, seed, reading).assembled(seed)
+    parts = _read_parts(source, table, seed, reading, negatives == "heart")
+    if negatives == "heart" and not parts.valid.own_negatives:
+        parts = with_generated_negatives(parts)
+    return parts.assembled(seed)
 
 
-def _read_parts(source: Any, features: NodeFeatures | None, seed: int, reading: Reading) -> Parts:
+def _read_parts(source: Any, features: NodeFeatures | None, seed: int, reading: Reading, heart: bool) -> Parts:
     if isinstance(source, str | Path) and not Path(source).exists():
         found = demo_graph() if source == "demo" else find_named(str(source))
         if found is None:
@@ -53,7 +62,7 @@ def _read_parts(source: Any, features: NodeFeatures | None, seed: int, reading: 
     files = FolderFiles(Path(source), reading)
     if files.is_ours and features is None:
         _refuse_flags(source, reading, ("encoding",), f"a folder with a {DESCRIPTION}, which is UTF-8")
-    return read_split_folder(files, features)
+    return read_split_folder(files, features, heart)
 
 
 def _cut_dataset(name: str, dataset: Any, features: NodeFeatures | None, seed: int) -> Parts:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from link_moe.data.folder_files import Description, FolderFiles
+from link_moe.data.heart import GENERATED, PUBLISHED, with_own_negatives
 from link_moe.data.id_pairs import IdPairs
 from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
 from link_moe.data.node_features import NodeFeatures, read_node_features
@@ -22,7 +23,8 @@ _TRAINING_PARTS = ("train_pos", "valid_pos", "valid_neg")
 _TEST_PARTS = ("test_pos", "test_neg")
 
 
-def read_split_folder(files: FolderFiles, features: NodeFeatures | None) -> Parts:
+def read_split_folder(files: FolderFiles, features: NodeFeatures | None, heart: bool) -> Parts:
+    """With `heart`, the folder's own hard negatives are used, if it has any."""
     name, kind = str(files.folder), files.description
     has_test = any(files.has(f"{part}.txt") for part in _TEST_PARTS)
     rows = {part: files.pairs(f"{part}.txt") for part in _TRAINING_PARTS + (_TEST_PARTS if has_test else ())}
@@ -44,13 +46,17 @@ def read_split_folder(files: FolderFiles, features: NodeFeatures | None) -> Part
         nodes, missed = collect_nodes(name, linked[:0], listed.ids, features, bipartite=False), 0
     else:
         nodes = collect_nodes(name, linked, () if listed is None else listed.ids, features, kind.bipartite)
-        unknown = "is in no training or validation file; list every node in nodes.txt"
+        unknown = "is in no training or validation file" + ("" if kind.bipartite else "; list every node in nodes.txt")
         missed = _drop_unknown_test_pairs(rows, nodes, kind.directed or kind.bipartite) if has_test else 0
 
     pairs = {part: part_rows.indexed(nodes, unknown) for part, part_rows in rows.items()}
     x = files.features_by_place(nodes) if features is None else features_for(name, nodes, features)
     times = _times_of(rows["train_pos"], files.timed_links(), nodes, kind.directed)
     graph = graph_of(pairs["train_pos"], rows["train_pos"].origin, nodes, x, kind.directed, times)
+
+    has_heart = any(map(files.has_array, map(_heart_file, ("valid", "test") if has_test else ("valid",))))
+    if has_heart and not heart:
+        log.info("%s: the figures use the shared negatives; --negatives heart uses heart_*_samples.npy", name)
 
     def held_out(name: str, pool: Pairs | None = None, missed: int = 0) -> HeldOut:
         # Sorted, so that the order of a file's lines changes nothing.
@@ -59,12 +65,16 @@ def read_split_folder(files: FolderFiles, features: NodeFeatures | None) -> Part
         for part, found in ((f"{name}_pos", positives), (f"{name}_neg", negatives)):
             if not len(found):
                 raise LinkMoeError(f"{rows[part].origin}: holds no pair that can be used")
-        return HeldOut(positives, negatives, pool, missed=missed)
+        held = HeldOut(positives, negatives, pool, missed=missed)
+        if heart and has_heart:
+            return with_own_negatives(held, _read_heart(files, name, nodes, unknown, graph, pairs[f"{name}_pos"]))
+        return held
 
     valid, test = held_out("valid"), None
     if has_test:
         test = held_out("test", _read_pool(files, nodes, unknown, graph.plus(pairs["test_pos"])), missed)
-    return Parts(name, nodes, graph, valid, test, graph)
+    protocol = GENERATED if kind.negatives == GENERATED else PUBLISHED
+    return Parts(name, nodes, graph, valid, test, graph, protocol if heart and has_heart else "random")
 
 
 def _refuse_shared_pairs(rows: dict[str, IdPairs], kind: Description) -> None:
@@ -98,10 +108,11 @@ def _drop_unknown_test_pairs(rows: dict[str, IdPairs], nodes: NodeIds, ordered: 
         )
         if dropped[part]:
             log.warning(
-                "%s: no training or validation file names a node of %s, %s; list every node in nodes.txt",
+                "%s: no training or validation file names a node of %s, %s%s",
                 listed.origin,
                 counted(dropped[part], "pair"),
                 "counted as missed" if part == "test_pos" else "left out",
+                "; list every node in nodes.txt" if nodes.side is None else "",
             )
     return dropped["test_pos"]
 
@@ -127,5 +138,30 @@ def _read_pool(files: FolderFiles, nodes: NodeIds, unknown: str, links: Graph) -
         return None
     pool = Pairs.from_array(found[1])
     for row in np.flatnonzero(links.contains(pool))[:1]:
-        raise LinkMoeError(f"{found[0]}, row {row}: is a training or test link; a link is no negative")
+        raise LinkMoeError(
+            f"{found[0]}, row {row}: is a training or test link; delete the file to have a new pool drawn"
+        )
     return pool
+
+
+def _heart_file(part: str) -> str:
+    return f"heart_{part}_samples.npy"
+
+
+def _read_heart(files: FolderFiles, part: str, nodes: NodeIds, unknown: str, graph: Graph, listed: Pairs) -> np.ndarray:
+    """[P, K, 2], for the sorted positives. The file follows the lines `listed`, less their self-loops."""
+    found = files.array(_heart_file(part), ("links", "negatives"), nodes, unknown)
+    if found is None:
+        raise LinkMoeError(f"{files.folder / _heart_file(part)}: no such file; delete the other one to generate both")
+    (path, samples), listed = found, listed[listed.source != listed.target]
+    if len(samples) != len(listed):
+        raise LinkMoeError(
+            f"{path}: has {counted(len(samples), 'row')} for the {len(listed):,} links of {part}_pos.txt"
+        )
+    keeps_an_end = (samples[..., None] == listed.array()[:, None, None]).any(axis=(2, 3))
+    for row in np.flatnonzero(~keeps_an_end.all(axis=1))[:1]:
+        raise LinkMoeError(f"{path}, row {row}: a negative shares no node with that link of {part}_pos.txt")
+    is_link = graph.contains(Pairs.from_array(samples.reshape(-1, 2)))
+    for place in np.flatnonzero(is_link)[:1]:
+        raise LinkMoeError(f"{path}, row {place // samples.shape[1]}: holds a training link; a link is no negative")
+    return samples[np.unique(graph.keys(listed), return_index=True)[1]]
