@@ -80,6 +80,7 @@ def test_a_column_named_by_a_number_wins_in_a_table_with_names():
         ("1 2\n2 3\n", {"time": 2}, "expected two node ids in each row"),
         ("source,target\na,b\n", {"source": 1, "target": "source"}, "need different columns"),
         ("target,weight\n1,2\n2,3\n", {}, "expected two node ids in each row; the columns are 'target', 'weight'"),
+        ("a b 3 May 2020\nb c 4 May 2020\n", {"time": 3}, "line 1: spaces cut '3 May 2020' into columns"),
         ("x,x,y\na,b,c\n", {"source": "x", "target": "y"}, "more than one column is named 'x'"),
         ("who,whom,start,end\na,b,1,2\nb,c,3,4\n", {}, "--source and --target; the columns are 'who', 'whom'"),
         ("2024-01-01,a,b\n2024-01-02,c,d\n", {}, "--source and --target"),

@@ -36,6 +36,7 @@ def test_every_layout_gives_the_same_pairs(tmp_path, rows, separator, header, ab
         "Links from here to there\nsource target\nann bo\nbo\tcy\ncy ann\n",
         "".join(f"{u} {v} {{'weight': 1, 'kind': 'x'}}\n" for u, v in WORDS),
         'source,target,note\nann,bo,"met in May,\n\nthen ""again"""\nbo,cy,\ncy,ann,"a\nb"',
+        "source target\nann bo 1\nbo cy 2\ncy ann 3\n",
         "# source target\nann bo\nbo cy\n# the last one\ncy ann\n",
     ],
 )

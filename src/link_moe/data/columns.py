@@ -60,7 +60,9 @@ class Columns:
         return [*self.ends] if self.time is None else [*self.ends, self.time]
 
     def report(self, origin: str, num_rows: int, first_row: Sequence[Any]) -> None:
-        labels = [repr(name) if name else f"column {number}" for number, name in enumerate(self.names, 1)]
+        labels = [
+            repr(name.removeprefix("# ")) if name else f"column {number}" for number, name in enumerate(self.names, 1)
+        ]
         roles = (f"{role} {labels[i]}" for role, i in zip(("source", "target", "time"), self.used, strict=False))
         log.info("%s: read %s (%s)", origin, counted(num_rows, "row"), ", ".join(roles))
         examples = dict(enumerate(first_row))

@@ -12,7 +12,7 @@ from link_moe.data.id_pairs import IdPairs
 from link_moe.data.layout import Layout, find_layout
 from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.rows import SPREADSHEET_ERRORS, Row, read_lines, rows_of
-from link_moe.data.times import read_times
+from link_moe.data.times import is_date, read_times
 from link_moe.errors import LinkMoeError, counted
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,8 @@ def pairs_in(rows: Iterable[Row], layout: Layout, origin: str, unit: str, quiet:
     least, most = max(source, target) + 1, len(layout.header) if layout.header else np.inf
     ids: list[str] = []
     shared: dict[str, str] = {}  # one string for each id, however often it comes
-    places, stamps, doubtful = [], [], []
+    places: list[int] = []
+    stamps, doubtful = [], []
     first_row: list[str] = []
     for row in rows:
         cells = row.cells
@@ -75,6 +76,9 @@ def pairs_in(rows: Iterable[Row], layout: Layout, origin: str, unit: str, quiet:
         log.info("%s: skipped %s among the pairs", origin, counted(len(comments), "comment"))
         pairs = replace(pairs, ids=np.delete(pairs.ids, comments, axis=0), places=np.delete(pairs.places, comments))
     if time is not None:
+        words = first_row[time : time + 3]
+        if layout.separator == " " and is_date(" ".join(words)) and not is_date(words[0]):
+            raise LinkMoeError(f"{pairs.place(0)}: spaces cut {' '.join(words)!r} into columns; put dates in quotes")
         pairs = replace(pairs, times=read_times(np.delete(np.array(stamps, dtype=object), comments), pairs.place))
     if not quiet:
         layout.columns.report(origin, len(pairs), first_row)

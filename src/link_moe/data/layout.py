@@ -127,7 +127,7 @@ def _without_known_names(origin: str, unit: str, separator: str, sample: list[Ro
     unnamed = [""] * max(2, *(len(row.cells) for row in body if row is body[0] or not row.is_comment))
     leading = not _may_have_other_ends(body) and not (title and _has_row_names(title[-1], body))
     columns = choose_columns(unnamed, reading, f"{origin}, {unit} {body[0].line}", leading=leading)
-    if not title and _may_be_header(body, columns):
+    if _may_be_header(body, columns):
         log.warning(
             "%s: %s %d is read as a pair; if it is a header, give its names to --source and --target",
             origin, unit, body[0].line,
@@ -185,7 +185,8 @@ def _comments_and_lone_cells(sample: list[Row]) -> list[Row]:
     ids_are_tags = any(row.cells[1].startswith("#") for row in sample if len(row.cells) > 1 and not row.is_comment)
 
     def is_title(row: Row) -> bool:
-        return len(row.cells) == 1 or row.is_comment or (row.is_marked and not ids_are_tags)
+        names_ends = len(row.cells) == 2 and is_plain_header(*row.cells)  # and leaves further columns unnamed
+        return len(row.cells) == 1 or names_ends or row.is_comment or (row.is_marked and not ids_are_tags)
 
     return list(takewhile(is_title, sample))
 

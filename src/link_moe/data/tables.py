@@ -38,13 +38,16 @@ def read_parquet(path: Path, reading: Reading, *, quiet: bool) -> IdPairs:
 
 
 def read_excel(path: Path, reading: Reading, *, quiet: bool) -> IdPairs:
-    rows = _sheet_rows(path, reading)
+    rows = sheet_rows(path, reading)
     layout = find_layout(str(path), "row", {"\t": rows}, reading)
     return pairs_in((row for row in rows if row.line >= layout.first_line), layout, str(path), "row", quiet)
 
 
-def _sheet_rows(path: Path, reading: Reading) -> list[Row]:
-    """The first visible sheet with a header of links, else the first with anything, less the margin to its left."""
+def sheet_rows(path: Path, reading: Reading | None = None) -> list[Row]:
+    """The first visible sheet that holds anything, as text, without the empty columns to its left.
+
+    With `reading`, a sheet that has a header of links comes before the others.
+    """
     from openpyxl import load_workbook
 
     with files.reading(path, "an Excel workbook"), warnings.catch_warnings():
@@ -56,7 +59,7 @@ def _sheet_rows(path: Path, reading: Reading) -> list[Row]:
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible" and any(_rows(sheet))]
             if not sheets:
                 return []
-            chosen = next((sheet for sheet in sheets if has_header(_rows(sheet), reading)), sheets[0])
+            chosen = next((sheet for sheet in sheets if reading and has_header(_rows(sheet), reading)), sheets[0])
             if len(sheets) > 1:
                 log.info("%s: read only the sheet %r, of %d", path, chosen.title, len(sheets))
             rows = list(_rows(chosen))

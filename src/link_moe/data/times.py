@@ -11,7 +11,7 @@ from link_moe.errors import LinkMoeError
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
-_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(?!\d)(.*)")
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(?!\.?\d)(.*)")
 _WORDED = re.compile(rf"(?=.*\b\d{{4}}\b).*(?<![a-z]){_MONTH}|\d\d?\W{_MONTH}[a-z]*\W\d\d\b(?!:)", re.IGNORECASE)
 _UNIX = re.compile(r"\d{9,10}(\d{3})?(\.\d+)?")
 _TIME_NAME = re.compile(r"time|date|year|created|^(ts|t|when|day)$", re.IGNORECASE)
