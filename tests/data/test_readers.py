@@ -42,7 +42,7 @@ def workbook(path, rows):
     return path
 
 
-def links(source, **options):
+def links(source, /, **options):
     return read_links(source, Reading(**options)).ids.tolist()
 
 
