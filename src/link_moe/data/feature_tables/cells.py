@@ -1,13 +1,10 @@
 """Rows of text cells, so that a table means the same whether it was text, a workbook, Parquet or a DataFrame."""
 
 import csv
-import logging
 import re
-import warnings
-import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,12 +14,11 @@ import numpy as np
 import pandas as pd
 
 from link_moe.data.feature_tables.names import names_ids
-from link_moe.data.limits import MOST_MARKUP_BYTES, require_at_most
+from link_moe.data.id_pairs import as_text
 from link_moe.data.rows import read_lines
+from link_moe.data.tables import sheet_rows
 from link_moe.errors import LinkMoeError
 from link_moe.files import reading
-
-log = logging.getLogger(__name__)
 
 MOST_CELLS = 20_000_000
 MOST_COLUMNS = 10_000
@@ -130,31 +126,9 @@ def _records(path: Path, lines: list[str], separator: str) -> Iterator[Record]:
 
 
 def _from_workbook(path: Path) -> Cells:
-    import openpyxl
-
-    with reading(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):  # about styles
-        with zipfile.ZipFile(path) as archive:
-            require_at_most(MOST_MARKUP_BYTES, sum(part.file_size for part in archive.filelist), "bytes unpacked", path)
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheets.sort(key=lambda sheet: not re.search("node|feature|vert", sheet.title.lower()))
-            for sheet in sheets:
-                records = list(_sheet_records(path, sheet))
-                if sum(record.extent > 1 for record in records) > 1:  # not a cover or a note
-                    if len(sheets) > 1:
-                        log.warning("%s: the features are read from the sheet %r alone", path, sheet.title)
-                    return Cells(str(path), records)
-    raise LinkMoeError(f"{path}: no sheet has a column of node ids and one of features")
-
-
-def _sheet_records(path: Path, sheet: Any) -> Iterator[Record]:
-    sheet.reset_dimensions()  # some programs record wrong ones, which would cut the table short
-    count = 0
-    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-        if any(cells := [_as_text(value).strip() for value in row]):
-            record, count = Record(number, cells), count + 1
-            _require_size(path, count, record.extent)
-            yield record
+    records = [Record(row.line, row.cells) for row in sheet_rows(path)]
+    _require_size(path, len(records), _usual_width(records)[0])
+    return Cells(str(path), records)
 
 
 def _from_parquet(path: Path) -> Cells:
@@ -185,14 +159,13 @@ def _from_frame(frame: pd.DataFrame, origin: str) -> Cells:
 
 def _vector_size(values: list[Any]) -> int:
     """The length of the embeddings that a column holds, or 0."""
-    vectors = [np.asarray(value) for value in values if isinstance(value, list | tuple | np.ndarray)]
-    is_even = len({vector.shape for vector in vectors}) == 1 and vectors[0].ndim == 1
-    return len(vectors[0]) if is_even and any(vector.dtype.kind == "f" for vector in vectors) else 0
+    vectors = [value for value in values if isinstance(value, list | tuple | np.ndarray)]
+    sizes = set(map(len, vectors))
+    are_reals = all(isinstance(number, float | np.floating) for vector in vectors for number in vector)
+    return sizes.pop() if len(sizes) == 1 and are_reals else 0
 
 
 def _as_text(value: Any) -> str:
-    if isinstance(value, float):  # a spreadsheet, or a missing value in pandas, turns integers into floats
-        return "" if value != value else str(int(value) if value.is_integer() else value)
     if isinstance(value, list | tuple | set | np.ndarray):
         return "; ".join(sorted(map(str, value)))
-    return "" if value is None or value is pd.NA or value is pd.NaT else str(value)
+    return "" if pd.isna(value) else as_text(value)

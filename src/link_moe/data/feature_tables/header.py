@@ -181,9 +181,10 @@ def _is_count(cells: np.ndarray) -> bool:
 
 
 def _may_be_ids(cells: np.ndarray) -> bool:
-    distinct = set(cells)
+    filled = cells[cells != ""]  # an id left out is refused later, and is no reason to take another column
+    distinct = set(filled)
     are_measures = all(map(is_quantity, distinct)) and not all(cell.isdecimal() for cell in distinct)
-    return "" not in distinct and len(distinct) >= _DISTINCT_IDS * len(cells) and not are_measures
+    return 2 * len(filled) > len(cells) and len(distinct) >= _DISTINCT_IDS * len(filled) and not are_measures
 
 
 def _is_total(place: str, grid: np.ndarray, row: int, key: int) -> bool:

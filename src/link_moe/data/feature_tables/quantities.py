@@ -68,7 +68,7 @@ def evident_mark(cells: np.ndarray) -> str | None:
 
 def read_numbers(cells: np.ndarray, table_mark: str | None, separator: str | None) -> np.ndarray:
     """`table_mark` is the decimal mark that the other columns show."""
-    mark = evident_mark(cells) or table_mark or _likely_mark(cells, separator)
+    mark = evident_mark(cells) or _likely_mark(cells, table_mark, separator)
     values, units = np.empty(len(cells)), defaultdict(list)
     for index, cell in enumerate(cells):
         found = _number_parts(cell)
@@ -99,14 +99,21 @@ def _marks(cell: str) -> str:
     return "".join(mark for mark in _DIGITS if _DIGITS[mark].fullmatch(found["digits"])) if found else ""
 
 
-def _likely_mark(cells: np.ndarray, separator: str | None) -> str:
+def _likely_mark(cells: np.ndarray, table_mark: str | None, separator: str | None) -> str:
     """For a column in which each mark stands before three digits."""
-    marked = [cell for cell in cells if "." in cell or "," in cell]
-    if not marked or separator == "," or (separator != ";" and not any("," in cell for cell in marked)):
-        return "."
-    if separator == ";" and not any("." in cell for cell in marked):
-        return ","
-    raise CellError(marked[0], "may have a decimal mark or a thousands separator; leave thousands separators out")
+    points, commas = ([cell for cell in cells if mark in cell] for mark in ".,")
+    mark = table_mark or ("." if separator == "," else None)
+    if mark is None and separator == ";":
+        mark = None if points else ","
+    elif mark is None and not commas:
+        mark = "."
+    # Whoever writes 1.2 as `1,200` does not write 950 as `950`.
+    is_padded = any(re.search(r",\d\d0", cell) for cell in commas)
+    has_bare = any("," not in cell and re.search("[1-9]", cell) for cell in cells)
+    if mark is None or (mark == "," and is_padded and has_bare):
+        cause = "may have a decimal mark or a thousands separator; leave thousands separators out"
+        raise CellError((commas or points)[0], cause)
+    return mark
 
 
 def read_dates(cells: np.ndarray) -> np.ndarray:
