@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from link_moe.experts.conformance import check_expert
     from link_moe.gate.module import GateModule
     from link_moe.graph import Graph, GraphShape, Pairs
+    from link_moe.mixture.end_to_end import EndToEndModule
     from link_moe.mixture.mixture import Mixture, load
     from link_moe.mixture.pipeline import fit
 
 __all__ = [
+    "EndToEndModule",
     "Expert",
     "GateModule",
     "Graph",
@@ -29,6 +31,7 @@ __all__ = [
 
 # Imported on first use: torch and Lightning take seconds, and `link-moe --help` needs neither.
 _HOMES = {
+    "EndToEndModule": "mixture.end_to_end",
     "Expert": "experts.base",
     "GateModule": "gate.module",
     "Graph": "graph",

@@ -10,7 +10,9 @@ from link_moe.data.sources import load_split
 from link_moe.experts.gcn import GCN
 from tests.support import BUILT_IN, ROOT, all_pairs, write_rows
 
-GATE = ROOT / "configs" / "gate.yaml"
+GATE = ROOT / "configs" / "gate" / "default.yaml"
+PAPER = GATE.with_stem("paper")
+JOINT = ROOT / "configs" / "end_to_end.yaml"
 
 
 def config(name):
@@ -87,6 +89,9 @@ def test_a_checkpoint_never_silently_overrides_or_meets_other_data(small_gcn, re
         (["fit", *config("mlp"), "--data.source", "ring.csv"], "needs node features"),
         (["fit", *config("gcn"), "--trainer.limit_train_batches", 0.5], "limit_train_batches"),
         (["fit", "--config", GATE], "runs/demo: no such run folder"),
+        (["fit", "--config", PAPER, "--model.dropout", "[1.0]"], "dropout must be below 1"),
+        (["fit", "--config", JOINT, "--model.experts", "[gcn, ranker]"], "'ranker' cannot be trained jointly"),
+        (["fit", "--config", JOINT, "--data.source", "ring.csv"], "'mlp' needs node features"),
     ],
 )
 def test_bad_arguments_get_one_line(ring_file, refusal, arguments, cause):
@@ -106,6 +111,29 @@ def test_the_gate_trains_from_the_caches_alone(run_copy, cli):
     assert float(table(cli("test", *arguments))["test/auroc"]) > 0.85
     assert cli("predict", *arguments).out.startswith("source,target,score\n")
     assert list(table(cli("fit", *arguments, "--data.fold", "null"))) == ["checkpoint"]
+
+
+def test_the_papers_gate_searches_its_grid_on_some_of_a_runs_experts(finished_run, cli, refusal):
+    arguments = ("--config", PAPER, "--data.source", finished_run, "--data.experts", "[gcn, aa]")
+    fitted = table(cli("fit", *arguments, "--model.max_settings", 2, "--model.max_steps", 5))
+    blueprint = torch.load(fitted["checkpoint"], weights_only=True)["link_moe"]["blueprint"]
+    assert blueprint["experts"] == ["aa", "gcn"]
+    assert blueprint["setting"]["lr"] in (1e-3, 1e-4)
+    assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
+    assert "other data" in refusal("test", *arguments, "--data.share", 0.9)
+    assert "give --data.share" in refusal("fit", *arguments, "--data.share", "null")
+
+
+def test_the_end_to_end_model_logs_its_loads_reloads_and_resumes(split_folder, cli):
+    arguments = ("--config", JOINT, "--data.source", split_folder)
+    fitted = table(cli("fit", *arguments, "--model.options", "{gcn: {hidden_dim: 8}}", "--trainer.max_epochs", 2))
+    best = Path(fitted["checkpoint"])
+    logged = pd.read_csv(best.parents[1] / "metrics.csv").dropna(subset="gate/entropy")
+    assert logged[["load/gcn", "load/mlp", "load/ncn"]].sum(axis=1).tolist() == pytest.approx([1, 1])
+    assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
+    assert cli("predict", *arguments).out.startswith("source,target,score\n")
+    cli("fit", *arguments, "--ckpt_path", "last", "--trainer.max_epochs", 3)
+    assert set(pd.read_csv(max(best.parents[2].glob("*/metrics.csv"))).epoch) == {2}
 
 
 def test_a_saved_configuration_finds_its_own_checkpoint(small_gcn, cli):

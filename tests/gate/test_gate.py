@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -5,52 +6,31 @@ import pytest
 import torch
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.metrics import roc_auc_score
 
-from link_moe import GateModule, Pairs
-from link_moe.data.pair_set import PairSet, Role
+from link_moe import GateModule, LinkMoeError, Pairs
+from link_moe.data.pair_set import Role
 from link_moe.gate.data import FOLDS, GateData
-from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.inputs import GateInputs
+from link_moe.gate.paper import PaperGate
 from link_moe.graph.features import Features
+from link_moe.heuristics.scores import COLUMNS
 from link_moe.nn.training import train
+from tests.gate.support import auroc, best_global_auroc, planted_sets
 from tests.support import as_set, graph_of
-
-GRAPH = graph_of([(0, 1)], 100_000)
-
-
-def planted(name, links, pool, seed, distort=lambda logits: logits):
-    """Two regions that the first heuristic tells apart. In each, one expert knows the links and the other guesses."""
-    rng = np.random.default_rng(seed)
-    size = links + 50 + pool
-    pairs = Pairs(torch.arange(size) + 20_000 * seed, torch.zeros(size, dtype=torch.long))
-    parts = dict(zip(Role, (pairs[:links], pairs[links : links + 50], pairs[links + 50 :]), strict=True))
-    heuristics = np.stack([rng.integers(2, size=size), rng.normal(size=size)], axis=1)
-    logits = rng.normal(size=(size, 2))
-    logits[np.arange(links), heuristics[:links, 0].astype(int)] += 3
-    return CachedSet(PairSet.of(name, GRAPH, parts), GateInputs.of(GRAPH, pairs, list(distort(logits).T), heuristics))
-
-
-def planted_sets(**kwargs):
-    sizes = {"valid": (600, 100), "gate": (0, 12_000), "test": (2000, 4000)}
-    return {name: planted(name, *size, seed, **kwargs) for seed, (name, size) in enumerate(sizes.items())}
 
 
 def fitted(sets, **options):
     return train(partial(GateModule, **options), GateData(["a", "b"], sets, None), 0, lambda: None)
 
 
-def auroc(cached, scores):
-    return roc_auc_score(cached.pair_set.role == Role.POSITIVE, scores)
-
-
-@pytest.mark.parametrize("loss", ["ranking", "bce"])
-def test_the_gate_routes_each_pair_and_beats_every_global_weighting(loss):
+@pytest.mark.parametrize("options", [{"loss": "ranking"}, {"loss": "bce"}, {"top_k": 1}])
+def test_the_gate_routes_each_pair_and_beats_every_global_weighting(options):
     sets = planted_sets()
-    gate, test = fitted(sets, loss=loss, max_epochs=40), sets["test"]
+    gate, test = fitted(sets, max_epochs=40, **options), sets["test"]
     region = test.inputs.heuristics[:, 0].long()
+    assert (gate.weights(test.inputs).argmax(dim=1) == region).all()
     assert gate.weights(test.inputs)[torch.arange(len(region)), region].mean() > 0.75
-    best_global = max(auroc(test, test.inputs.logits.numpy() @ [w, 1 - w]) for w in np.linspace(0, 1, 11))
-    assert auroc(test, gate.score(test.inputs)) > best_global + 0.025
+    assert auroc(test, gate.score(test.inputs)) > best_global_auroc(test) + 0.025
 
 
 def test_the_scale_of_an_experts_logits_does_not_matter():
@@ -113,3 +93,87 @@ def test_each_fold_is_measured_on_pairs_that_it_did_not_train_on():
         assert not taught & as_set(held.pair_set.pairs)
         measured += as_set(held.pair_set.part(Role.POSITIVE))
     assert sorted(measured) == sorted(as_set(sets["valid"].pair_set.part(Role.POSITIVE)))
+
+
+FEATURES = sparse.random_array((6, 20), density=0.2, random_state=0).toarray()
+SETTING = {"hidden_dim": 8, "num_layers": 2, "dropout": 0.5}
+
+
+def untrained(gate, num_features=20):
+    """Over four experts and every heuristic, with inputs for 50 pairs."""
+    facts = {"num_heuristics": len(COLUMNS), "num_features": num_features, "setting": SETTING}
+    gate.construct({"experts": list("abcd"), **facts})
+    for parameter in gate.parameters():
+        parameter.data = torch.randn_like(parameter) / 2
+    logits, heuristics = (torch.randn(50, width).double() for width in (4, len(COLUMNS)))
+    return gate.eval(), GateInputs(Pairs(*torch.randint(6, (2, 50))), logits, heuristics, Features(FEATURES))
+
+
+@pytest.mark.parametrize("top_k", [None, 1, 2, 9])
+@pytest.mark.parametrize("reading", ["all", "traditional"])
+def test_the_papers_gate_is_equations_1_and_2_and_top_k_renormalises_the_largest_weights(reading, top_k):
+    gate, inputs = untrained(PaperGate(reading, top_k))
+    w = {name: value.numpy() for name, value in gate.state_dict().items()}
+
+    def branch(name, values):
+        first = np.maximum(values @ w[f"branches.{name}.0.weight"] + w[f"branches.{name}.0.bias"], 0)
+        return np.maximum(first @ w[f"branches.{name}.3.weight"].T + w[f"branches.{name}.3.bias"], 0)
+
+    x_u, x_v = FEATURES[inputs.pairs.source], FEATURES[inputs.pairs.target]
+    if reading == "all":
+        hidden = np.hstack([branch("structure", inputs.heuristics.numpy()[:, :8]), branch("features", x_u * x_v)])
+    else:
+        hidden = branch("features", x_u + x_v)
+    weights = softmax(hidden @ w["merge.weight"].T + w["merge.bias"], axis=1)
+    weights *= weights >= np.sort(weights)[:, [-min(top_k or 4, 4)]]
+    expected = (weights * inputs.logits.numpy()).sum(axis=1) / weights.sum(axis=1)
+    np.testing.assert_allclose(gate.score(inputs), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("gate_class", [GateModule, PaperGate])
+@pytest.mark.parametrize(
+    ("reading", "expected"),
+    [
+        ("all", "cn aa ra sp katz ppr low_degree high_degree cosine features"),
+        ("features", "cosine features"),
+        ("structure", "cn aa ra sp katz ppr low_degree high_degree"),
+        ("local", "cn aa ra"),
+        ("global", "sp katz ppr"),
+        ("traditional", "features"),
+        ("with_logits", "cn aa ra sp katz ppr low_degree high_degree cosine features logits"),
+    ],
+)
+def test_an_ablation_reads_its_inputs_and_no_others(gate_class, reading, expected):
+    gate, inputs = untrained(gate_class(inputs=reading))
+    nudged = {
+        name: {"heuristics": inputs.heuristics + row}
+        for name, row in zip(COLUMNS, torch.eye(len(COLUMNS)), strict=True)
+    }
+    nudged |= {"features": {"features": Features(FEATURES * 2)}, "logits": {"logits": inputs.logits + 1}}
+    read = {
+        name for name, new in nudged.items() if not gate.weights(replace(inputs, **new)).equal(gate.weights(inputs))
+    }
+    assert read == set(expected.split()) - ({"cosine"} if gate_class is PaperGate else set())
+
+
+@pytest.mark.parametrize("reading", ["features", "traditional"])
+def test_a_gate_on_features_alone_refuses_a_graph_without_any(reading):
+    with pytest.raises(LinkMoeError, match="needs node features"):
+        untrained(GateModule(inputs=reading), num_features=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "logits_per_pair"), [({"top_k": 2}, 2), ({}, 4), ({"top_k": 2, "inputs": "with_logits"}, 4)]
+)
+def test_an_expert_is_asked_only_about_the_pairs_where_it_counts(options, logits_per_pair):
+    gate, inputs = untrained(GateModule(**options))
+    table, graph, asked = np.random.default_rng(0).normal(size=(6, 6, 4)), graph_of([(0, 1)], 6, x=FEATURES), []
+
+    def logits_of(expert, pairs):
+        asked.append(len(pairs))
+        return table[*pairs.ends(), "abcd".index(expert)]
+
+    gathered = gate.gather(graph, inputs.pairs, inputs.heuristics.numpy(), logits_of)
+    assert sum(asked) == 50 * logits_per_pair
+    complete = replace(inputs, logits=torch.from_numpy(table[inputs.pairs.ends()]))
+    torch.testing.assert_close(gate.score(gathered), gate.score(complete))

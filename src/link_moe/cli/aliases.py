@@ -1,4 +1,4 @@
-"""Letting a Lightning configuration name its model as the registry does: `ncnc`, or `gate`."""
+"""Letting a Lightning configuration name its model as the registry does: `ncnc`, `gate` or `end_to_end`."""
 
 import json
 from pathlib import Path
@@ -9,8 +9,11 @@ from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class
 from link_moe.files import reading
 from link_moe.gate.module import GateModule
+from link_moe.gate.paper import PaperGate
+from link_moe.mixture.end_to_end import EndToEndModule
 from link_moe.mixture.settings import GATE, registered_spelling
 
+_MIXTURES = {GATE: GateModule, "paper_gate": PaperGate, "end_to_end": EndToEndModule}
 _CONFIG_FLAGS = ("-c", "--config")
 _MODEL_FLAGS = ("--model", "--model.class_path", "--model.help")
 
@@ -40,7 +43,7 @@ def _split_flag(word: str) -> list[str]:
 def _class_path(name: str) -> str:
     if "." in name:
         return name
-    found = GateModule if name.lower() == GATE else expert_class(registered_spelling(name))
+    found = _MIXTURES.get(name.lower()) or expert_class(registered_spelling(name))
     return f"{found.__module__}.{found.__qualname__}"
 
 

@@ -1,4 +1,4 @@
-"""`fit`, `validate`, `test` and `predict`: Lightning's CLI, for one expert or the gate."""
+"""`fit`, `validate`, `test` and `predict`: Lightning's CLI, for one expert, a gate or the end-to-end model."""
 
 import logging
 import sys
@@ -24,6 +24,7 @@ from link_moe.errors import LinkMoeError, one_line
 from link_moe.experts.base import Expert
 from link_moe.files import reading
 from link_moe.gate.module import GateModule
+from link_moe.gate.paper import PaperGate
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.nn.scorer import MONITOR, PairScorer
 from link_moe.nn.training import signals_passed_on, without_lightning_greetings
@@ -44,7 +45,7 @@ _NOISE = (
 
 def run_lightning(command: str, arguments: list[str]) -> None:
     arguments, class_path, config_file = with_class_paths(arguments)
-    is_gate = class_path is not None and class_path.rpartition(".")[2] == GateModule.__name__
+    is_gate = class_path is not None and class_path.rpartition(".")[2] in (GateModule.__name__, PaperGate.__name__)
     with without_lightning_greetings(), warnings.catch_warnings():
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
@@ -117,7 +118,7 @@ class _CLI(LightningCLI):
             kwargs["logger"] = CSVLogger(given.default_root_dir, name="")
         callbacks = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] * bool(given.callbacks)
         if given.enable_checkpointing is not False and not any(isinstance(each, ModelCheckpoint) for each in callbacks):
-            # The gate's validation links choose nothing, so its best epoch is its last.
+            # No gate leaves the choice of an epoch to Lightning, so its best is its last.
             monitor = MONITOR if isinstance(self.model, Expert) else None
             best = ModelCheckpoint(filename="best", monitor=monitor, mode="max", enable_version_counter=False)
             last = ModelCheckpoint(filename="last", enable_version_counter=False)

@@ -1,23 +1,19 @@
-"""The gate of Link-MoE."""
+"""The default gate."""
 
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from link_moe.data.pair_set import PairSet
-from link_moe.errors import LinkMoeError, require_positive
-from link_moe.gate.data import GateBatch, GateData
-from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.nn.layers import FeatureLinear, Standardise
+from link_moe.errors import require_positive
+from link_moe.gate.base import Gate
+from link_moe.gate.data import GateBatch
+from link_moe.gate.inputs import GateInputs
+from link_moe.nn.layers import FeatureLinear
 from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, softmax_ranking
-from link_moe.nn.scorer import PairScorer
-
-_PAIRS_PER_CALL = 16_384
 
 
-class GateModule(PairScorer):
+class GateModule(Gate):
     """Weigh the experts' logits pair by pair, from heuristics s and the feature product x_u * x_v.
 
         G = softmax(f(f(x_u * x_v) || f(s))),   logit = sum over experts o of G_o E_o
@@ -49,9 +45,9 @@ class GateModule(PairScorer):
         shrinkage: float = 20.0,
         feature_shrinkage: float = 3000.0,
         max_epochs: int = 10,
+        **kwargs: Any,
     ) -> None:
-        super().__init__()
-        self.save_hyperparameters()
+        super().__init__(**kwargs)
         require_positive(hidden_dim=hidden_dim, rivals=rivals, max_epochs=max_epochs)
         require_positive(lr=lr, calibration_lr=calibration_lr)
         if min(shrinkage, feature_shrinkage) < 0:
@@ -66,12 +62,10 @@ class GateModule(PairScorer):
         self.max_epochs = max_epochs
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
+        super()._make_layers(blueprint)
         experts, width = len(blueprint["experts"]), self.hidden_dim
-        self.standard_logits = Standardise(experts)
-        self.standard_heuristics = Standardise(blueprint["num_heuristics"])
-        self.branches = nn.ModuleDict({"structure": nn.Linear(blueprint["num_heuristics"], width)})
-        if blueprint["num_features"]:
-            self.branches["features"] = FeatureLinear(blueprint["num_features"], width)
+        layers = {"structure": nn.Linear, "features": FeatureLinear}
+        self.branches = nn.ModuleDict({name: layers[name](size, width) for name, size in self._branch_widths.items()})
         self.merge = nn.Linear(width * len(self.branches), experts, bias=False)
         nn.init.zeros_(self.merge.weight)  # start from one weighting for all pairs
         self.preference = nn.Parameter(torch.zeros(experts))
@@ -79,54 +73,27 @@ class GateModule(PairScorer):
         self.shift = nn.Parameter(torch.zeros(experts))
         self.register_buffer("offset", torch.zeros((), dtype=torch.float64))
 
-    def weights(self, inputs: GateInputs) -> Tensor:
-        """G, [P, M]: not negative, adding up to 1, and 0 for an expert that is not available."""
-        hidden = [self.branches["structure"](self.standard_heuristics(inputs.heuristics).float())]
-        if "features" in self.branches:
-            hidden.append(self.branches["features"](inputs.feature_products))
-        votes = self.merge(torch.cat(hidden, dim=1).relu()) + self.preference
-        if inputs.available is not None:
-            votes = votes.masked_fill(~inputs.available, -torch.inf)
-        return votes.softmax(dim=1)
+    def votes(self, inputs: GateInputs) -> Tensor:
+        hidden = [branch(self._branch_input(name, inputs)) for name, branch in self.branches.items()]
+        return self.merge(torch.cat(hidden, dim=1).relu()) + self.preference
 
     def calibrated(self, inputs: GateInputs) -> Tensor:
-        """E, [P, M]."""
-        logits = self.standard_logits(inputs.logits)
-        if inputs.available is not None:
-            logits = logits.masked_fill(~inputs.available, 0)
+        logits = inputs.where_available(self.standard_logits(inputs.logits), 0)
         return logits * self.log_scale.exp() + self.shift + self.offset
 
-    def forward(self, inputs: GateInputs) -> Tensor:
-        return (self.weights(inputs) * self.calibrated(inputs)).sum(dim=1)
-
-    def score(self, inputs: GateInputs) -> Tensor:
-        """Float64 log-odds [P] on the CPU, for as many links as non-links."""
-        chunks = np.array_split(np.arange(len(inputs)), len(inputs) // _PAIRS_PER_CALL + 1)
-        with self._evaluating():
-            logits = [self(inputs.take(rows).to(self.device)).cpu().double() for rows in chunks]
-        return self._require_finite(torch.cat(logits))
+    def loss_of(self, positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
+        if self.loss == "bce":
+            return binary_cross_entropy(positive, negative, weight)
+        return softmax_ranking(positive, negative, self.rivals, weight)
 
     def setup(self, stage: str) -> None:
-        if self.blueprint is not None:
-            return
-        positives, negatives, _ = self._data.whole
-        self.construct(
-            {
-                "experts": self._data.experts,
-                "num_heuristics": positives.heuristics.shape[1],
-                "num_features": 0 if positives.features is None else int(positives.features.matrix.shape[1]),
-            }
-        )
-        self.standard_logits.fit(positives.logits, negatives.logits)
-        self.standard_heuristics.fit(positives.heuristics, negatives.heuristics)
+        if self.blueprint is None:
+            self.adapt(self._data.experts, self._data.whole.positives, self._data.whole.negatives)
 
     def training_step(self, batch: GateBatch) -> Tensor:
-        positive, negative = self(batch.positives), self(batch.negatives)
-        if self.loss == "bce":
-            loss = binary_cross_entropy(positive, negative, batch.weight)
-        else:
-            loss = softmax_ranking(positive, negative, self.rivals, batch.weight)
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(positive))
+        mixtures = zip(self.training_logits(batch.positives), self.training_logits(batch.negatives), strict=True)
+        loss = torch.stack([self.loss_of(*logits, batch.weight) for logits in mixtures]).mean()
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.positives))
         return loss
 
     def on_train_epoch_end(self) -> None:
@@ -137,7 +104,8 @@ class GateModule(PairScorer):
 
     def configure_optimizers(self) -> Any:
         links = len(self._data.whole.positives)
-        routing = [*self.branches["structure"].parameters(), self.merge.weight]
+        structure = self.branches["structure"].parameters() if "structure" in self.branches else []
+        routing = [*structure, self.merge.weight]
         groups = [
             {"params": [self.preference, self.log_scale, self.shift], "lr": self.calibration_lr},
             {"params": routing, "weight_decay": self.shrinkage / links},
@@ -147,16 +115,3 @@ class GateModule(PairScorer):
             groups.append({"params": features, "weight_decay": self.feature_shrinkage / links})
         optimizer = torch.optim.Adam(groups, lr=self.lr, fused=True)
         return self._with_cosine_decay(optimizer)
-
-    @property
-    def _data(self) -> GateData:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, GateData):
-            raise LinkMoeError("the gate trains on a run's caches: give the run folder as --data.source")
-        return data
-
-    def _held_out(self, batch: CachedSet) -> tuple[PairSet, Tensor]:
-        return batch.pair_set, self.score(batch.inputs)
-
-    def _data_digest(self) -> str:
-        return self._data.digest

@@ -3,7 +3,7 @@
 from link_moe.data.pair_set import Role
 from link_moe.errors import LinkMoeError
 from link_moe.gate.data import GateData
-from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.inputs import CachedSet, GateInputs, select_experts
 from link_moe.mixture.cache import read_cache
 from link_moe.mixture.folder import RunFolder
 
@@ -14,12 +14,16 @@ class RunCaches(GateData):
     Args:
         source: The folder of a finished `link-moe run`.
         fold: Which quarter of the validation links (0 to 3) is kept back to measure the gate; null for none.
+        share: The paper's data in place of a fold: train on this share of the validation links and their negatives.
+        experts: Combine only these of the run's experts.
     """
 
-    def __init__(self, source: str, fold: int | None = 0) -> None:
+    def __init__(
+        self, source: str, fold: int | None = 0, share: float | None = None, experts: list[str] | None = None
+    ) -> None:
         folder = RunFolder(source)
         manifest = folder.manifest()
-        experts = manifest["config"]["experts"]
+        cached = manifest["config"]["experts"]
         models = manifest["models"]
         sets = {}
         for name, pair_set in folder.pair_sets(manifest).items():
@@ -27,11 +31,11 @@ class RunCaches(GateData):
                 read_cache(
                     folder.logits_file(expert, models[expert]["recipe"], name), pair_set, models[expert]["digest"]
                 )
-                for expert in experts
+                for expert in cached
             ]
             heuristics = read_cache(folder.heuristics_file(name), pair_set, manifest["heuristics"])
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, logits, heuristics))
-        super().__init__(experts, sets, fold)
-        if fold is not None and fold >= len(sets["valid"].pair_set.rows(Role.POSITIVE)):
+        super().__init__(*select_experts(cached, sets, experts), fold, share)
+        if self.fold is not None and self.fold >= len(sets["valid"].pair_set.rows(Role.POSITIVE)):
             raise LinkMoeError(f"{source}: has too few validation links for a fold {fold}; choose a lower one")
         self.nodes = folder.nodes(manifest)

@@ -1,0 +1,151 @@
+"""What the default gate and the paper's have in common."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from link_moe.data.pair_set import PairSet
+from link_moe.errors import LinkMoeError, require_positive
+from link_moe.gate.data import GateData
+from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.readings import READINGS, ReadingName
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.sparse import SparseMatrix
+from link_moe.heuristics.scores import COLUMNS
+from link_moe.nn.layers import Standardise
+from link_moe.nn.scorer import PairScorer
+
+
+class Gate(PairScorer):
+    """logit = sum over experts o of G_o E_o, where G is a softmax of votes that a subclass computes.
+
+    Args:
+        inputs: What the votes are computed from. `all` is the heuristics and x_u * x_v, and `with_logits` adds the
+            experts' logits. `traditional` is x_u + x_v alone. The others keep one kind of heuristic.
+        top_k: Only this many experts get a weight for a pair, and the others need not score it.
+    """
+
+    known_heuristics: ClassVar[tuple[str, ...]] = COLUMNS
+
+    def __init__(self, inputs: ReadingName = "all", top_k: int | None = None) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        if inputs not in READINGS:
+            raise ValueError(f"inputs must be one of {', '.join(READINGS)}, not {inputs!r}")
+        require_positive(top_k=top_k)
+        self.inputs = inputs
+        self.top_k = top_k
+        self._reading = READINGS[inputs]
+
+    def votes(self, inputs: GateInputs) -> Tensor:
+        """G before the softmax, [P, M]."""
+        raise NotImplementedError
+
+    def calibrated(self, inputs: GateInputs) -> Tensor:
+        """E, [P, M]."""
+        return inputs.where_available(inputs.logits, 0)
+
+    def weights(self, inputs: GateInputs) -> Tensor:
+        """G, [P, M]: not negative, adding up to 1, and 0 for an expert that is unavailable or outside the top k."""
+        return self._weightings(inputs)[-1]
+
+    def forward(self, inputs: GateInputs) -> Tensor:
+        return (self.weights(inputs) * self.calibrated(inputs)).sum(dim=1)
+
+    def score(self, inputs: GateInputs) -> Tensor:
+        """Float64 log-odds [P] on the CPU, for as many links as non-links."""
+        with self._evaluating():
+            logits = [self(chunk.to(self.device)).cpu().double() for chunk in inputs.chunks()]
+        return self._require_finite(torch.cat(logits))
+
+    def gather(
+        self,
+        graph: Graph,
+        pairs: Pairs,
+        heuristics: np.ndarray,
+        logits_of: Callable[[str, Pairs], np.ndarray],
+        available: Tensor | None = None,
+    ) -> GateInputs:
+        """Inputs for scoring, for which `logits_of(expert, pairs)` is asked only about pairs where the expert counts.
+
+        The other logits are NaN, and marked as not available.
+        """
+        assert self.blueprint is not None
+        experts = self.blueprint["experts"]
+        inputs = GateInputs.of(graph, pairs, [np.full(len(pairs), np.nan)] * len(experts), heuristics)
+        inputs = replace(inputs, available=available)
+        if self.top_k is not None and not self._reading.logits:
+            with self._evaluating():
+                inputs.available = torch.cat([self.weights(each.to(self.device)).cpu() > 0 for each in inputs.chunks()])
+        for column, name in enumerate(experts):
+            rows = slice(None) if inputs.available is None else inputs.available[:, column]
+            if len(asked := pairs[rows]):
+                inputs.logits[rows, column] = torch.as_tensor(logits_of(name, asked), dtype=inputs.logits.dtype)
+        return inputs
+
+    def training_logits(self, inputs: GateInputs) -> list[Tensor]:
+        """With `top_k`, the dense mixture is trained too, or an expert outside the top could never enter it."""
+        weightings, logits = self._weightings(inputs), self.calibrated(inputs)
+        return [(weights * logits).sum(dim=1) for weights in weightings]
+
+    def adapt(self, experts: list[str], positives: GateInputs, negatives: GateInputs, **facts: Any) -> None:
+        """Make the layers for these training pairs, and standardise by them."""
+        self.construct(
+            {
+                "experts": experts,
+                "num_heuristics": positives.heuristics.shape[1],
+                "num_features": 0 if positives.features is None else int(positives.features.matrix.shape[1]),
+                **facts,
+            }
+        )
+        self.standard_logits.fit(positives.logits, negatives.logits)
+        self.standard_heuristics.fit(positives.heuristics, negatives.heuristics)
+
+    def _make_layers(self, blueprint: dict[str, Any]) -> None:
+        """A subclass adds a branch for each of `_branch_widths`."""
+        reading, experts, heuristics = self._reading, len(blueprint["experts"]), blueprint["num_heuristics"]
+        if self.inputs in ("features", "traditional") and not blueprint["num_features"]:
+            raise LinkMoeError(f"a gate with inputs={self.inputs} needs node features, and the graph has none")
+        self.standard_logits = Standardise(experts)
+        self.standard_heuristics = Standardise(heuristics)
+        read = set(reading.heuristics) & set(self.known_heuristics)
+        self._columns = [column for column, name in enumerate(COLUMNS[:heuristics]) if name in read]
+        widths = {
+            "structure": len(self._columns) + experts * reading.logits,
+            "features": blueprint["num_features"] if reading.features else 0,
+        }
+        self._branch_widths = {branch: width for branch, width in widths.items() if width}
+
+    def _branch_input(self, branch: str, inputs: GateInputs) -> Tensor | SparseMatrix:
+        if branch == "features":
+            return inputs.feature_sums if self._reading.features == "sums" else inputs.feature_products
+        values = self.standard_heuristics(inputs.heuristics).float()[:, self._columns]
+        if self._reading.logits:
+            values = torch.cat([values, inputs.where_available(self.standard_logits(inputs.logits), 0).float()], dim=1)
+        return values
+
+    def _weightings(self, inputs: GateInputs) -> list[Tensor]:
+        """The dense G and, if it differs, the sparse one."""
+        votes = inputs.where_available(self.votes(inputs), -torch.inf)
+        if self.top_k is None or self.top_k >= votes.shape[1]:
+            return [votes.softmax(dim=1)]
+        # A stable sort, so that tied votes choose the same experts in any batch.
+        losers = votes.argsort(dim=1, descending=True, stable=True)[:, self.top_k :]
+        return [votes.softmax(dim=1), votes.scatter(1, losers, -torch.inf).softmax(dim=1)]
+
+    @property
+    def _data(self) -> GateData:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, GateData):
+            raise LinkMoeError("the gate trains on a run's caches: give the run folder as --data.source")
+        return data
+
+    def _held_out(self, batch: CachedSet) -> tuple[PairSet, Tensor]:
+        return batch.pair_set, self.score(batch.inputs)
+
+    def _data_digest(self) -> str:
+        return self._data.digest
