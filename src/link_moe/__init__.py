@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from link_moe.gate.module import GateModule
     from link_moe.graph import Graph, GraphShape, Pairs
     from link_moe.mixture.end_to_end import EndToEndModule
+    from link_moe.mixture.fitting import fit
     from link_moe.mixture.mixture import Mixture, load
-    from link_moe.mixture.pipeline import fit
 
 __all__ = [
     "EndToEndModule",
@@ -41,7 +41,7 @@ _HOMES = {
     "Mixture": "mixture.mixture",
     "Pairs": "graph",
     "check_expert": "experts.conformance",
-    "fit": "mixture.pipeline",
+    "fit": "mixture.fitting",
     "load": "mixture.mixture",
 }
 

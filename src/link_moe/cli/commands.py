@@ -1,12 +1,18 @@
-"""What `run`, `score` and `experts` do with their arguments."""
+"""What the commands do with their arguments."""
 
 import inspect
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from link_moe.cli.console import progress
-from link_moe.cli.results import print_comparison, print_table, spare_inputs, write_scores
+from link_moe.cli.output import write_table
+from link_moe.cli.results import print_comparison, print_table, spare_inputs, spare_run
+from link_moe.data.reading import Reading
+from link_moe.data.sources import load_split
+from link_moe.data.split import Split
+from link_moe.data.split_writer import write_split_folder
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class, expert_names, package_of
 from link_moe.mixture import pipeline
@@ -17,24 +23,34 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    data: str,
-    out: str | None,
-    features: str | None,
-    preset: str,
-    experts: str | list[str] | None,
-    seed: int,
-    options: dict[str, Any],
+    data: str, out: str | None, preset: str, experts: str | list[str] | None, options: dict[str, Any], **given: Any
 ) -> None:
     folder = RunFolder(out or Path("runs") / short_name(data))
-    pipeline.run(data, features, folder.path, experts, preset, seed, options, progress)
+    pipeline.run(partial(_split, data, **given), folder.path, experts, preset, given["seed"], options, progress)
     log.info("saved in %s\n", folder.path)
     manifest = folder.manifest()
     print_comparison(manifest, folder.metrics(manifest))
 
 
-def score(run: str, pairs: str, out: str | None, expert: str | None) -> None:
+def recommend(run: str, out: str | None, top: int | None, per_node: int | None, missing: float, **given: Any) -> None:
+    spare_run(out, run)
+    write_table(load(run)._recommender.table(top, per_node, given["for"], missing, progress), out)
+
+
+def score(run: str, pairs: str, out: str | None, **given: Any) -> None:
     spare_inputs(out, pairs)
-    write_scores(load(run).score(pairs, expert=expert), out)
+    spare_run(out, run)
+    write_table(load(run).score(pairs, **given), out)
+
+
+def split(data: str, out: str, **given: Any) -> None:
+    found = _split(data, **given)
+    write_split_folder(found, Path(out))
+    log.info("%s: %s", out, pipeline.sizes(found))
+
+
+def _split(data: str, features: str | None, seed: int, negatives: str = "random", **reading: Any) -> Split:
+    return load_split(data, features, seed, Reading(**reading), negatives)
 
 
 def experts() -> None:

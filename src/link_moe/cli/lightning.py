@@ -18,7 +18,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from link_moe.cli.aliases import with_class_paths
 from link_moe.cli.commands import short_name
 from link_moe.cli.main import OneLineErrors
-from link_moe.cli.results import print_table, spare_inputs, write_scores
+from link_moe.cli.output import write_table
+from link_moe.cli.results import print_table, spare_inputs
 from link_moe.data.module import LinkDataModule
 from link_moe.errors import LinkMoeError, one_line
 from link_moe.experts.base import Expert
@@ -144,7 +145,7 @@ class _CLI(LightningCLI):
         spare_inputs(self._given.out, data.source, data.get("pairs"), data.get("features"), kwargs["ckpt_path"])
         [(pairs, logits)] = self._run("predict", kwargs | {"return_predictions": True})
         source, target = (self.datamodule.nodes.ids[end] for end in pairs.ends())
-        write_scores(pd.DataFrame({"source": source, "target": target, "score": logits.numpy()}), self._given.out)
+        write_table(pd.DataFrame({"source": source, "target": target, "score": logits.numpy()}), self._given.out)
 
     @property
     def _given(self) -> Any:

@@ -5,23 +5,25 @@ import os
 import re
 import signal
 import sys
-from functools import partial
 from importlib.metadata import version
 from itertools import islice
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from jsonargparse import ArgumentParser
 
+from link_moe.cli.arguments import add_arguments
 from link_moe.cli.console import notices_on_stderr
 from link_moe.errors import LinkMoeError, one_line, unknown_name
 
 _OWN_COMMANDS = {
     "run": "Train the experts and the gate on a graph, evaluate them, and save the mixture.",
+    "recommend": "List the links that a run's graph most likely lacks, with the reasons.",
     "score": "Score pairs of nodes with a saved mixture.",
+    "split": "Write the split that `run` would use, as a split folder.",
     "experts": "List the installed experts.",
 }
 _LIGHTNING_COMMANDS = {
-    "fit": "Train one expert, or the gate, with Lightning's CLI: --config experts/ncnc.yaml",
+    "fit": "Train one expert, a gate or the end-to-end model with Lightning's CLI: --config experts/ncnc.yaml",
     "validate": "Measure what `fit` trained on the validation pairs.",
     "test": "Measure it on the test pairs.",
     "predict": "Write its scores as CSV.",
@@ -74,7 +76,9 @@ def _dispatch(command: str, rest: list[str]) -> None:
 
         run_lightning(command, _configs_first(rest))
     elif command in _OWN_COMMANDS:
-        given = _parser(command).parse_args(_configs_first(rest)).as_dict()
+        parser = OneLineErrors(prog=f"link-moe {command}", description=_COMMANDS[command], print_config=None)
+        add_arguments(command, parser)
+        given = parser.parse_args(_configs_first(rest)).as_dict()
         given.pop("config", None)
         from link_moe.cli import commands
 
@@ -97,67 +101,10 @@ def _configs_first(arguments: list[str]) -> list[str]:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in _COMMANDS.items())
     return (
         "usage: link-moe COMMAND [--help] ...\n\n"
         "Predict the missing links of a graph with a gated mixture of link predictors.\n\n"
         f"commands:\n{commands}\n\n"
-        "example:\n  link-moe run demo --out runs/demo\n  link-moe score runs/demo --pairs pairs.csv --out scores.csv"
+        "example:\n  link-moe run demo --out runs/demo\n  link-moe recommend runs/demo --per-node 10 --out links.csv"
     )
-
-
-def _parser(command: str) -> ArgumentParser:
-    parser = OneLineErrors(prog=f"link-moe {command}", description=_COMMANDS[command], print_config=None)
-    add = partial(parser.add_argument, type=str)
-    if command == "run":
-        add(
-            "data",
-            metavar="DATA",
-            help="An edge list, a split folder, an OGB folder, or a name: demo, cora, ...",
-        )
-        add(
-            "--out",
-            metavar="RUN",
-            help="The run folder; by default runs/ and the data's name. Repeat to resume.",
-        )
-        add("--features", metavar="FILE", help="A .npy or SciPy .npz matrix whose row i belongs to the id i.")
-        add(
-            "--preset",
-            default="fast",
-            help="The set of experts: fast, full (all that are built in) or paper (its ten).",
-        )
-        add("--experts", type=str | list[str], metavar="A,B,C", help="Experts by name, in place of the preset's.")
-        add(
-            "--seed",
-            type=int,
-            default=0,
-            metavar="N",
-            help="Chooses the split of an edge list, and all else.",
-        )
-        add(
-            "--options",
-            type=dict[str, dict[str, Any]],
-            default={},
-            metavar="YAML",
-            help="Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'.",
-        )
-        parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
-    elif command == "score":
-        parser.epilog = (
-            "Writes CSV: source,target,score. A score is any real number, and higher is likelier: it is the "
-            "log-odds of a link if links and non-links were equally common."
-        )
-        add("run", metavar="RUN", help="The folder of a finished run.")
-        add(
-            "--pairs",
-            required=True,
-            metavar="FILE",
-            help="Delimited text with the columns source and target.",
-        )
-        add("--out", metavar="FILE", help="Where to write; by default standard output.")
-        add(
-            "--expert",
-            metavar="NAME",
-            help="One of the run's experts, or a heuristic, in place of the mixture.",
-        )
-    return parser

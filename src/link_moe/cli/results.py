@@ -1,16 +1,13 @@
-"""Tables and CSV, on standard output or in a file."""
+"""Tables of figures, on standard output."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from link_moe.errors import LinkMoeError
-from link_moe.files import writing
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.metrics import HITS_AT
+from link_moe.mixture.list_figures import PER_NODE
 
 
 def print_table(rows: Sequence[Sequence[str]], numbers: Iterable[int] = ()) -> None:
@@ -45,24 +42,45 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
     print(f"{manifest['data']}, in percent")
     print_table(rows, numbers=range(1, len(columns) + 1))
     print("\n* Optimistic: the validation links chose the experts' epochs.")
+    if last == "test":
+        print("  It can still be the lower figure, since its random non-links include test links.")
     for part, counts in manifest["evaluation"].items():
+        negatives = f"{counts['negatives']:,} fixed negatives"
+        if counts["negatives_per_link"]:
+            negatives = f"{counts['negatives_per_link']:,} negatives each, {counts['drawn']}"
         print(
-            f"{part}: {counts['links']:,} links against {counts['negatives']:,} fixed negatives; "
+            f"{part}: {counts['links']:,} links against {negatives}; "
             f"exp. MRR against {counts['pool']:,} random non-links"
+        )
+    if "lists" in manifest["evaluation"][last]:
+        _print_lists(manifest["evaluation"][last], {model: metrics[last][model] for model in models})
+
+
+def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -> None:
+    links, lists = counts["links"], counts["lists"]
+    lengths = dict.fromkeys([min(100, links), links])
+    columns = [(f"top {length:,}", name, f"{name}@{length}") for length in lengths for name in ("precision", "recall")]
+    columns += [(f"{PER_NODE} a node", name, f"node_{name}@{PER_NODE}") for name in ("precision", "recall")]
+    rows = [["", *(title for title, _, _ in columns)], ["model", *(name for _, name, _ in columns)]]
+    rows += [[model, *(f"{100 * found[key]:.2f}" for _, _, key in columns)] for model, found in figures.items()]
+    print("\nRecommended lists, against the test links alone, in percent")
+    print_table(rows, numbers=range(1, len(columns) + 1))
+    if lists["candidates"] < lists["possible"]:
+        print(
+            f"\nEach model ranked {lists['candidates']:,} candidates of {lists['possible']:,} possible pairs. "
+            f"They cover {lists['coverage']:.1%} of the test links."
         )
 
 
 def spare_inputs(out: str | None, *inputs: str | None) -> None:
     if out is not None and any(Path(out).resolve() == Path(given).resolve() for given in inputs if given):
-        raise LinkMoeError(f"{out}: the scores would replace a file that is read; choose another --out")
+        raise LinkMoeError(f"{out}: the output would replace a file that is read; choose another --out")
 
 
-def write_scores(scores: pd.DataFrame, out: str | None) -> None:
-    text = scores.to_csv(index=False, lineterminator="\n").encode()
-    if out is None:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(text)
-        sys.stdout.buffer.flush()
-    else:
-        with writing(Path(out)) as file:
-            file.write(text)
+def spare_run(out: str | None, run: str) -> None:
+    if (
+        out is not None
+        and Path(out).suffix in (".json", ".npz", ".pt")
+        and Path(out).resolve().is_relative_to(Path(run).resolve())
+    ):
+        raise LinkMoeError(f"{out}: the output could replace a file of the run; choose another --out")

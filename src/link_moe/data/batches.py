@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from link_moe.data.negatives import sample_non_links
+from link_moe.data.negatives import present_nodes, sample_non_links
 from link_moe.graph import Graph, Pairs
 
 _BATCHES_PER_EPOCH = 5
+_TIME_STEP = 0.05  # a share of the links; what comes next is two steps' worth
 
 
 class TrainingBatch(NamedTuple):
@@ -42,6 +43,19 @@ def link_folds(graph: Graph, count: int, rng: np.random.Generator) -> list[Pairs
     """The links, cut at random into `count` folds, or into fewer so that none is empty."""
     parts = np.array_split(rng.permutation(graph.num_links), min(count, graph.num_links))
     return [graph.links[torch.from_numpy(rows)] for rows in parts]
+
+
+def time_folds(graph: Graph, count: int) -> Iterator[tuple[Graph, Pairs]]:
+    """The graph at earlier and earlier moments, each time with the links between its nodes that came next."""
+    times = graph.link_times
+    assert times is not None
+    moments = np.quantile(times, 1 - _TIME_STEP * np.arange(count + 2), method="lower")
+    for start, end in dict.fromkeys(zip(moments[2:], moments, strict=False)):
+        earlier = graph.without(graph.links[torch.from_numpy(times > start)])
+        present, (source, target) = present_nodes(earlier), graph.links.ends()
+        coming = (times > start) & (times <= end) & present[source] & present[target]
+        if coming.any():
+            yield earlier, graph.links[torch.from_numpy(coming)]
 
 
 def drawn_seed() -> int:

@@ -16,7 +16,7 @@ from link_moe.data.parts import Parts
 from link_moe.data.split import HeldOut
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.kernels.pagerank import _push, _scratch
+from link_moe.graph.kernels.pagerank import push, push_scratch
 
 log = logging.getLogger(__name__)
 
@@ -135,11 +135,11 @@ def _scores_from(graph: Graph, nodes: np.ndarray) -> Iterator[list[_Scores]]:
 
 def _pageranks(graph: Graph, nodes: np.ndarray) -> Iterator[_Scores]:
     tolerance = 1e-7 if graph.num_links <= 10_000 else 1e-5  # HeaRT's, on Cora and on Pubmed
-    amounts, lists, seen_by = _scratch(graph.indptr)
+    amounts, lists, seen_by = push_scratch(graph.indptr)
     for node in nodes:
         reached = np.empty(0, np.int64)
         if graph.degree[node]:
-            reached = _push(graph.indptr, graph.indices, tolerance, node, amounts, lists, seen_by).astype(np.int64)
+            reached = push(graph.indptr, graph.indices, tolerance, node, amounts, lists, seen_by).astype(np.int64)
         yield reached, amounts[1, reached] + amounts[2, reached]
         amounts[1:3, reached] = 0
 

@@ -5,6 +5,7 @@ import torch
 
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import distinct_keys
 
 
 def present_nodes(graph: Graph) -> np.ndarray:
@@ -12,9 +13,9 @@ def present_nodes(graph: Graph) -> np.ndarray:
     return np.ones(graph.num_nodes, bool) if graph.link_times is None else graph.simple().degree > 0
 
 
-def count_non_links(graph: Graph) -> int:
+def count_non_links(graph: Graph, with_absent: bool = False) -> int:
     """How many pairs of present nodes could be links and are not: never a self pair, nor two nodes of one side."""
-    space = _PairSpace(graph)
+    space = _PairSpace(graph, with_absent)
     first, second = len(space.first), len(space.second)
     ordered = first * (first - 1) if graph.side is None else 2 * first * second
     loops = int((graph.links.source == graph.links.target).sum()) if graph.num_relations else 0
@@ -29,7 +30,7 @@ def sample_non_links(graph: Graph, count: int, rng: np.random.Generator, distinc
     space = _PairSpace(graph)
     if available <= 2 * count + graph.num_links:
         # Rejection would crawl here, and listing every pair costs a small multiple of the links and the count.
-        keys = np.unique(space.non_link_keys(np.arange(space.size)))
+        keys = space.every_non_link_key()
         return graph.pairs_of(rng.permutation(keys)[:count] if distinct else rng.choice(keys, count))
     keys = np.empty(0, np.int64)
     while len(keys) < count:
@@ -40,11 +41,16 @@ def sample_non_links(graph: Graph, count: int, rng: np.random.Generator, distinc
     return graph.pairs_of(keys[:count])
 
 
+def every_non_link(graph: Graph) -> np.ndarray:
+    """As sorted `Graph.keys`, among absent nodes too."""
+    return _PairSpace(graph, with_absent=True).every_non_link_key()
+
+
 class _PairSpace:
     """Numbers every (first node, second node, relation, whether reversed) that the graph's kind allows."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph, present = graph, present_nodes(graph)
+    def __init__(self, graph: Graph, with_absent: bool = False) -> None:
+        self.graph, present = graph, present_nodes(graph) | with_absent
         if graph.side is None:
             self.first = self.second = np.flatnonzero(present)
         else:
@@ -53,6 +59,9 @@ class _PairSpace:
         orders = 2 if graph.directed and graph.side is not None else 1
         self.radix = (len(self.first), len(self.second), max(graph.num_relations, 1), orders)
         self.size = int(np.prod(self.radix))
+
+    def every_non_link_key(self) -> np.ndarray:
+        return distinct_keys(self.non_link_keys(np.arange(self.size)))
 
     def non_link_keys(self, numbers: np.ndarray) -> np.ndarray:
         first, second, relation, reverse = np.unravel_index(numbers, self.radix)

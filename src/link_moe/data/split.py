@@ -1,10 +1,10 @@
 """A graph cut into training links and held-out sets."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from link_moe.data.negatives import count_non_links, sample_non_links
 from link_moe.data.nodes import NodeIds
@@ -13,7 +13,6 @@ from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 
-_GATE_NEGATIVES = 40_000
 _LEAST_POOL, _MOST_POOL = 20_000, 200_000
 _LEAST_NON_LINKS = 4
 
@@ -36,7 +35,7 @@ class Split:
     Attributes:
         name: what to call the data in reports.
         graph: the training links alone.
-        sets: `valid`; `gate`, the negatives that the gate trains against; and `test`, if there is one.
+        sets: `valid`, and `test` if there is one. A run adds `gate`, the negatives that the gate trains against.
         serving_graph: what `score` uses: `graph`, or all the links of a plain edge list.
     """
 
@@ -50,7 +49,22 @@ class Split:
     @cached_property
     def training_digest(self) -> str:
         """Of all that training reads, which leaves out the test pairs."""
-        return digest(self.nodes.digest, self.sets["valid"].digest, self.sets["gate"].digest)
+        return digest(self.nodes.digest, self.sets["valid"].digest)
+
+    @cached_property
+    def seen(self) -> Graph:
+        """The pairs that sampled negatives avoid. Sparing the test links too would label them on a dense graph."""
+        return _seen(self.graph, self.sets["valid"].part(Role.POSITIVE))
+
+    @cached_property
+    def known(self) -> Graph:
+        return with_held_out(self.serving_graph, self.sets.values())
+
+
+def with_held_out(graph: Graph, sets: Iterable[PairSet]) -> Graph:
+    """The graph and the links of these sets, or the graph itself if it has them."""
+    links = Pairs.concat(*(each.part(Role.POSITIVE) for each in sets))
+    return graph if graph.contains(links).all() else graph.plus(links)
 
 
 def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: HeldOut | None, seed: int) -> Split:
@@ -60,22 +74,12 @@ def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: Held
             f"{name}: found {counted(graph.num_links, 'training link')} and "
             f"{counted(len(valid.positives), 'validation link')}; at least 2 of each are needed"
         )
-    # These draws must not avoid the test links: on a dense graph that would label them.
-    seen = graph.plus(valid.positives)
+    seen = _seen(graph, valid.positives)
     available = count_non_links(seen)
     require_non_links(name, available)
-    pool_size = min(_pool_size(valid, 20), available // 2)
     rng = np.random.default_rng(derived_seed(seed, "validation pool"))
-    drawn = sample_non_links(seen, pool_size + _GATE_NEGATIVES, rng, distinct=True)
-    # The gate is measured against the pool and the fixed negatives, so it trains on neither.
-    for_gate = drawn[pool_size:]
-    for_gate = for_gate[torch.from_numpy(~np.isin(graph.keys(for_gate), graph.keys(valid.negatives)))]
-    if not len(for_gate):
-        raise LinkMoeError(f"{name}: the graph is too dense: the validation negatives leave none for training")
-    sets = {
-        "valid": _pair_set("valid", graph, replace(valid, pool=drawn[:pool_size]), available),
-        "gate": PairSet.of("gate", graph, {Role.POOL: for_gate}, available),
-    }
+    pool = sample_non_links(seen, min(_pool_size(valid, 20), available // 2), rng, distinct=True)
+    sets = {"valid": _pair_set("valid", graph, replace(valid, pool=pool), available)}
     if test is not None:
         known = seen.plus(test.positives)
         require_non_links(name, count_non_links(known))
@@ -84,6 +88,14 @@ def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: Held
             test = replace(test, pool=sample_non_links(known, _pool_size(test, 100), rng, distinct=True))
         sets["test"] = _pair_set("test", graph, test, count_non_links(known))
     return Split(name, nodes, graph, sets, graph)
+
+
+def _seen(graph: Graph, valid: Pairs) -> Graph:
+    seen, back = graph.plus(valid), Pairs(graph.links.target, graph.links.source)
+    if graph.directed and graph.contains(back).any() and not graph.contains(Pairs(valid.target, valid.source)).any():
+        # The split kept each link with its reverse, so it cannot show whether the way back along a link is missing.
+        return seen.plus(back)
+    return seen
 
 
 def require_non_links(name: str, available: int) -> None:

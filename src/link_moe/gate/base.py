@@ -105,11 +105,14 @@ class Gate(PairScorer):
         self.standard_logits.fit(positives.logits, negatives.logits)
         self.standard_heuristics.fit(positives.heuristics, negatives.heuristics)
 
+    def require_inputs(self, num_features: int) -> None:
+        if self.inputs in ("features", "traditional") and not num_features:
+            raise LinkMoeError(f"a gate with inputs={self.inputs} needs node features, and the graph has none")
+
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
         """A subclass adds a branch for each of `_branch_widths`."""
         reading, experts, heuristics = self._reading, len(blueprint["experts"]), blueprint["num_heuristics"]
-        if self.inputs in ("features", "traditional") and not blueprint["num_features"]:
-            raise LinkMoeError(f"a gate with inputs={self.inputs} needs node features, and the graph has none")
+        self.require_inputs(blueprint["num_features"])
         self.standard_logits = Standardise(experts)
         self.standard_heuristics = Standardise(heuristics)
         read = set(reading.heuristics) & set(self.known_heuristics)

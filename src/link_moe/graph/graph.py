@@ -212,7 +212,7 @@ class Graph:
 
     def plus(self, links: Pairs) -> "Graph":
         """This graph and `links`. Those that are new weigh 1, and are as late as its latest."""
-        added = self.pairs_of(np.unique(self.keys(links[torch.from_numpy(~self.contains(links))])))
+        added = self.pairs_of(distinct_keys(self.keys(links[torch.from_numpy(~self.contains(links))])))
         weights = None if self._weights is None else np.append(self._weights, np.ones(len(added), np.float32))
         times = None if self._times is None else np.append(self._times, np.full(len(added), self._times.max()))
         entries = self._entries(Pairs.concat(self.pairs_of(self._keys), added), weights, times)
@@ -231,7 +231,7 @@ class Graph:
 
     @cached_property
     def _simplified(self) -> "Graph":
-        kept = {"x": self._features, "side": self._side, "edge_time": self._times}
+        kept: dict[str, Any] = {"x": self._features, "side": self._side, "edge_time": self._times}
         return Graph(np.stack(self._columns[:2]), self.num_nodes, **kept).to(self.device)
 
     @cached_property
@@ -255,7 +255,7 @@ class Graph:
         if self._side is not None and (self._side[source] == self._side[target]).any():
             raise ValueError("A link of a two-sided graph joins two nodes of the same side.")
         listed, place = np.unique(keys[keep], return_inverse=True)
-        keys = listed if self.directed else np.union1d(listed, self._pack(links, reverse=True)[keep])
+        keys = listed if self.directed else distinct_keys(np.append(listed, self._pack(links, reverse=True)[keep]))
         if weights is not None:
             weights = self._largest(keys, listed, np.bincount(place, weights[keep])).astype(np.float32)
         if times is not None:
@@ -293,6 +293,11 @@ class Graph:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)
+
+
+def distinct_keys(keys: np.ndarray) -> np.ndarray:
+    """`np.unique`, which hashes when asked for the values alone, and is then many times slower."""
+    return np.unique(keys, return_counts=True)[0]
 
 
 def _host(values: Any, dtype: type) -> Any:

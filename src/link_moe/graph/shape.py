@@ -22,8 +22,10 @@ class Budget:
     def for_links(cls, num_links: int) -> "Budget":
         if num_links <= 20_000:
             return cls()
+        if num_links <= 100_000:
+            return cls(folds=5)
         if num_links <= 500_000:
-            return cls(folds=5, links_per_epoch=max(20_000, num_links // 10))
+            return cls(katz_steps=4, folds=5, links_per_epoch=max(20_000, num_links // 10))
         return cls(katz_steps=4, folds=3, links_per_epoch=num_links // 10)
 
 

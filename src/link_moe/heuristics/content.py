@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from link_moe.graph import Graph
 from link_moe.graph.features import Matrix
 from link_moe.graph.kernels.rows import unit_rows
 
@@ -36,6 +37,15 @@ def column_weights(features: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 def weighted(features: Matrix, shift: np.ndarray, scale: np.ndarray) -> Matrix:
     return unit_rows((features - shift if shift.any() else features) @ sparse.diags_array(scale.astype(np.float32)))
+
+
+def smoothed(graph: Graph, rows: Matrix, steps: int) -> Matrix:
+    """S^steps rows, with S = (D + I)^-1/2 (A + I) (D + I)^-1/2."""
+    scale = sparse.diags_array(((graph.degree + 1) ** -0.5).astype(np.float32))
+    smooth = scale @ (graph.adjacency() + sparse.eye_array(graph.num_nodes, dtype=np.float32)) @ scale
+    for _ in range(steps):
+        rows = smooth @ rows
+    return rows
 
 
 def topic_basis(words: Matrix, count: int) -> np.ndarray:

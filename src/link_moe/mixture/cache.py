@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from link_moe.errors import LinkMoeError
 from link_moe.files import read_arrays, write_arrays
 
 log = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
 
 _MISMATCHES = {
     "graph": "another graph",
@@ -47,6 +50,19 @@ def cached(path: Path, pair_set: PairSet, model: str, compute: Callable[[], np.n
     values = compute()
     write_arrays(path, {"values": values, "contents": digest(values), **_key(pair_set, model)})
     return values
+
+
+def kept(
+    path: Path, read: Callable[[Path], Value], write: Callable[[Path, Value], None], make: Callable[[], Value]
+) -> Value:
+    """For a file whose name holds its recipe."""
+    if path.exists():
+        try:
+            return read(path)
+        except LinkMoeError as error:
+            log.warning("%s; computing it again", error)
+    write(path, value := make())
+    return value
 
 
 def _key(pair_set: PairSet, model: str) -> dict[str, str]:

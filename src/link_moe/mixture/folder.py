@@ -16,6 +16,7 @@ from link_moe.errors import LinkMoeError
 from link_moe.files import PARTIAL_SUFFIX, read_json, reading, write_json
 from link_moe.graph import Graph
 from link_moe.mixture import stored_data
+from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.settings import GATE
 
 FORMAT = 1
@@ -38,6 +39,10 @@ class RunFolder:
     def heuristics_file(self, pair_set: str) -> Path:
         return self.path / "heuristics" / f"{pair_set}.npz"
 
+    def serving_file(self, name: str, recipe: str) -> Path:
+        """`lists` or `calibration`, which depend on every model and on the test links."""
+        return self.path / "serving" / f"{name}-{recipe[:12]}.{'json' if name == 'lists' else 'npz'}"
+
     # Writing.
 
     def start(self, split: Split, seed: int) -> None:
@@ -59,7 +64,7 @@ class RunFolder:
             stored_data.write_features(self._data_file("features"), split.graph.features)
 
     def finish(self, split: Split, seed: int, metrics: dict[str, Any], **record: Any) -> None:
-        """`record` holds `config`, and `models` with each model's recipe and digest."""
+        """`record` holds `config`, and the recipe and digest of `serving` and of each of `models`."""
         stored_data.write_graph(self._data_file("serving-graph"), split.serving_graph)
         for name, pair_set in split.sets.items():
             stored_data.write_pair_set(self._data_file(f"pairs-{name}"), pair_set)
@@ -80,6 +85,9 @@ class RunFolder:
             ]:
                 if model["recipe"][:12] not in file.name:
                     file.unlink()
+        for file in [*self.path.glob("serving/lists-*.json"), *self.path.glob("serving/calibration-*.npz")]:
+            if record["serving"]["recipe"][:12] not in file.name:
+                file.unlink()
 
     # Reading.
 
@@ -107,6 +115,10 @@ class RunFolder:
             name: stored_data.read_pair_set(self._data_file(f"pairs-{name}"), graph, expected)
             for name, expected in manifest["digests"]["pairs"].items()
         }
+
+    def calibration(self, manifest: Manifest) -> Calibration:
+        saved = manifest["serving"]
+        return stored_data.read_calibration(self.serving_file("calibration", saved["recipe"]), saved["digest"])
 
     def metrics(self, manifest: Manifest) -> dict[str, Any]:
         metrics = read_json(self.metrics_file)

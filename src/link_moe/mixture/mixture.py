@@ -1,25 +1,27 @@
 """A trained mixture, opened from its run folder."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from link_moe.data.delimited import read_pairs
-from link_moe.data.id_pairs import IdPairs
+from link_moe.data.readers import read_links
+from link_moe.data.reading import Reading
+from link_moe.data.split import with_held_out
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, expert_names
-from link_moe.gate.inputs import GateInputs
 from link_moe.gate.module import GateModule
-from link_moe.graph import Budget, Pairs
-from link_moe.heuristics.scores import HEURISTICS, Heuristics
+from link_moe.graph import Budget
+from link_moe.heuristics.scores import HEURISTICS
 from link_moe.mixture.folder import Manifest, RunFolder
+from link_moe.mixture.predictor import PAIRS_PER_PASS, Predictor
+from link_moe.mixture.progress import logged_progress
+from link_moe.mixture.recommender import Recommender
 from link_moe.mixture.settings import GATE, registered_spelling
 from link_moe.mixture.stored_models import read_model
-
-_PAIRS_PER_PASS = 2**20
 
 
 class Mixture:
@@ -37,43 +39,75 @@ class Mixture:
         self.metrics: dict[str, dict[str, dict[str, float]]] = folder.metrics(manifest)
         self._nodes = folder.nodes(manifest)
         self._graph = folder.graph(manifest, "serving-graph")
-        self._budget = Budget(**manifest["config"]["budget"])
-        self._experts = {name: _read_expert(folder, manifest, name) for name in self.experts}
-        gate = manifest["models"][GATE]
-        self._gate = read_model(folder.weights_file(GATE, gate["recipe"]), GateModule, gate["digest"])[0]
+        experts = {name: _read_expert(folder, manifest, name) for name in self.experts}
+        saved = manifest["models"][GATE]
+        gate = read_model(folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0]
+        self._predictor = Predictor(experts, gate, Budget(**manifest["config"]["budget"]))
+        known = with_held_out(self._graph, folder.pair_sets(manifest).values())
+        self._recommender = Recommender(self._predictor, folder.calibration(manifest), self._nodes, self._graph, known)
 
     def __repr__(self) -> str:
         return f"Mixture(experts={list(self.experts)}, graph={self._graph})"
 
-    def score(self, pairs: Any, *, expert: str | None = None) -> pd.DataFrame:
+    def score(
+        self,
+        pairs: Any,
+        *,
+        expert: str | None = None,
+        details: bool = False,
+        source: str | int | None = None,
+        target: str | int | None = None,
+        encoding: str = "utf-8",
+    ) -> pd.DataFrame:
         """The columns `source`, `target` and `score`, with one row for each of `pairs`, in their order.
 
         The score is any real number: the log-odds of a link if links and non-links were equally common.
 
         Args:
-            pairs: A DataFrame, a sequence of (source, target), or the path of a delimited file.
+            pairs: A DataFrame, a sequence of (source, target), or the path of a table.
             expert: One of the experts, or a heuristic, to score with in place of the mixture.
+            details: Add `NAME_logit` and `NAME_weight` for each expert. A pair's weights add up to 1.
+            source: The column of sources, by name or by number from 1, if it has no usual name.
+            target: The column of targets, likewise.
+            encoding: Of a text file.
         """
         if expert is not None:
             expert = registered_spelling(expert)
             if expert not in (*self.experts, *HEURISTICS):
                 raise unknown_name("expert of this run", expert, {*self.experts, *HEURISTICS})
-        rows = read_pairs(Path(pairs)) if isinstance(pairs, str | Path) else IdPairs.from_table(pairs, "pairs")
+            if details:
+                raise LinkMoeError("--details describes the mixture; leave out --expert")
+        rows = read_links(pairs, Reading(source=source, target=target, encoding=encoding), quiet=True)
         indexed = rows.indexed(self._nodes, "is not in the run's graph")
         keys, places = np.unique(self._graph.keys(indexed), return_inverse=True)
-        logits = [self._logits(chunk, expert) for chunk in self._graph.pairs_of(keys).chunks(_PAIRS_PER_PASS)]
-        scores = np.concatenate([np.empty(0), *logits])[places]
-        source, target = (rows.ids if rows.given is None else rows.given).T
-        return pd.DataFrame({"source": source, "target": target, "score": scores}).infer_objects()
+        names = [f"{name}_{part}" for name in self.experts for part in ("logit", "weight")] if details else []
+        found = np.concatenate([np.empty((0, 1 + len(names))), *self._scored(keys, expert, details)])[places]
+        ends = dict(zip(("source", "target"), (rows.ids if rows.given is None else rows.given).T, strict=True))
+        return pd.DataFrame(ends | dict(zip(["score", *names], found.T, strict=True))).infer_objects()
 
-    def _logits(self, pairs: Pairs, expert: str | None) -> np.ndarray:
-        if expert in self._experts:
-            return self._experts[expert].score(self._graph, pairs).numpy()
-        heuristics = Heuristics(self._graph, pairs, self._budget)
+    def recommend(
+        self, *, top: int | None = None, per_node: int | None = None, for_nodes: Any = None, missing: float = 0.1
+    ) -> pd.DataFrame:
+        """New links, best first, each with its `score`, `rank`, `probability`, experts and evidence.
+
+        No row is a known link or a self pair. By default the best 100 are listed. Ids come back as text.
+
+        Args:
+            top: How many links to list in all.
+            per_node: How many to list for each node, which is their `source`. With `top`, the best of those.
+            for_nodes: A node's id, or several, to list for in place of every node; by default 10 links each.
+            missing: The share of all true links that the graph is taken to lack. It sets the probabilities.
+        """
+        return self._recommender.table(top, per_node, for_nodes, missing, logged_progress)
+
+    def _scored(self, keys: np.ndarray, expert: str | None, details: bool) -> Iterator[np.ndarray]:
         if expert is not None:
-            return getattr(heuristics, expert)()
-        logits = [self._logits(pairs, name) for name in self.experts]
-        return self._gate.score(GateInputs.of(self._graph, pairs, logits, heuristics.table())).numpy()
+            for pairs in self._graph.pairs_of(keys).chunks(PAIRS_PER_PASS):
+                yield self._predictor.alone(expert, self._graph, pairs)[:, None]
+            return
+        for pairs, opinions in self._predictor.passes(self._graph, keys):
+            parts = np.stack([opinions.logits, opinions.weights], axis=2).reshape(len(pairs), -1)
+            yield np.column_stack([opinions.score, parts]) if details else opinions.score[:, None]
 
 
 def load(run: str | Path) -> Mixture:

@@ -1,11 +1,8 @@
 """The two steps of a run: train each expert alone and cache its logits, then train the gate on the caches."""
 
 import logging
-import operator
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +14,6 @@ from lightning import LightningDataModule
 
 from link_moe.data.module import LinkDataModule
 from link_moe.data.pair_set import PairSet, Role
-from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError
@@ -26,12 +22,16 @@ from link_moe.experts.registry import expert_class, package_of
 from link_moe.gate.data import FOLDS, GateData, fold_of
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.gate.module import GateModule
+from link_moe.gate.negatives import gate_negatives
 from link_moe.heuristics.scores import COLUMNS, HEURISTICS, Heuristics
 from link_moe.metrics import figures
-from link_moe.mixture.cache import cached
+from link_moe.mixture.cache import cached, kept
 from link_moe.mixture.folder import RunFolder
-from link_moe.mixture.mixture import Mixture, load
+from link_moe.mixture.predictor import Predictor
+from link_moe.mixture.progress import Progress
+from link_moe.mixture.serving import ListReport, calibrate, measure_lists
 from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
+from link_moe.mixture.stored_data import read_calibration, read_list_report, write_calibration, write_list_report
 from link_moe.mixture.stored_models import code_digest, read_model, write_model
 from link_moe.nn.options import Options
 from link_moe.nn.scorer import Model
@@ -39,62 +39,35 @@ from link_moe.nn.training import train
 
 log = logging.getLogger(__name__)
 
-# `with progress(label, most_steps) as advance:` shows one stage of a run.
-Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-
-
-def fit(
-    data: Any,
-    *,
-    features: Any = None,
-    out: str | Path | None = None,
-    experts: str | Sequence[str] | None = None,
-    preset: str = "fast",
-    seed: int = 0,
-    options: Mapping[str, Options] | None = None,
-) -> Mixture:
-    """Train the experts and the gate, evaluate them, and return the mixture.
-
-    Args:
-        data: An edge list, a split folder, an OGB folder, a dataset's name, or a DataFrame of links.
-        features: A matrix, or a .npy or SciPy .npz file, whose row i belongs to the node with the id i.
-        out: The run folder. One that holds this run, finished or not, is resumed. By default nothing is kept.
-        experts: Registry names, in place of the preset's.
-        preset: `fast`, `full` or `paper`.
-        seed: Chooses the split of an edge list, and everything else that is random.
-        options: Constructor arguments by expert, and for `gate`: `{"ncn": {"hidden_dim": 256}}`.
-    """
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch if out is None else out)
-        run(data, features, folder, experts, preset, seed, options or {}, _logged_progress)
-        return load(folder)
-
 
 def run(
-    data: Any,
-    features: Any,
+    read: Callable[[], Split],
     out: Path,
     experts: str | Sequence[str] | None,
     preset: str,
     seed: int,
     options: Mapping[str, Options],
     progress: Progress,
+    lists: bool = True,
 ) -> None:
-    """Check everything that was given before the folder is touched."""
-    names, seed = requested_experts(experts, preset), operator.index(seed)
+    """Check everything that was given before the folder is touched. `lists` measures recommendations too."""
+    names = requested_experts(experts, preset)
     all_options = full_options(names, options)
-    split = load_split(data, features, seed)
+    split = read()
     graph = split.graph
     log.info(
         "%s: %s nodes, %s features; %s",
         split.name,
         f"{graph.num_nodes:,}",
         f"{graph.num_features:,}",
-        _sizes(split),
+        sizes(split),
     )
     names = suited_experts(names, graph, split.name, by_name=experts is not None)
+    GateModule(**all_options[GATE]).require_inputs(graph.num_features)
+    split = replace(split, sets=split.sets | {"gate": gate_negatives(split, seed)})
     # Sorted, so that the order in which experts are listed changes no score.
-    _Run(split, RunFolder(out), seed, {name: all_options[name] for name in [*sorted(names), GATE]}, progress).complete()
+    chosen = {name: all_options[name] for name in [*sorted(names), GATE]}
+    _Run(split, RunFolder(out), seed, chosen, progress).complete(lists and "test" in split.sets)
 
 
 class _Run:
@@ -106,8 +79,9 @@ class _Run:
         self.budget = split.graph.shape.budget
         self.heuristics_digest = digest(version("link-moe"), COLUMNS, asdict(self.budget))
         self.models: dict[str, dict[str, str]] = {}
+        self.trained: dict[str, Any] = {}
 
-    def complete(self) -> None:
+    def complete(self, lists: bool) -> None:
         self.folder.start(self.split, self.seed)
         logits = {name: self._expert_logits(name) for name in self.experts}
         heuristics = self._heuristics()
@@ -121,15 +95,36 @@ class _Run:
             scores |= dict(zip(HEURISTICS, heuristics[name].T, strict=False))
             metrics[name] = {model: figures(self.split.sets[name], torch.tensor(row)) for model, row in scores.items()}
         config = {"experts": self.experts, "options": self.options, "budget": asdict(self.budget)}
-        evaluation = {name: _description(self.split.sets[name]) for name in metrics}
-        record = {"config": config, "models": self.models, "heuristics": self.heuristics_digest}
+        evaluation = {name: _description(self.split.sets[name], self.split.negatives) for name in metrics}
+        serving, report = self._serving(sets, lists)
+        if report is not None:
+            metrics["test"] = {model: found | report.figures[model] for model, found in metrics["test"].items()}
+            evaluation["test"]["lists"] = {key: value for key, value in vars(report).items() if key != "figures"}
+        record = {"config": config, "models": self.models, "heuristics": self.heuristics_digest, "serving": serving}
         self.folder.finish(self.split, self.seed, metrics, evaluation=evaluation, **record)
+
+    def _serving(self, sets: dict[str, CachedSet], lists: bool) -> tuple[dict[str, str], ListReport | None]:
+        split, report = self.split, None
+        predictor = Predictor({name: self.trained[name] for name in self.experts}, self.trained[GATE], self.budget)
+        pairs = {name: pair_set.digest for name, pair_set in split.sets.items()}
+        recipe = digest(self.models, self.heuristics_digest, pairs, split.serving_graph.digest)
+        if lists:
+            measure = partial(measure_lists, predictor, split, self.progress)
+            report = kept(self.folder.serving_file("lists", recipe), read_list_report, write_list_report, measure)
+        with self.progress("calibration", 2) as advance:
+            make = partial(calibrate, predictor, split, sets, self.seed, advance)
+            calibration = kept(
+                self.folder.serving_file("calibration", recipe), read_calibration, write_calibration, make
+            )
+        return {"recipe": recipe, "digest": calibration.digest}, report
 
     def _expert_logits(self, name: str) -> dict[str, np.ndarray]:
         options = self.options[name]
         with self.progress(name, expert_class(name)(**options).max_epochs + len(self.split.sets)) as advance:
             data = LinkDataModule._of(self.split)
-            expert = self._trained(name, expert_class(name), data, self.split.training_digest, advance)
+            expert = self.trained[name] = self._trained(
+                name, expert_class(name), data, self.split.training_digest, advance
+            )
             self.models[name]["package"] = package_of(name)
             logits = {}
             for set_name, pair_set in self.split.sets.items():
@@ -155,7 +150,7 @@ class _Run:
         for_training = {name: sets[name] for name in ("valid", "gate")}
         with self.progress(GATE, (FOLDS + 1) * self.options[GATE]["max_epochs"]) as advance:
             data = GateData(self.experts, for_training, fold=None)
-            gate = self._trained(GATE, GateModule, data, data.digest, advance)
+            gate = self.trained[GATE] = self._trained(GATE, GateModule, data, data.digest, advance)
             out_of_fold = partial(self._out_of_fold, for_training, advance)
             logits = {"valid": self._cached_logits(GATE, sets["valid"].pair_set, out_of_fold)}
         if "test" in sets:
@@ -202,20 +197,15 @@ def _score(expert: Expert, pair_set: PairSet) -> np.ndarray:
     return expert.score(pair_set.graph, pair_set.pairs).numpy()
 
 
-def _sizes(split: Split) -> str:
+def sizes(split: Split) -> str:
     held_out = {"validation": split.sets["valid"], "test": split.sets.get("test")}
     counts = [f"{len(held.rows(Role.POSITIVE)) + held.missed:,} {name}" for name, held in held_out.items() if held]
     return f"{', '.join([f'{split.graph.num_links:,} training', *counts])} links"
 
 
-def _description(pair_set: PairSet) -> dict[str, Any]:
+def _description(pair_set: PairSet, drawn: str) -> dict[str, Any]:
     links, negatives, pool = (len(pair_set.rows(role)) for role in Role)
     # The validation links chose the experts' epochs, which flatters the experts and the gate above them.
     optimistic = pair_set.name == "valid"
-    return {"links": links + pair_set.missed, "negatives": negatives, "pool": pool, "optimistic": optimistic}
-
-
-@contextmanager
-def _logged_progress(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
-    log.info("%s", label)
-    yield lambda: None
+    counts = {"links": links + pair_set.missed, "negatives": negatives, "pool": pool}
+    return counts | {"negatives_per_link": pair_set.own_negatives, "drawn": drawn, "optimistic": optimistic}

@@ -8,10 +8,13 @@ from scipy import sparse
 
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet
+from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_arrays, read_json, reading, write_arrays, write_json
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
+from link_moe.mixture.calibration import Calibration
+from link_moe.mixture.serving import ListReport
 
 _KIND = "part of a run"
 
@@ -74,6 +77,30 @@ def read_pair_set(path: Path, graph: Graph, expected: str) -> PairSet:
         pair_set = PairSet(graph=graph, pairs=Pairs.from_array(saved.pop("pairs")), **saved)
         require_digest(path, pair_set.digest, expected)
     return pair_set
+
+
+def write_calibration(path: Path, calibration: Calibration) -> None:
+    write_arrays(path, vars(calibration) | {"digest": calibration.digest})
+
+
+def read_calibration(path: Path, expected: str | None = None) -> Calibration:
+    with reading(path, _KIND):
+        saved = read_arrays(path)
+        claimed, calibration = saved.pop("digest"), Calibration(**saved)
+        require_digest(path, calibration.digest, expected or claimed)
+    return calibration
+
+
+def write_list_report(path: Path, report: ListReport) -> None:
+    write_json(path, vars(report) | {"digest": digest(vars(report))})
+
+
+def read_list_report(path: Path) -> ListReport:
+    with reading(path, _KIND):
+        saved = read_json(path)
+        claimed = saved.pop("digest")
+        require_digest(path, digest(saved), claimed)
+        return ListReport(**saved)
 
 
 def require_digest(path: Path, found: str, expected: str) -> None:

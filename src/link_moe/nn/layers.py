@@ -85,6 +85,24 @@ class NodeInput(nn.Module):
         return self.table if graph.features is None else self.project(graph.features.operand(graph.device))
 
 
+class Committee(nn.Module):
+    """Several MLPs with one output each, run as one batched product: [P, F] -> [members, P]."""
+
+    def __init__(self, members: int, widths: list[int]) -> None:
+        super().__init__()
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in pairwise([*widths, 1]):
+            bound = 1 / math.sqrt(inputs)
+            self.weights.append(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+            self.biases.append(torch.empty(members, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        h = rows.expand(len(self.weights[0]), -1, -1)
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            h = torch.baddbmm(bias, h.relu_() if depth else h, weight)
+        return h.squeeze(-1)
+
+
 class Standardise(nn.Module):
     """Centres and scales columns by statistics that are fitted once and saved with the weights."""
 

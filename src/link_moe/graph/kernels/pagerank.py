@@ -83,12 +83,12 @@ def _push_and_pull(
     other: np.ndarray,
     per_degree: np.ndarray,
 ) -> None:
-    amounts, lists, seen_by = _scratch(indptr)
+    amounts, lists, seen_by = push_scratch(indptr)
     degree, pushed, residual = amounts[0], amounts[1], amounts[2]
     for start in range(worker, len(degree), workers):
         if starts[start] == starts[start + 1] or degree[start] == 0:
             continue
-        touched = _push(indptr, indices, tolerance, start, amounts, lists, seen_by)
+        touched = push(indptr, indices, tolerance, start, amounts, lists, seen_by)
         for pair in members[starts[start] : starts[start + 1]]:
             end, inflow = other[pair], 0.0
             for node in back_indices[back_indptr[end] : back_indptr[end + 1]]:
@@ -111,14 +111,14 @@ def _push_rows(
     columns: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    amounts, lists, seen_by = _scratch(indptr)
+    amounts, lists, seen_by = push_scratch(indptr)
     degree, pushed, residual = amounts[0], amounts[1], amounts[2]
     for row in range(worker, len(nodes), workers):
         start, place = nodes[row], places[row]
         if degree[start] == 0:
             columns[place], values[place] = start, 1.0
             continue
-        for order, node in enumerate(_push(indptr, indices, tolerance, start, amounts, lists, seen_by)):
+        for order, node in enumerate(push(indptr, indices, tolerance, start, amounts, lists, seen_by)):
             value = RESTART * (pushed[node] + residual[node])
             if order <= degree[start] or value >= floor:
                 columns[place], values[place] = node, value
@@ -127,7 +127,7 @@ def _push_rows(
 
 
 @kernel
-def _scratch(indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     num_nodes = len(indptr) - 1
     amounts = np.zeros((4, num_nodes))
     amounts[0] = indptr[1:] - indptr[:-1]
@@ -136,7 +136,7 @@ def _scratch(indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @kernel
-def _push(
+def push(
     indptr: np.ndarray,
     indices: np.ndarray,
     tolerance: float,

@@ -11,6 +11,7 @@ import torch
 from link_moe.graph import Graph, Pairs
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+summing_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})  # adds in SIMD lanes
 
 
 def in_parallel(work: Callable[..., None], *arguments: Any) -> None:

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from link_moe.graph import Pairs
 from link_moe.graph.features import Matrix
-from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel
+from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel, summing_kernel
 
 
 def unit_rows(matrix: Matrix) -> Matrix:
@@ -28,6 +28,13 @@ def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
     return dots
 
 
+def sparse_dense_dots(left: sparse.csr_array, right: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """[P]: left[rows] . right[others]."""
+    dots = np.empty(len(rows))
+    in_parallel(_mixed_dots, _parts(left), right, rows, others, dots)
+    return dots
+
+
 def _parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (
         matrix.indptr.astype(np.int64, copy=False),
@@ -37,6 +44,24 @@ def _parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 @kernel
+def _mixed_dots(
+    worker: int,
+    workers: int,
+    left: tuple[np.ndarray, np.ndarray, np.ndarray],
+    right: np.ndarray,
+    rows: np.ndarray,
+    others: np.ndarray,
+    dots: np.ndarray,
+) -> None:
+    indptr, columns, values = left
+    for pair in range(len(dots) * worker // workers, len(dots) * (worker + 1) // workers):
+        total, other = 0.0, right[others[pair]]
+        for entry in range(np.uint64(indptr[rows[pair]]), np.uint64(indptr[rows[pair] + 1])):
+            total += other[np.uint32(columns[entry])] * values[entry]
+        dots[pair] = total
+
+
+@summing_kernel
 def _dense_dots(
     worker: int,
     workers: int,
@@ -53,7 +78,7 @@ def _dense_dots(
         dots[pair] = total
 
 
-@kernel
+@summing_kernel
 def _sparse_dots(
     worker: int,
     workers: int,
@@ -75,8 +100,8 @@ def _sparse_dots(
             row[left_columns[entry]] = left_values[entry]
         for pair in members[starts[source] : starts[source + 1]]:
             total = 0.0
-            for entry in range(indptr[target[pair]], indptr[target[pair] + 1]):
-                total += row[columns[entry]] * values[entry]
+            for entry in range(np.uint64(indptr[target[pair]]), np.uint64(indptr[target[pair] + 1])):
+                total += row[np.uint32(columns[entry])] * values[entry]
             dots[pair] = total
         for entry in range(left_indptr[source], left_indptr[source + 1]):
             row[left_columns[entry]] = 0.0

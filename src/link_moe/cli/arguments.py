@@ -1,0 +1,99 @@
+"""The arguments of link-moe's own commands."""
+
+from functools import partial
+from typing import Any
+
+from jsonargparse import ArgumentParser
+
+_OUT = "Where to write: CSV, or .tsv, .gz, .parquet or .xlsx by the name. By default CSV on standard output."
+_SCORE = (
+    "A score is any real number, and higher is likelier: "
+    "the log-odds of a link if links and non-links were equally common."
+)
+
+
+def add_arguments(command: str, parser: ArgumentParser) -> None:
+    adders = {"run": _run, "recommend": _recommend, "score": _score, "split": _split}
+    if command in adders:
+        adders[command](parser)
+
+
+def _run(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=str)
+    add("--out", metavar="RUN", help="The run folder; by default runs/ and the data's name. Repeat to resume.")
+    _data(parser)
+    add("--preset", default="fast", help="The set of experts: fast, full (all that are built in) or paper (its ten).")
+    add("--experts", type=str | list[str], metavar="A,B,C", help="Experts by name, in place of the preset's.")
+    add("--negatives", default="random", help="What held-out links are ranked against: random, or heart (hard ones).")
+    add(
+        "--options",
+        type=dict[str, dict[str, Any]],
+        default={},
+        metavar="YAML",
+        help="Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'.",
+    )
+    parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
+
+
+def _recommend(parser: ArgumentParser) -> None:
+    parser.epilog = f"Writes source,target,score, then rank, probability, the experts and the evidence. {_SCORE}"
+    add = partial(parser.add_argument, type=str)
+    add("run", metavar="RUN", help="The folder of a finished run.")
+    add("--top", type=int, metavar="K", help="How many links in all; 100 if nothing else is asked for.")
+    add(
+        "--per-node",
+        dest="per_node",
+        type=int,
+        metavar="K",
+        help="How many for each node. With --top, the best of those.",
+    )
+    parser.add_argument("--for", action="append", metavar="NODE", help="List for this node alone. May be repeated.")
+    add(
+        "--missing",
+        type=float,
+        default=0.1,
+        metavar="SHARE",
+        help="The share of all true links that the graph is taken to lack. It sets the probabilities, not the order.",
+    )
+    add("--out", metavar="FILE", help=_OUT)
+
+
+def _score(parser: ArgumentParser) -> None:
+    parser.epilog = f"Writes source,target,score. {_SCORE}"
+    add = partial(parser.add_argument, type=str)
+    add("run", metavar="RUN", help="The folder of a finished run.")
+    add("--pairs", required=True, metavar="FILE", help="A table with the columns source and target.")
+    add("--out", metavar="FILE", help=_OUT)
+    add("--expert", metavar="NAME", help="One of the run's experts, or a heuristic, in place of the mixture.")
+    parser.add_argument("--details", action="store_true", help="Add each expert's logit and weight.")
+    _columns(parser)
+
+
+def _split(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=str, required=True, metavar="FOLDER", help="A new or empty folder.")
+    _data(parser)
+
+
+def _data(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=str)
+    add("data", metavar="DATA", help="A file of links, a split folder, an OGB folder, or a name: demo, cora, ...")
+    add(
+        "--features", metavar="FILE", help="A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i."
+    )
+    parser.add_argument("--directed", action="store_true", help="A link runs from its source to its target.")
+    parser.add_argument("--bipartite", action="store_true", help="Sources and targets are two kinds of node.")
+    add(
+        "--time",
+        type=str | int,
+        metavar="COLUMN",
+        help="The column of times. The oldest links then train, and later ones test.",
+    )
+    _columns(parser)
+    add("--seed", type=int, default=0, metavar="N", help="Chooses the split of an edge list, and all else.")
+
+
+def _columns(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=str | int, metavar="COLUMN")
+    add("--source", help="The column of sources, by name or by number from 1, if it has no usual name.")
+    add("--target", help="The column of targets, likewise.")
+    add("--encoding", type=str, default="utf-8", metavar="NAME", help="Of the text files, such as cp1252 or utf-16.")

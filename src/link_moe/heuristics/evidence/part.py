@@ -1,0 +1,27 @@
+"""One kind of evidence."""
+
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from link_moe.graph import Pairs
+
+Columns = list[np.ndarray]
+
+
+class Description(NamedTuple):
+    """Columns [P] about the whole pair, and the same columns as seen from each end."""
+
+    whole: Columns
+    from_source: Columns
+    from_target: Columns
+
+
+class Part(Protocol):
+    width: ClassVar[int]
+
+    def describe(self, pairs: Pairs) -> Description: ...
+
+
+def both_ways(pairs: Pairs) -> tuple[Pairs, Pairs]:
+    return pairs, Pairs(pairs.target, pairs.source)

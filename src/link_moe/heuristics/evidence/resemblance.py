@@ -1,0 +1,70 @@
+"""Evidence from collaborative filtering: whether the nodes that resemble one end are linked to the other."""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.neighbours import neighbour_counts
+from link_moe.graph.kernels.rows import sparse_dense_dots
+from link_moe.graph.kernels.votes import VOTES, votes
+from link_moe.heuristics.evidence.part import Columns, Description, both_ways
+
+_MOST_HUBS, _RIDGES = 1024, (0.3, 3.0)
+
+
+class Resemblance:
+    width = 2 * 23
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        hubs = np.argsort(-graph.degree, kind="stable")[:_MOST_HUBS]
+        self.place = np.full(graph.num_nodes, -1)
+        self.place[hubs] = np.arange(len(hubs))
+        self.to_hubs = sparse.csr_array(graph.adjacency()[:, hubs])
+        gram, unit = (self.to_hubs.T @ self.to_hubs).toarray(), max(graph.degree[hubs].mean(), 1)
+        self.regressions = [ease(gram, ridge * unit) for ridge in _RIDGES]
+
+    def describe(self, pairs: Pairs) -> Description:
+        common = neighbour_counts(self.graph, pairs)[:, 0]
+        return Description([], *([*self._votes(way, common), *self._predictions(way)] for way in both_ways(pairs)))
+
+    def _votes(self, pairs: Pairs, common: np.ndarray) -> Columns:
+        vote = dict(zip(VOTES, np.ascontiguousarray(votes(self.graph, pairs).T), strict=True))
+        own_degree, other_degree = (self.graph.degree[end] for end in pairs.ends())
+        return [
+            np.log(vote["resource"] + 1e-4),
+            np.log((vote["likeness"] + 1e-3) / (vote["all_likeness"] + 0.1)),
+            np.log((vote["likeness"] + 1e-3) / (other_degree + 1)),
+            vote["likeness"] / (vote["all_likeness"] + 1e-6),
+            vote["sharp_likeness"] / (vote["all_sharp_likeness"] + 1e-9),
+            np.log(vote["sharp_likeness"] + 1e-9),
+            vote["best_likeness"],
+            vote["best_likeness"] / (vote["best_of_all"] + 1e-6),
+            vote["best_overlap"] / np.maximum(own_degree, 1),
+            np.log(vote["all_likeness"] + 0.1),
+            np.log(vote["all_sharp_likeness"] + 1e-6),
+            vote["best_of_all"],
+            np.log1p(vote["shared_likeness"]),
+            vote["shared_likeness"] / np.maximum(common, 1),
+            vote["best_shared_likeness"],
+            np.log1p(vote["shared_triangles"] / np.maximum(common, 1)),
+            np.log(vote["shared_openness"] + 0.05),
+            vote["links_among_shared"] / np.maximum(common - 1, 1),
+        ]
+
+    def _predictions(self, pairs: Pairs) -> Columns:
+        """Where the target is a hub, what the source's links to the other hubs predict."""
+        source, target = pairs.ends()
+        is_hub = self.place[target] >= 0
+        found = np.zeros((len(self.regressions), len(pairs)))
+        for row, weights in zip(found, self.regressions, strict=True):
+            row[is_hub] = sparse_dense_dots(self.to_hubs, weights, source[is_hub], self.place[target[is_hub]])
+        return [*found, *np.arcsinh(30 * found), is_hub]
+
+
+def ease(gram: np.ndarray, ridge: float) -> np.ndarray:
+    """Row j is the ridge regression of column j on the other columns (Steck 2019, arXiv:1905.03375)."""
+    # In float64, so that the number of threads cannot reach the result.
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(torch.from_numpy(gram + ridge * np.eye(len(gram)))))
+    return (-precision / precision.diagonal()[:, None]).fill_diagonal_(0).float().contiguous().numpy()

@@ -1,0 +1,45 @@
+"""Negatives drawn by strata, each weighed by the number of pairs that it stands for.
+
+The top of a list is decided among a few plausible pairs, which uniform negatives rarely hit. Drawing those more
+often without the weights would teach a model that plausible pairs are not links.
+"""
+
+import numpy as np
+import torch
+
+from link_moe.data.negatives import count_non_links, present_nodes, sample_non_links
+from link_moe.graph import Graph, Pairs
+from link_moe.heuristics.candidates import near_pairs
+
+_TOP_SHARE, _NEAR_SHARE = 0.4, 0.35
+
+
+class Strata:
+    """The non-links of `known`, as the top candidates of `graph`, its other near pairs, and the far pairs."""
+
+    def __init__(self, graph: Graph, known: Graph | None = None) -> None:
+        self.known = known or graph
+        found, present = near_pairs(graph), present_nodes(self.known)
+        pairs = graph.pairs_of(found.keys)
+        usable = ~self.known.contains(pairs) & present[pairs.source.numpy()] & present[pairs.target.numpy()]
+        self._near_keys = found.keys[usable]
+        self._listed = found.keys[usable & found.is_top], found.keys[usable & ~found.is_top]
+        self._num_far = count_non_links(self.known) - len(self._near_keys)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Pairs, np.ndarray]:
+        """About `count` distinct pairs in a random order, and weights that add up to the number of non-links."""
+        total = self._num_far + len(self._near_keys)
+        if total <= count:
+            return sample_non_links(self.known, count, rng, distinct=True), np.ones(total)
+        top, near = (
+            rng.choice(keys, min(len(keys), int(share * count) + 1), replace=False)
+            for keys, share in zip(self._listed, (_TOP_SHARE, _NEAR_SHARE), strict=True)
+        )
+        wanted = max(count - len(top) - len(near), 1)
+        uniform = sample_non_links(self.known, min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
+        far = self.known.keys(uniform)
+        far = far[~np.isin(far, self._near_keys, assume_unique=True)]
+        sizes = zip((*map(len, self._listed), self._num_far), (top, near, far), strict=True)
+        weight = np.concatenate([np.full(len(drawn), size / max(len(drawn), 1)) for size, drawn in sizes])
+        order = rng.permutation(len(weight))
+        return self.known.pairs_of(np.concatenate([top, near, far]))[torch.from_numpy(order)], weight[order]

@@ -1,0 +1,80 @@
+"""From a score to the chance that a pair is a missing link."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, log_expit
+
+from link_moe.digests import digest
+
+_KNOTS = (0.2, 0.5, 0.8)  # quantiles of the links' scores
+_STIFFNESS = 3.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The scores from which probabilities follow, once the user says what share of the links is missing.
+
+    Attributes:
+        links: the validation links' scores, on the training graph.
+        others: the scores there of a sample of the pairs that are neither training nor validation links.
+        others_weight: how many pairs each of those stands for.
+        open_pairs: the scores, on the serving graph, of a sample of the pairs that are no known link.
+        open_weight: how many pairs each of those stands for.
+        num_known: the links that are known.
+        num_tested: the test links, which lie among the pairs that `others` stands for.
+    """
+
+    links: np.ndarray
+    others: np.ndarray
+    others_weight: np.ndarray
+    open_pairs: np.ndarray
+    open_weight: np.ndarray
+    num_known: int
+    num_tested: int
+
+    @property
+    def digest(self) -> str:
+        return digest(*vars(self).values())
+
+    def expected_missing(self, missing: float) -> float:
+        """How many links are missing, if they are that share of all links."""
+        return min(self.num_known * missing / (1 - missing), 0.99 * self.open_weight.sum())
+
+    def probabilities(self, scores: np.ndarray, missing: float) -> np.ndarray:
+        """They rise with the score, and over all open pairs add up to the number of missing links."""
+        num_missing = self.expected_missing(missing)
+        slopes = self._slopes(len(self.links) / (len(self.links) + self.num_tested + num_missing))
+        # The serving graph has more links than the training graph, which lifts every score, so the level is set anew.
+        sample = self._ramps(self.open_pairs) @ slopes
+        reach = np.abs(sample).max() + 50
+        level = brentq(lambda level: self.open_weight @ expit(sample + level) - num_missing, -reach, reach)
+        return expit(self._ramps(scores) @ slopes + level)
+
+    def _slopes(self, labelled: float) -> np.ndarray:
+        """Of the log-odds p of a true link, by maximum likelihood.
+
+        Only the share `labelled` of the links that the training graph lacks are validation links. The rest sit among
+        the other pairs, so a pair is seen to be a link with the chance `labelled * p`, not p.
+        """
+        links, others = (np.column_stack([np.ones(len(s)), self._ramps(s)]) for s in (self.links, self.others))
+
+        def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            weights, bends = np.append(parameters[0], np.exp(parameters[1:])), np.diff(parameters[1:])
+            chance = expit(others @ weights)
+            value = -log_expit(links @ weights).sum() - self.others_weight @ np.log1p(-labelled * chance)
+            pull = self.others_weight * labelled * chance * (1 - chance) / (1 - labelled * chance)
+            gradient = (pull @ others - expit(-links @ weights) @ links) * np.append(1, weights[1:])
+            # With few links the curve stays straight, and its slope near that of log-odds.
+            gradient[1:] += parameters[1:] - 2 * _STIFFNESS * np.diff(bends, prepend=0, append=0)
+            return value + (parameters[1:] ** 2).sum() / 2 + _STIFFNESS * (bends**2).sum(), gradient
+
+        start = np.append(np.log(len(links) / labelled / self.others_weight.sum()), np.zeros(len(_KNOTS) + 1))
+        bounds = [(None, None), *[(-5, 5)] * (len(_KNOTS) + 1)]
+        return np.exp(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x[1:])
+
+    def _ramps(self, scores: np.ndarray) -> np.ndarray:
+        """[P, knots + 1]: how far each score has come along each straight piece. The pieces add up to the score."""
+        edges = np.array([-np.inf, *np.quantile(self.links, _KNOTS), np.inf])
+        return scores[:, None].clip(edges[:-1], edges[1:]) - np.clip(0, edges[:-1], edges[1:])

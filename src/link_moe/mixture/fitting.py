@@ -1,0 +1,59 @@
+"""`link-moe run`, from Python."""
+
+import operator
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from link_moe.data.reading import Reading
+from link_moe.data.sources import load_split
+from link_moe.mixture.mixture import Mixture, load
+from link_moe.mixture.pipeline import run
+from link_moe.mixture.progress import logged_progress
+from link_moe.nn.options import Options
+
+
+def fit(
+    data: Any,
+    *,
+    features: Any = None,
+    out: str | Path | None = None,
+    directed: bool = False,
+    bipartite: bool = False,
+    time: str | int | None = None,
+    source: str | int | None = None,
+    target: str | int | None = None,
+    encoding: str = "utf-8",
+    experts: str | Sequence[str] | None = None,
+    preset: str = "fast",
+    negatives: str = "random",
+    seed: int = 0,
+    options: Mapping[str, Options] | None = None,
+) -> Mixture:
+    """Train the experts and the gate, evaluate them, and return the mixture.
+
+    Args:
+        data: A file of links, a split folder, an OGB folder, a dataset's name, a DataFrame of links, a NetworkX
+            graph, a SciPy sparse matrix or a PyG `Data`.
+        features: A table joined by id, or a matrix whose row i belongs to the id i; in a file or in memory.
+        out: The run folder. One that holds this run, finished or not, is resumed. By default nothing is kept.
+        directed: Whether a link runs from its source to its target.
+        bipartite: Whether sources and targets are two kinds of node, each with its own ids.
+        time: The column of times, by name or by number from 1. The oldest links then train, and later ones test.
+        source: The column of sources, likewise, if it has no usual name.
+        target: The column of targets, likewise.
+        encoding: Of the text files.
+        experts: Registry names, in place of the preset's.
+        preset: `fast`, `full` or `paper`.
+        negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
+        seed: Chooses the split of an edge list, and everything else that is random.
+        options: Constructor arguments by expert, and for `gate`: `{"ncn": {"hidden_dim": 256}}`.
+    """
+    seed, reading = operator.index(seed), Reading(source, target, time, encoding, directed, bipartite)
+    read = partial(load_split, data, features, seed, reading, negatives)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch if out is None else out)
+        run(read, folder, experts, preset, seed, options or {}, logged_progress)
+        return load(folder)

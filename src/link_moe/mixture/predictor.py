@@ -1,0 +1,60 @@
+"""Trained experts and their gate, applied to the pairs of a graph."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from link_moe.experts.base import Expert
+from link_moe.gate.module import GateModule
+from link_moe.graph import Budget, Graph, Pairs
+from link_moe.heuristics.scores import Heuristics
+
+PAIRS_PER_PASS = 2**18
+
+
+class Opinions(NamedTuple):
+    """The mixture's score [P], each expert's logit and weight [P, M], and the heuristics [P, S].
+
+    The logit is NaN where a sparse gate did not ask the expert.
+    """
+
+    score: np.ndarray
+    logits: np.ndarray
+    weights: np.ndarray
+    heuristics: np.ndarray
+
+
+@dataclass(frozen=True)
+class Predictor:
+    experts: dict[str, Expert]
+    gate: GateModule
+    budget: Budget
+
+    def alone(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
+        """The logits of one expert or heuristic."""
+        if name in self.experts:
+            return self.experts[name].score(graph, pairs).numpy()
+        return getattr(Heuristics(graph, pairs, self.budget), name)()
+
+    def opinions(self, graph: Graph, pairs: Pairs) -> Opinions:
+        table = Heuristics(graph, pairs, self.budget).table()
+        inputs = self.gate.gather(graph, pairs, table, lambda name, asked: self.alone(name, graph, asked))
+        with torch.no_grad():
+            weights = torch.cat([self.gate.eval().weights(chunk) for chunk in inputs.chunks()])
+        return Opinions(self.gate.score(inputs).numpy(), inputs.logits.numpy(), weights.numpy(), table)
+
+    def passes(
+        self, graph: Graph, keys: np.ndarray, advance: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[Pairs, Opinions]]:
+        """For the pairs with these `Graph.keys`, as many at a time as keep the memory bounded."""
+        for start in range(0, len(keys), PAIRS_PER_PASS):
+            pairs = graph.pairs_of(keys[start : start + PAIRS_PER_PASS])
+            yield pairs, self.opinions(graph, pairs)
+            advance()
+
+
+def count_passes(keys: np.ndarray) -> int:
+    return -(-len(keys) // PAIRS_PER_PASS)

@@ -1,0 +1,137 @@
+"""Ranked, explained lists of the links that a graph lacks."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from link_moe.data.id_pairs import as_text
+from link_moe.data.negatives import count_non_links
+from link_moe.data.nodes import NodeIds
+from link_moe.errors import LinkMoeError, counted
+from link_moe.graph import Graph, Pairs
+from link_moe.mixture.calibration import Calibration
+from link_moe.mixture.explanations import carrying_experts, checkable_evidence
+from link_moe.mixture.lists import Listing, best_overall, best_per_node, candidate_keys, keys_from, list_owners
+from link_moe.mixture.predictor import Predictor, count_passes
+from link_moe.mixture.progress import Progress
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
+_MOST_ROWS = 10_000_000
+_MOST_PAIRS_FOR_NODES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Recommender:
+    """`graph` is scored on. `known` has the held-out links too, none of which is ever listed."""
+
+    predictor: Predictor
+    calibration: Calibration
+    nodes: NodeIds
+    graph: Graph
+    known: Graph
+
+    def table(
+        self, top: int | None, per_node: int | None, for_nodes: Any, missing: float, progress: Progress
+    ) -> pd.DataFrame:
+        _check(top, per_node, missing)
+        if for_nodes is not None:
+            owners, per_node = self._found(for_nodes), per_node or top or _DEFAULT_PER_NODE
+        elif per_node is not None:
+            owners = list_owners(self.graph)
+        else:
+            owners, top = None, top or _DEFAULT_TOP
+        keys = self._keys(owners, per_node or top or 0, every_pair=for_nodes is not None)
+        scores, weights = np.empty(len(keys)), np.empty((len(keys), len(self.predictor.experts)), np.float32)
+        with progress("scoring", count_passes(keys)) as advance:
+            done = 0
+            for pairs, opinions in self.predictor.passes(self.graph, keys, advance):
+                rows, done = slice(done, done + len(pairs)), done + len(pairs)
+                scores[rows], weights[rows] = opinions.score, opinions.weights
+        pairs = self.graph.pairs_of(keys)
+        if owners is None or per_node is None:
+            listing = best_overall(scores, top or 0)
+        else:
+            listing = best_per_node(self.graph, pairs, scores, owners, per_node)
+            listing = listing if top is None else _best_of(listing, scores, top)
+        return self._explained(listing, pairs, scores, weights, missing)
+
+    def _found(self, for_nodes: Any) -> np.ndarray:
+        """An id on both sides of a two-sided graph means the source."""
+        names = [for_nodes] if isinstance(for_nodes, str) or np.ndim(for_nodes) == 0 else list(for_nodes)
+        found = {name: self.nodes.find_one(name) for name in map(as_text, names)}
+        for name, nodes in found.items():
+            if not nodes:
+                raise LinkMoeError(f"node {name!r} is not in the run's graph")
+            if len(nodes) > 1:
+                log.info("%r is a source and a target; the list is for the source", name)
+        return np.array([nodes[0] for nodes in found.values()], dtype=np.int64)
+
+    def _keys(self, owners: np.ndarray | None, count: int, every_pair: bool) -> np.ndarray:
+        possible = count_non_links(self.known, with_absent=True)
+        rows = min(count, possible) if owners is None else min(count, self.graph.num_nodes) * len(owners)
+        if rows > _MOST_ROWS:
+            raise LinkMoeError(f"that would list {rows:,} links; the limit is {_MOST_ROWS:,}")
+        if owners is not None and every_pair:
+            if len(owners) * self.graph.num_nodes > max(_MOST_PAIRS_FOR_NODES, self.graph.num_nodes):
+                most = max(_MOST_PAIRS_FOR_NODES // self.graph.num_nodes, 1)
+                raise LinkMoeError(f"name at most {counted(most, 'node')} at once, or list for every node")
+            return keys_from(self.known, owners)
+        keys = candidate_keys(self.known, rows if owners is None else count * self.graph.num_nodes)
+        if len(keys) < possible:
+            log.info(
+                "scoring %s of the %s possible pairs: those near in the graph, by PageRank or in an embedding",
+                *map("{:,}".format, (len(keys), possible)),
+            )
+        return keys
+
+    def _explained(
+        self, listing: Listing, pairs: Pairs, scores: np.ndarray, weights: np.ndarray, missing: float
+    ) -> pd.DataFrame:
+        source, target = (end[listing.places] for end in pairs.ends())
+        if listing.owner is not None and self.graph.side is None:
+            source, target = listing.owner, source + target - listing.owner
+        probability = self.calibration.probabilities(scores[listing.places], missing)
+        once = np.unique(listing.places, return_index=True)[1]
+        log.info(
+            "The probabilities assume that %g%% of all links, about %s, are missing (--missing). "
+            "Then about %s of the %s listed are right.",
+            100 * missing,
+            f"{self.calibration.expected_missing(missing):,.0f}",
+            f"{probability[once].sum():,.1f}",
+            counted(len(once), "distinct link"),
+        )
+        columns = {
+            "source": self.nodes.ids[source],
+            "target": self.nodes.ids[target],
+            "score": scores[listing.places],
+            "rank": listing.rank,
+            "probability": [float(f"{value:.4g}") for value in probability],
+            "experts": carrying_experts(list(self.predictor.experts), weights[listing.places]),
+        }
+        listed = Pairs(torch.from_numpy(source), torch.from_numpy(target))
+        return pd.DataFrame(columns | checkable_evidence(self.graph, self.nodes, listed))
+
+
+def _best_of(listing: Listing, scores: np.ndarray, top: int) -> Listing:
+    """The nodes' lists as one, in which a pair stands once."""
+    assert listing.owner is not None
+    once = np.unique(listing.places, return_index=True)[1]
+    best = best_overall(scores[listing.places[once]], top)
+    return Listing(listing.places[once[best.places]], listing.owner[once[best.places]], best.rank)
+
+
+def _check(top: Any, per_node: Any, missing: Any) -> None:
+    counts: Sequence[tuple[str, Any]] = [("--top", top), ("--per-node", per_node)]
+    for flag, count in counts:
+        if count is not None and not (isinstance(count, Integral) and int(count) > 0):
+            raise LinkMoeError(f"{flag} must be a whole number above 0, not {count!r}")
+    if not (isinstance(missing, Real) and 0 < float(missing) < 1):
+        raise LinkMoeError(f"--missing must be a share above 0 and below 1, such as 0.1, not {missing!r}")

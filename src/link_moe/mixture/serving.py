@@ -1,0 +1,57 @@
+"""The last step of a run: measure its lists of new links, and gather what their probabilities need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from link_moe.data.negatives import count_non_links
+from link_moe.data.pair_set import Role
+from link_moe.data.split import Split
+from link_moe.digests import derived_seed
+from link_moe.gate.inputs import CachedSet
+from link_moe.gate.negatives import NEGATIVES
+from link_moe.heuristics.scores import HEURISTICS
+from link_moe.heuristics.strata import Strata
+from link_moe.mixture.calibration import Calibration
+from link_moe.mixture.list_figures import coverage, list_figures, listable_keys
+from link_moe.mixture.predictor import Predictor, count_passes
+from link_moe.mixture.progress import Progress
+
+
+@dataclass(frozen=True)
+class ListReport:
+    figures: dict[str, dict[str, float]]
+    candidates: int
+    possible: int
+    coverage: float
+
+
+def measure_lists(predictor: Predictor, split: Split, progress: Progress) -> ListReport:
+    keys, names = listable_keys(split), ["mixture", *predictor.experts, *HEURISTICS]
+    columns = [np.empty((len(names), 0))]
+    with progress("lists", count_passes(keys)) as advance:
+        for pairs, opinions in predictor.passes(split.graph, keys, advance):
+            logits = [
+                predictor.alone(name, split.graph, pairs) if np.isnan(column).any() else column
+                for name, column in zip(predictor.experts, opinions.logits.T, strict=True)
+            ]
+            columns.append(np.vstack([opinions.score, *logits, opinions.heuristics.T[: len(HEURISTICS)]]))
+        scores = dict(zip(names, np.hstack(columns), strict=True))
+        figures = list_figures(split, keys, scores)
+    return ListReport(figures, len(keys), count_non_links(split.seen), coverage(split, keys))
+
+
+def calibrate(
+    predictor: Predictor, split: Split, sets: dict[str, CachedSet], seed: int, advance: Callable[[], None]
+) -> Calibration:
+    valid, negatives = sets["valid"], sets["gate"]
+    links = predictor.gate.score(valid.inputs.take(valid.pair_set.rows(Role.POSITIVE)))
+    others = predictor.gate.score(negatives.inputs).numpy(), negatives.pair_set.weight
+    advance()
+    known, test = split.known, split.sets.get("test")
+    rng = np.random.default_rng(derived_seed(seed, "open pairs"))
+    pairs, weight = Strata(split.serving_graph, known).draw(NEGATIVES, rng)
+    open_pairs = predictor.opinions(split.serving_graph, pairs).score, weight
+    num_tested = 0 if test is None else len(test.rows(Role.POSITIVE))
+    return Calibration(links.numpy(), *others, *open_pairs, known.num_links, num_tested)
