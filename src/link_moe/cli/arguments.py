@@ -13,7 +13,7 @@ _SCORE = (
 
 
 def add_arguments(command: str, parser: ArgumentParser) -> None:
-    adders = {"run": _run, "recommend": _recommend, "score": _score, "split": _split}
+    adders = {"run": _run, "recommend": _recommend, "score": _score, "split": _split, "benchmark": _benchmark}
     if command in adders:
         adders[command](parser)
 
@@ -72,6 +72,14 @@ def _score(parser: ArgumentParser) -> None:
 def _split(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=str, required=True, metavar="FOLDER", help="A new or empty folder.")
     _data(parser)
+
+
+def _benchmark(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=str)
+    add("--config", required=True, metavar="FILE", help="A YAML file of datasets, seeds and methods.")
+    add("--out", default="runs/benchmark", metavar="FOLDER", help="Configurations in one folder share their experts.")
+    add("--datasets", metavar="A,B", help="In place of the file's. Those that it lists keep their settings.")
+    add("--seeds", metavar="0,1", help="In place of the file's.")
 
 
 def _data(parser: ArgumentParser) -> None:

@@ -53,6 +53,14 @@ def _split(data: str, features: str | None, seed: int, negatives: str = "random"
     return load_split(data, features, seed, Reading(**reading), negatives)
 
 
+def benchmark(config: str, out: str, datasets: str | None, seeds: str | None) -> None:
+    from link_moe.analysis.benchmark.config import read_benchmark  # only this command waits for these imports
+    from link_moe.analysis.benchmark.runner import run_benchmark
+
+    path = Path(config)
+    print(run_benchmark(read_benchmark(path, datasets, seeds), path.stem, Path(out), progress), end="")
+
+
 def experts() -> None:
     rows = [("name", "package", "needs", "idea")]
     for name in expert_names():

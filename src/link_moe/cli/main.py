@@ -20,6 +20,7 @@ _OWN_COMMANDS = {
     "recommend": "List the links that a run's graph most likely lacks, with the reasons.",
     "score": "Score pairs of nodes with a saved mixture.",
     "split": "Write the split that `run` would use, as a split folder.",
+    "benchmark": "Compare methods over datasets and seeds: --config configs/benchmarks/default.yaml",
     "experts": "List the installed experts.",
 }
 _LIGHTNING_COMMANDS = {
@@ -79,7 +80,8 @@ def _dispatch(command: str, rest: list[str]) -> None:
         parser = OneLineErrors(prog=f"link-moe {command}", description=_COMMANDS[command], print_config=None)
         add_arguments(command, parser)
         given = parser.parse_args(_configs_first(rest)).as_dict()
-        given.pop("config", None)
+        if command != "benchmark":  # which reads its own
+            given.pop("config", None)
         from link_moe.cli import commands
 
         getattr(commands, command)(**given)

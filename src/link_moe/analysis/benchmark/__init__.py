@@ -1,0 +1,1 @@
+"""Datasets x seeds x methods, as a table with intervals and the published figures."""

@@ -1,0 +1,152 @@
+"""Measuring every model on one dataset with one seed, and finding again what was measured before."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from link_moe.analysis.benchmark.config import END_TO_END, MIXTURE, Benchmark, Method
+from link_moe.analysis.benchmark.results import Result, Trial, per_link_values, read_result, write_result
+from link_moe.analysis.benchmark.source_code import COMBINING, MEASURING, package_digest, source_digest
+from link_moe.data.module import LinkDataModule
+from link_moe.data.pair_set import Role
+from link_moe.data.split import Split
+from link_moe.digests import derived_seed, digest
+from link_moe.errors import LinkMoeError
+from link_moe.experts.registry import expert_class
+from link_moe.files import read_json, write_json
+from link_moe.gate.methods import METHODS, method
+from link_moe.gate.module import GateModule
+from link_moe.gate.paper import PaperGate
+from link_moe.heuristics.scores import HEURISTICS
+from link_moe.mixture import pipeline
+from link_moe.mixture.cache import kept
+from link_moe.mixture.end_to_end import EndToEndModule
+from link_moe.mixture.folder import RunFolder
+from link_moe.mixture.progress import Progress
+from link_moe.mixture.run_caches import RunCaches
+from link_moe.mixture.settings import GATE, requested_experts
+from link_moe.mixture.stored_models import code_digest, read_model
+from link_moe.nn.options import Options, complete_options
+from link_moe.nn.training import train
+
+_Job = tuple[list[Any], Callable[[], Result]]  # all that a result depends on, and how to make it
+
+
+class TrialRunner:
+    """Each result is a file in `cache`, named by the digest of what it depends on."""
+
+    def __init__(
+        self, benchmark: Benchmark, dataset: str, seed: int, split: Split, run: Path, cache: Path, progress: Progress
+    ) -> None:
+        self.benchmark, self.dataset, self.seed, self.split = benchmark, dataset, seed, split
+        self.folder, self.cache, self.progress = RunFolder(run), cache, progress
+        self.methods = benchmark.methods_on(benchmark.datasets[dataset])
+        self.test = split.sets["test"]
+        self.data_digest = digest(split.training_digest, self.test.digest)
+
+    def complete(self) -> Trial:
+        links = digest(self.split.nodes.digest, self.test.part(Role.POSITIVE).digest, self.test.missed)
+        return Trial(self.dataset, self.seed, self.split.negatives, links, self._results())
+
+    def _results(self) -> dict[str, Result]:
+        """An index spares a finished trial its run, whose gate another configuration may have replaced since."""
+        index = self.cache / f"index-{self._request_digest()[:16]}.json"
+        with suppress(LinkMoeError):
+            return {label: read_result(self.cache / file) for label, file in read_json(index).items()}
+        self._run()
+        # The run's own models come first: how long they took to train is known only now.
+        jobs = {name: self._expert_job(name) for name in self.caches.experts}
+        jobs |= {name: self._heuristic_job(name) for name in HEURISTICS if name not in jobs}
+        jobs |= {label: self._method_job(label, chosen) for label, chosen in self.methods.items()}
+        files = {label: f"{digest(self.data_digest, self.seed, *key)[:24]}.npz" for label, (key, _) in jobs.items()}
+        found = {name: kept(self.cache / files[name], read_result, write_result, job[1]) for name, job in jobs.items()}
+        rows = dict.fromkeys([*self.methods, *jobs])
+        write_json(index, {label: files[label] for label in rows})
+        return {label: found[label] for label in rows}
+
+    def _request_digest(self) -> str:
+        experts = requested_experts(self.benchmark.experts, self.benchmark.preset)
+        joined = [name for each in self.methods.values() for name in each.options.get("experts") or []]
+        code = {name: code_digest(expert_class(name)) for name in (*experts, *joined)}  # plugins' too
+        methods = [(label, each.model_dump()) for label, each in self.methods.items()]
+        return digest(self.data_digest, self.seed, experts, self.benchmark.options, methods, code, package_digest())
+
+    def _run(self) -> None:
+        stage_seconds = {}
+
+        @contextmanager
+        def timed(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
+            start = time.perf_counter()
+            with self.progress(label, most_steps) as advance:
+                yield advance
+            stage_seconds[label] = time.perf_counter() - start
+
+        asked, folder = self.benchmark, self.folder
+        earlier = set(folder.path.rglob("*.pt"))
+        pipeline.run(
+            lambda: self.split, folder.path, asked.experts, asked.preset, self.seed, asked.options, timed, lists=False
+        )
+        self.manifest = folder.manifest()
+        self.models, self.metrics = self.manifest["models"], folder.metrics(self.manifest)
+        trained = [
+            name for name, each in self.models.items() if folder.weights_file(name, each["recipe"]) not in earlier
+        ]
+        self.training_seconds = {name: stage_seconds.get(name) for name in trained}
+        self.caches = RunCaches(str(folder.path), fold=None)
+        logits = {name: self.models[name]["digest"] for name in self.caches.experts}
+        self.caches_digest = digest(logits, self.manifest["heuristics"], self.manifest["digests"]["pairs"])
+
+    def _expert_job(self, name: str) -> _Job:
+        logits = self.caches.sets["test"].inputs.logits[:, self.caches.experts.index(name)].numpy()
+        facts = {"seconds": self.training_seconds.get(name), "valid": self.metrics["valid"][name]["expected_mrr"]}
+        return [self.models[name]["digest"], source_digest(MEASURING)], partial(self._measured, logits, **facts)
+
+    def _heuristic_job(self, name: str) -> _Job:
+        scores = self.caches.sets["test"].inputs.heuristics[:, HEURISTICS.index(name)].numpy()
+        return [name, digest(scores), source_digest(MEASURING)], partial(self._measured, scores)
+
+    def _method_job(self, label: str, chosen: Method) -> _Job:
+        name, options = chosen.method, chosen.options
+        if name == MIXTURE:
+            return [self.caches_digest, self.models[GATE]["digest"], source_digest(COMBINING)], self._mixture
+        if name == END_TO_END:
+            options = complete_options(name, EndToEndModule, options)
+            members = [code_digest(expert_class(expert)) for expert in options["experts"]]
+            key = [name, options, members, source_digest(COMBINING, EndToEndModule, PaperGate)]
+            return key, partial(self._attempt, label, options["max_epochs"], partial(self._end_to_end, options))
+        key = [self.caches_digest, name, options, source_digest(COMBINING, METHODS[name])]
+        return key, partial(self._attempt, label, 1, partial(self._combined, chosen))
+
+    def _mixture(self) -> Result:
+        saved = self.models[GATE]
+        gate, _ = read_model(self.folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])
+        logits = gate.score(self.caches.sets["test"].inputs).numpy()
+        return self._measured(logits, seconds=self.training_seconds.get(GATE))
+
+    def _combined(self, chosen: Method, advance: Callable[[], None]) -> tuple[np.ndarray, dict[str, float]]:
+        combine = method(chosen.method, chosen.options)
+        # The run's seed for its gate, so that a variant differs from the mixture by its options alone.
+        return combine(self.caches.experts, self.caches.sets, derived_seed(self.seed, GATE)), {}
+
+    def _end_to_end(self, options: Options, advance: Callable[[], None]) -> tuple[np.ndarray, dict[str, float]]:
+        data, seed = LinkDataModule._of(self.split), derived_seed(self.seed, END_TO_END)
+        model = train(partial(EndToEndModule, **options), data, seed, advance)
+        return model.score(self.test.graph, self.test.pairs).numpy(), model.history[-1]
+
+    def _attempt(self, label: str, steps: int, fit: Callable[..., tuple[np.ndarray, dict[str, float]]]) -> Result:
+        """The options were checked, so a refusal now means that the method does not suit these data."""
+        start = time.perf_counter()
+        try:
+            with self.progress(label, steps) as advance:
+                logits, routing = fit(advance)
+            return self._measured(logits, seconds=time.perf_counter() - start, routing=routing)
+        except LinkMoeError as error:
+            return Result(reason=str(error))
+
+    def _measured(self, scores: np.ndarray, **facts: Any) -> Result:
+        return Result(per_link_values(self.test, scores), **facts)
