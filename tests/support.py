@@ -34,7 +34,7 @@ QUICK = {
     name: {option: value for option, value in _SMALL.items() if option in option_names(expert_class(name))}
     for name in EVERY_LEARNED
 } | {
-    "ranker": _SMALL | {"negatives_per_fold": 500, "num_topics": 4},
+    "ranker": {"hidden_dim": 24, "steps": 100, "lr": 0.01, "most_folds": 5, "non_links": 3000, "num_topics": 4},
     "gate": {"max_epochs": 2},
 }
 

@@ -12,6 +12,7 @@ from scipy import sparse
 from link_moe import LinkDataModule, LinkMoeError
 from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
+from link_moe.gate.negatives import gate_negatives
 from tests.support import RING, as_set, shared, write_rows, write_split_folder
 
 
@@ -46,12 +47,13 @@ def test_an_edge_list_is_cut_into_disjoint_parts(tmp_path, seed, caplog):
 
 def test_the_gate_and_the_pool_avoid_the_seen_links_and_only_those(ring_file):
     split = load_split(ring_file)
-    pool, gate = part(split, "valid", Role.POOL), part(split, "gate", Role.POOL)
+    negatives = gate_negatives(split, 0)
+    pool, gate = part(split, "valid", Role.POOL), as_set(negatives.pairs)
     fixed = part(split, "valid", Role.NEGATIVE)
     seen = as_set(split.graph.links) | part(split, "valid", Role.POSITIVE)
     assert pool | gate | fixed == set(combinations(range(30), 2)) - seen
     assert not gate & (pool | fixed)
-    assert split.sets["gate"].weight.sum() == pytest.approx(435 - 54)
+    assert negatives.weight.sum() == pytest.approx(435 - 54)
 
 
 def test_the_seed_chooses_the_split_and_the_order_of_rows_does_not(ring_file):

@@ -1,23 +1,57 @@
+import networkx as nx
 import numpy as np
+import pandas as pd
+import pytest
 
+import link_moe
 from link_moe import Pairs
 from link_moe.experts.ranker import Ranker
 from link_moe.graph import Budget, GraphShape
 from tests.experts.support import built
-from tests.support import as_set, awkward_graph
+from tests.support import as_set, awkward_graph, graph_of, quick
 
 
 def test_the_rankers_folds_hide_their_links_and_cover_them_all():
     _, graph = awkward_graph(2)
     links, folds = as_set(graph.links), list(built(Ranker(), graph).folds(graph, np.random.default_rng(0)))
-    assert len(folds) == 10
-    assert sorted(Pairs.concat(*(hidden for _, hidden, _ in folds)).array().tolist()) == sorted(map(list, links))
-    for rest, hidden, non_links in folds:
-        assert as_set(rest.links) == links - as_set(hidden)
-        assert not as_set(non_links) & links
+    assert len(folds) == 20
+    assert sorted(Pairs.concat(*(fold.links for fold in folds)).array().tolist()) == sorted(map(list, links))
+    for fold in folds:
+        assert as_set(fold.graph.links) == links - as_set(fold.links)
+        assert not as_set(fold.non_links) & links
+        assert fold.weight.sum() == pytest.approx(40 * 39 / 2 - len(links))
 
 
 def test_the_rankers_folds_follow_the_budget():
     expert, (_, graph) = Ranker(), awkward_graph(2)
     expert.build(GraphShape(40, budget=Budget(folds=3, links_per_fold=2)))
-    assert [len(hidden) for _, hidden, _ in expert.folds(graph, np.random.default_rng(0))] == [2, 2, 2]
+    assert [len(fold.links) for fold in expert.folds(graph, np.random.default_rng(0))] == [2, 2, 2]
+
+
+def test_a_timed_fold_is_what_came_next_among_the_nodes_that_had_arrived():
+    edges = np.random.default_rng(0).permutation(np.sort(nx.barabasi_albert_graph(200, 2, seed=0).edges))
+    graph, time = graph_of(edges, edge_time=range(len(edges))), {(u, v): at for at, (u, v) in enumerate(edges)}
+    folds = list(built(Ranker(), graph).folds(graph, np.random.default_rng(0)))
+    assert len({fold.graph.num_links for fold in folds}) == 10
+    for fold in folds:
+        assert max(map(time.get, as_set(fold.graph.links))) < min(map(time.get, as_set(fold.links)))
+        assert fold.graph.degree[Pairs.concat(fold.links, fold.non_links).array()].all()
+
+
+def test_the_ranker_learns_that_links_come_in_bursts():
+    """Each link joins two of the nodes that are awake, which no order-blind heuristic can tell."""
+    rng = np.random.default_rng(0)
+    early = [(*rng.choice(300, 2, replace=False), 0) for _ in range(900)]
+    awake = rng.permutation(300)[:60]
+    later = [(*rng.choice(awake, 2, replace=False), time) for time in range(1, 500)]
+    old_hubs = [(*rng.choice(np.setdiff1d(range(300), awake)[:60], 2, replace=False), 0) for _ in range(500)]
+    links = pd.DataFrame(early + old_hubs + later, columns=["source", "target", "when"])
+    figures = link_moe.fit(links, time="when", **quick("ranker")).metrics["test"]
+    assert figures["ranker"]["auroc"] > 0.85 > figures["katz"]["auroc"] + 0.2
+
+
+def test_links_that_are_mostly_returned_are_recommended_back():
+    rng = np.random.default_rng(0)
+    pairs = np.array(nx.gnm_random_graph(200, 800, seed=0).edges)
+    links = np.vstack([pairs, pairs[rng.random(800) < 0.9, ::-1]])
+    assert link_moe.fit(links, directed=True, **quick("ranker", "cn")).recommend(top=50).reverse_is_link.mean() > 0.9

@@ -1,4 +1,3 @@
-import networkx as nx
 import numpy as np
 import pytest
 import torch
@@ -12,11 +11,10 @@ from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
 from link_moe.graph import Budget
 from link_moe.graph.kernels.walks import katz
-from link_moe.heuristics.content import Content, column_weights, topic_basis, weighted
-from link_moe.heuristics.evidence import Evidence, evidence_width
+from link_moe.heuristics.content import column_weights, topic_basis, weighted
 from link_moe.heuristics.scores import COLUMNS, Heuristics
 from link_moe.metrics import MRR, HitsAtK
-from tests.support import all_pairs, awkward_graph, graph_of, pairs_of, shared
+from tests.support import all_pairs, awkward_graph, graph_of, shared
 
 PAPER = {
     "cora": [20.99, 31.87, 30.79, 12.45, 27.40],
@@ -68,33 +66,3 @@ def test_the_topics_span_the_top_singular_vectors():
     words = (rng.normal(size=(50, 3)) @ rng.normal(size=(3, 20)) + rng.normal(0, 0.1, (50, 20))).astype(np.float32)
     top, basis = np.linalg.svd(words)[2][:3], topic_basis(words, 3)
     np.testing.assert_allclose(basis @ basis.T, top.T @ top, atol=1e-4)
-
-
-def evidence_of(edges, words):
-    shift, scale = (part.astype(np.float32) for part in column_weights(words))
-    return Evidence(graph_of(edges, 40), Budget(), Content.of(words, shift, scale, np.eye(30, 5, dtype=np.float32)))
-
-
-def test_the_evidence_ignores_direction_and_numbering():
-    edges, pairs = np.array(awkward_graph(2)[0].edges), all_pairs(40)
-    found = evidence_of(edges, WORDS).of(pairs)
-    assert found.shape == (1600, evidence_width(True))
-    assert np.isfinite(found).all()
-    renamed = np.random.default_rng(0).permutation(40)
-    other = evidence_of(renamed[edges], WORDS[np.argsort(renamed)])
-    np.testing.assert_allclose(other.of(pairs_of(*renamed[pairs.array()[:, ::-1]])), found, atol=1e-5)
-
-
-def test_the_evidence_about_a_node_matches_networkx():
-    reference, graph = awkward_graph(2)
-    degree, clustering = dict(reference.degree), nx.clustering(reference)
-    expected = [
-        [
-            np.log1p(degree[node]),
-            sum(np.log1p(degree[other]) for other in reference[node]) / max(degree[node], 1),
-            clustering[node],
-            np.log(len(nx.node_connected_component(reference, node))),
-        ]
-        for node in range(40)
-    ]
-    np.testing.assert_allclose(Evidence(graph, Budget(), None).node_facts, expected, atol=1e-6)

@@ -13,6 +13,7 @@ from link_moe import Expert, GateModule, LinkMoeError
 from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
 from link_moe.experts.registry import expert_class
+from link_moe.mixture import pipeline
 from link_moe.mixture.cache import cached, read_cache
 from link_moe.mixture.run_caches import RunCaches
 from tests.support import (
@@ -59,16 +60,18 @@ def test_no_expert_or_kernel_meets_a_held_out_link(ring_file, monkeypatch):
     decode, simple = Expert._decode, link_moe.Graph.simple  # every kernel and propagation starts at `simple`
     monkeypatch.setattr(Expert, "_decode", lambda *given: seen.append(given[2]) or decode(*given))
     monkeypatch.setattr(link_moe.Graph, "simple", lambda graph: seen.append(graph) or simple(graph))
-    mixture = link_moe.fit(
-        ring_file, **quick(*(name for name in EVERY_LEARNED if not expert_class(name).needs_features), "katz")
-    )
 
     def leaked():
         return {tuple(sorted(entry)) for graph in set(seen) for entry in graph.edge_index.T.tolist()} & held_out
 
-    assert len(seen) > 100
-    assert not leaked()
-    mixture.score([("n00", "n05")])  # only now does an edge list's run use all its links
+    def calibrating(*given, calibrate=pipeline.calibrate):
+        """Only now, with every model trained and every figure measured, does a run use all its links."""
+        assert len(seen) > 100
+        assert not leaked()
+        return calibrate(*given)
+
+    monkeypatch.setattr(pipeline, "calibrate", calibrating)
+    link_moe.fit(ring_file, **quick(*(name for name in EVERY_LEARNED if not expert_class(name).needs_features), "katz"))
     assert leaked() == held_out
 
 

@@ -65,7 +65,7 @@ def test_metrics_cover_every_model_and_agree_with_the_yardstick(finished_run, sp
         assert figures["mrr"] == pytest.approx(oracle.mrr(positive, negative))
         assert figures["expected_mrr"] == pytest.approx(oracle.expected_mrr(positive, pool, len(negative)))
         hits = {f"hits@{k}": oracle.hits(positive, negative, k) for k in HITS_AT if k <= len(negative)}
-        assert {name: value for name, value in figures.items() if "@" in name} == pytest.approx(hits)
+        assert {name: value for name, value in figures.items() if "hits@" in name} == pytest.approx(hits)
 
 
 def test_a_star_without_features_runs_every_expert_that_can(caplog):

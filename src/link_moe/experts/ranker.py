@@ -19,7 +19,8 @@ from link_moe.heuristics.evidence import Evidence, evidence_width
 from link_moe.heuristics.strata import Strata
 from link_moe.nn.layers import Committee, Standardise
 
-_STEPS_PER_EPOCH, _LINKS_PER_STEP, _NEGATIVES_PER_LINK = 50, 384, 4
+_LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
+_LEAST_STEPS, _MOST_STEPS = 400, 1250
 _ROWS_AT_ONCE = 2048
 
 
@@ -46,11 +47,14 @@ class Ranker(Expert):
     The training links are cut into folds. Each fold leaves the graph in turn, and its links and some non-links are
     described on what remains, just as a missing link is later. In a timed graph a fold is what came next. The
     non-links are drawn by strata and weighed, and in the cross-entropy they count `rivals` times as much as the links.
+    All the steps are one epoch, since an epoch chosen by validation is often too early for the top of a list.
 
     Args:
         hidden_dim: The width of the hidden layers.
         num_layers: Hidden layers.
         members: How many networks are averaged.
+        steps: In the epoch; by default 400 to 1,250, by the number of links.
+        most_folds: Use fewer folds than the graph's budget allows.
         non_links: How many are described, over all the folds.
         rivals: How many non-links a link competes with. More put the effort nearer the top of a list.
         num_topics: The width of the dense summary of the features.
@@ -68,25 +72,28 @@ class Ranker(Expert):
         hidden_dim: int = 64,
         num_layers: int = 2,
         members: int = 2,
+        steps: int | None = None,
+        most_folds: int | None = None,
         non_links: int = 200_000,
         rivals: int = 2000,
         num_topics: int = 128,
         lr: float = 0.004,
         weight_decay: float = 1e-3,
-        max_epochs: int = 10,
+        max_epochs: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(lr=lr, weight_decay=weight_decay, max_epochs=max_epochs, **kwargs)
         require_positive(hidden_dim=hidden_dim, num_layers=num_layers, num_topics=num_topics)
-        require_positive(members=members, non_links=non_links, rivals=rivals)
+        require_positive(members=members, steps=steps, most_folds=most_folds, non_links=non_links, rivals=rivals)
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
         self.members = members
+        self.steps = steps
+        self.most_folds = most_folds
         self.non_links = non_links
         self.rivals = rivals
         self.num_topics = num_topics
         self._examples: Examples | None = None
-        self._validation_evidence: dict[tuple[str, str], Tensor] = {}
 
     def build(self, shape: GraphShape) -> None:
         self.budget = shape.budget
@@ -108,18 +115,14 @@ class Ranker(Expert):
         return graph.attach(evidence=Evidence(graph, self.budget, self._content(graph)))
 
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
-        key = (graph.digest, pairs.digest)
-        evidence = self._validation_evidence.get(key)
-        if evidence is None:
-            evidence = torch.from_numpy(graph.attached["evidence"].of(pairs))
-            if self._examples:  # while fitting, the same pairs come back every epoch
-                self._validation_evidence[key] = evidence
+        evidence = torch.from_numpy(graph.attached["evidence"].of(pairs))
         return torch.cat([self._opinions(rows).mean(dim=0) for rows in evidence.split(_ROWS_AT_ONCE)])
 
     def folds(self, graph: Graph, rng: np.random.Generator) -> Iterator[Fold]:
-        """A fold is a tenth of the links. A large graph's budget uses only some folds, and a sample of each."""
-        parts = [] if graph.link_times is None else list(time_folds(graph, self.budget.folds))
-        parts = parts or [(graph.without(links), links) for links in link_folds(graph, 10, rng)[: self.budget.folds]]
+        """A fold is at most a tenth of the links. A large graph's budget uses only some folds, and a sample of each."""
+        count = min(self.budget.folds, self.most_folds or self.budget.folds)
+        parts = [] if graph.link_times is None else list(time_folds(graph, min(count, 10)))
+        parts = parts or [(graph.without(links), links) for links in link_folds(graph, max(count, 10), rng)[:count]]
         strata = Strata(graph)
         for rest, links in parts:
             non_links, weight = strata.draw(math.ceil(self.non_links / len(parts)), rng)
@@ -132,7 +135,7 @@ class Ranker(Expert):
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[Examples]:
         links, non_links, weight = self._described(graph)
         size = self.batch_size or min(_LINKS_PER_STEP, len(links))
-        for _ in range(_STEPS_PER_EPOCH):
+        for _ in range(self._steps(graph)):
             rows = torch.from_numpy(rng.integers(len(non_links), size=size * _NEGATIVES_PER_LINK))
             yield Examples(links[torch.from_numpy(rng.integers(len(links), size=size))], non_links[rows], weight[rows])
 
@@ -141,7 +144,7 @@ class Ranker(Expert):
         logits = self._opinions(torch.cat([batch.links, batch.non_links])) - math.log(self.rivals)
         positive, negative = logits.split([len(batch.links), len(batch.non_links)], dim=1)
         loss = softplus(-positive).mean() + self.rivals * (softplus(negative) * batch.weight).mean()
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.links))
+        self.log("train/loss", loss, on_step=True, on_epoch=False, batch_size=len(batch.links))
         return loss * self.members
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -149,10 +152,15 @@ class Ranker(Expert):
         torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm or 2 * math.sqrt(self.members))
 
     def configure_optimizers(self) -> Any:
-        return self._with_cosine_decay(super().configure_optimizers())
+        optimizer, epochs = super().configure_optimizers(), max(self.trainer.max_epochs or 0, self.max_epochs)
+        decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * self._steps(self._split.graph))
+        return [optimizer], [{"scheduler": decay, "interval": "step"}]
 
     def on_fit_end(self) -> None:
-        self._examples, self._validation_evidence = None, {}
+        self._examples = None
+
+    def _steps(self, graph: Graph) -> int:
+        return self.steps or int(np.clip(_PASSES * graph.num_links / _LINKS_PER_STEP, _LEAST_STEPS, _MOST_STEPS))
 
     def _described(self, graph: Graph) -> Examples:
         if self._examples is None:

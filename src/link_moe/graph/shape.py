@@ -14,7 +14,7 @@ class Budget:
 
     katz_steps: int = 6
     ppr_tolerance: float = 1e-4
-    folds: int = 10
+    folds: int = 20
     links_per_fold: int = 10_000
     links_per_epoch: int = 20_000
 

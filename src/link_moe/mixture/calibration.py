@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit
 from link_moe.digests import digest
 
 _KNOTS = (0.2, 0.5, 0.8)  # quantiles of the links' scores
-_STIFFNESS = 3.0
+_STIFFNESS, _PULL = 3.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,23 @@ class Calibration:
     def probabilities(self, scores: np.ndarray, missing: float) -> np.ndarray:
         """They rise with the score, and over all open pairs add up to the number of missing links."""
         num_missing = self.expected_missing(missing)
-        slopes = self._slopes(len(self.links) / (len(self.links) + self.num_tested + num_missing))
-        # The serving graph has more links than the training graph, which lifts every score, so the level is set anew.
-        sample = self._ramps(self.open_pairs) @ slopes
-        reach = np.abs(sample).max() + 50
-        level = brentq(lambda level: self.open_weight @ expit(sample + level) - num_missing, -reach, reach)
-        return expit(self._ramps(scores) @ slopes + level)
+        level, *slopes = self._curve(len(self.links) / (len(self.links) + self.num_tested + num_missing))
+        # Fewer links are missing from the serving graph than from the training graph.
+        level += np.log(num_missing / (len(self.links) + self.num_tested + num_missing))
 
-    def _slopes(self, labelled: float) -> np.ndarray:
-        """Of the log-odds p of a true link, by maximum likelihood.
+        def chance(scores: np.ndarray) -> np.ndarray:
+            return expit(self._ramps(scores) @ slopes + level)
+
+        # Its extra links also lift the scores, by as much as makes the probabilities add up.
+        reach = np.abs(self.open_pairs).max() + (abs(level) + 50) / min(slopes)
+        lift = brentq(lambda lift: self.open_weight @ chance(self.open_pairs - lift) - num_missing, -reach, reach)
+        return chance(scores - lift)
+
+    def _curve(self, labelled: float) -> np.ndarray:
+        """The level and the slopes of the log-odds of a true link, by maximum likelihood.
 
         Only the share `labelled` of the links that the training graph lacks are validation links. The rest sit among
-        the other pairs, so a pair is seen to be a link with the chance `labelled * p`, not p.
+        the other pairs, so a pair is seen to be a link with `labelled` times the chance that it is one.
         """
         links, others = (np.column_stack([np.ones(len(s)), self._ramps(s)]) for s in (self.links, self.others))
 
@@ -67,12 +72,13 @@ class Calibration:
             pull = self.others_weight * labelled * chance * (1 - chance) / (1 - labelled * chance)
             gradient = (pull @ others - expit(-links @ weights) @ links) * np.append(1, weights[1:])
             # With few links the curve stays straight, and its slope near that of log-odds.
-            gradient[1:] += parameters[1:] - 2 * _STIFFNESS * np.diff(bends, prepend=0, append=0)
-            return value + (parameters[1:] ** 2).sum() / 2 + _STIFFNESS * (bends**2).sum(), gradient
+            gradient[1:] += _PULL * parameters[1:] - 2 * _STIFFNESS * np.diff(bends, prepend=0, append=0)
+            return value + _PULL * (parameters[1:] ** 2).sum() / 2 + _STIFFNESS * (bends**2).sum(), gradient
 
         start = np.append(np.log(len(links) / labelled / self.others_weight.sum()), np.zeros(len(_KNOTS) + 1))
         bounds = [(None, None), *[(-5, 5)] * (len(_KNOTS) + 1)]
-        return np.exp(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x[1:])
+        best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+        return np.append(best[0], np.exp(best[1:]))
 
     def _ramps(self, scores: np.ndarray) -> np.ndarray:
         """[P, knots + 1]: how far each score has come along each straight piece. The pieces add up to the score."""

@@ -6,7 +6,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel
 
 VOTES = (
-    *("walks", "resource", "likeness", "sharp_likeness", "best_likeness", "best_overlap"),
+    *("resource", "likeness", "sharp_likeness", "best_likeness", "best_overlap"),
     *("shared_likeness", "best_shared_likeness", "shared_triangles", "shared_openness", "links_among_shared"),
     *("all_likeness", "all_sharp_likeness", "best_of_all"),
 )
@@ -16,7 +16,7 @@ _MOST_SHARED, _LONGEST_ROW = 12, 200
 def votes(graph: Graph, pairs: Pairs) -> np.ndarray:
     """Float32 [P, len(VOTES)], from each pair's source u, with c(b) = CN(u, b) and J(b) their Jaccard index.
 
-    Over the neighbours b of the target: the sums of c, of RA(u, b) / d_b, of J and of J^4, and the largest J and c.
+    Over the neighbours b of the target: the sums of RA(u, b) / d_b, of J and of J^4, and the largest J and c.
     Over those that are neighbours of u too: the sum and the largest of J, the sums of c and of 1 / (1 + c), and
     the mean number of links from one to the others, over the first few that are no hubs.
     Over all nodes b: the sums of J and of J^4, and the largest J. Never b = u.
@@ -69,13 +69,12 @@ def _vote(
             all_sharp += (alike * alike) * (alike * alike)
             best_of_all = max(best_of_all, alike)
         for pair in members[starts[anchor] : starts[anchor + 1]]:
-            walks = resource = total = sharp = 0.0
+            resource = total = sharp = 0.0
             best = overlap = np.float32(0)
             num_shared = 0
             for entry in range(np.uint64(indptr[other[pair]]), np.uint64(indptr[other[pair] + 1])):
                 node = np.uint32(indices[entry])
                 alike = table[node, 2]
-                walks += table[node, 0]
                 resource += table[node, 1]
                 total += alike
                 sharp += (alike * alike) * (alike * alike)
@@ -83,7 +82,7 @@ def _vote(
                 shared[num_shared] = node
                 num_shared += table[node, 3] > 0
             row = found[pair]
-            row[0], row[1], row[2], row[3], row[4], row[5] = walks, resource, total, sharp, best, overlap
+            row[0], row[1], row[2], row[3], row[4] = resource, total, sharp, best, overlap
             total = most = triangles = openness = 0.0
             for node in shared[:num_shared]:
                 shared_in[node] = pair
@@ -97,8 +96,8 @@ def _vote(
                     asked += 1
                     for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
                         among += shared_in[np.uint32(indices[entry])] == pair
-            row[6], row[7], row[8], row[9], row[10] = total, most, triangles, openness, among / max(asked, 1)
-            row[11], row[12], row[13] = all_alike, all_sharp, best_of_all
+            row[5], row[6], row[7], row[8], row[9] = total, most, triangles, openness, among / max(asked, 1)
+            row[10], row[11], row[12] = all_alike, all_sharp, best_of_all
         for node in reached[:count]:
             table[node, 0] = table[node, 1] = table[node, 2] = 0
         for middle in indices[indptr[anchor] : indptr[anchor + 1]]:

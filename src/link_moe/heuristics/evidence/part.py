@@ -1,6 +1,6 @@
 """One kind of evidence."""
 
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,8 +18,6 @@ class Description(NamedTuple):
 
 
 class Part(Protocol):
-    width: ClassVar[int]
-
     def describe(self, pairs: Pairs) -> Description: ...
 
 
