@@ -6,4 +6,4 @@ options:
   ncn:
     hidden_dim: 64
   gate:
-    loss: bce
+    rivals: 2000

@@ -7,7 +7,7 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from link_moe.data.pair_set import PairSet, Role
-from link_moe.metrics import AUROC, MRR, AveragePrecision, ExpectedMRR, HitsAtK, figures
+from link_moe.metrics import AUROC, MRR, AveragePrecision, ExpectedMRR, HitsAtK, expected_reciprocal_ranks, figures
 from tests.support import all_pairs, graph_of, yardstick
 
 ALL = [MRR, lambda: HitsAtK(1), lambda: ExpectedMRR(5), AUROC, AveragePrecision]
@@ -103,3 +103,9 @@ def test_too_few_negatives_yield_no_hits_and_missed_links_count_as_zero():
     names = ["mrr", "expected_mrr", "hits@1", "hits@3", "auroc", "ap"]
     assert figures(pair_set, scores) == dict.fromkeys(names, 1)
     assert figures(replace(pair_set, missed=3), scores) == dict.fromkeys(names, 0.25)
+
+
+def test_a_negative_with_a_weight_counts_as_that_many():
+    positive, negative, weight = (torch.randint(low, 9, (size,)).double() for low, size in ((0, 30), (0, 50), (1, 50)))
+    expected = ExpectedMRR(20).per_positive(positive, negative.repeat_interleave(weight.long()))
+    torch.testing.assert_close(expected_reciprocal_ranks(positive, negative, weight, 20), expected)

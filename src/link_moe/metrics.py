@@ -90,9 +90,7 @@ class ExpectedMRR(RankingMetric):
         self.draws = draws
 
     def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
-        share = _beaten_by(positive, negative) / negative.shape[-1]
-        reciprocal = -torch.expm1((self.draws + 1) * torch.log1p(-share)) / ((self.draws + 1) * share)
-        return torch.where(share > 0, reciprocal, 1.0)
+        return _expected_reciprocal(_beaten_by(positive, negative) / negative.shape[-1], self.draws)
 
 
 class AUROC(RankingMetric):
@@ -121,12 +119,12 @@ def figures(pair_set: PairSet, scores: Tensor) -> dict[str, float]:
     scored_share = len(positive) / (len(positive) + pair_set.missed)
     return {
         name: scored_share * metric.of(positive, pool if name == "expected_mrr" else negative).item()
-        for name, metric in _metrics_for(negative.shape[-1]).items()
+        for name, metric in metrics_for(negative.shape[-1]).items()
     }
 
 
 @cache  # making a Metric takes longer than computing it, and validation asks every epoch
-def _metrics_for(num_negatives: int) -> dict[str, RankingMetric]:
+def metrics_for(num_negatives: int) -> dict[str, RankingMetric]:
     return {
         "mrr": MRR(),
         "expected_mrr": ExpectedMRR(num_negatives),
@@ -134,6 +132,19 @@ def _metrics_for(num_negatives: int) -> dict[str, RankingMetric]:
         "auroc": AUROC(),
         "ap": AveragePrecision(),
     }
+
+
+def expected_reciprocal_ranks(positive: Tensor, negative: Tensor, weight: Tensor, draws: int) -> Tensor:
+    """Each positive's term of the expected MRR, against shared negatives with sampling weights."""
+    ordered, order = negative.sort()
+    below = torch.nn.functional.pad(weight.double()[order].cumsum(dim=0), (1, 0))
+    beaten = sum(below[torch.searchsorted(ordered, positive.contiguous(), right=right)] for right in (False, True))
+    return _expected_reciprocal(1 - beaten / 2 / below[-1], draws)
+
+
+def _expected_reciprocal(share: Tensor, draws: int) -> Tensor:
+    """`share` is the chance that one negative outscores the positive."""
+    return torch.where(share > 0, -torch.expm1((draws + 1) * torch.log1p(-share)) / ((draws + 1) * share), 1.0)
 
 
 def _beaten_by(positive: Tensor, negative: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def test_the_example_configuration_works_and_a_later_flag_overrides_it(ring_file
     cli("run", ring_file, "--config", ROOT / "configs" / "run.yaml", "--experts", "aa", "--out", "run")
     manifest = json.loads(Path("run/manifest.json").read_text())
     assert (manifest["seed"], manifest["config"]["experts"]) == (1, ["aa"])
-    assert manifest["config"]["options"]["gate"]["loss"] == "bce"
+    assert manifest["config"]["options"]["gate"]["rivals"] == 2000
 
 
 def test_score_writes_ids_as_read_and_scores_in_full(tmp_path, cli):

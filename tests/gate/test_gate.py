@@ -23,7 +23,7 @@ def fitted(sets, **options):
     return train(partial(GateModule, **options), GateData(["a", "b"], sets, None), 0, lambda: None)
 
 
-@pytest.mark.parametrize("options", [{"loss": "ranking"}, {"loss": "bce"}, {"top_k": 1}])
+@pytest.mark.parametrize("options", [{}, {"top_k": 1}])
 def test_the_gate_routes_each_pair_and_beats_every_global_weighting(options):
     sets = planted_sets()
     gate, test = fitted(sets, max_epochs=40, **options), sets["test"]
@@ -37,6 +37,24 @@ def test_the_scale_of_an_experts_logits_does_not_matter():
     plain, wild = planted_sets(), planted_sets(distort=lambda logits: logits * [1e4, 1e-3] + [-50, 0.1])
     scores = [fitted(sets).score(sets["test"].inputs) for sets in (plain, wild)]
     torch.testing.assert_close(*scores, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_a_useless_expert_costs_nothing(scale):
+    sets, rng = planted_sets(), np.random.default_rng(1)
+    noisy = planted_sets(distort=lambda logits: np.column_stack([logits, scale * rng.normal(size=len(logits))]))
+    gate = train(GateModule, GateData(["a", "b", "noise"], noisy, None), 0, lambda: None)
+    with_noise, without = gate.score(noisy["test"].inputs), fitted(sets).score(sets["test"].inputs)
+    assert gate.weights(noisy["test"].inputs)[:, 2].mean() < 0.01
+    assert auroc(sets["test"], with_noise) > auroc(sets["test"], without) - 0.005
+
+
+def test_a_gate_that_gains_nothing_falls_back_on_the_best_expert():
+    rng = np.random.default_rng(1)
+    sets = planted_sets(distort=lambda logits: logits[:, [0, 0]] + [2, 0] * rng.normal(size=logits.shape))
+    assert fitted(sets).fallback.tolist() == pytest.approx([0, 0.8], abs=0.1)
+    assert not fitted(sets, caution=0).fallback.any()
+    assert fitted(planted_sets(), max_epochs=40).fallback.sum() < 0.3
 
 
 def test_scores_are_log_odds_at_even_odds():

@@ -50,3 +50,9 @@ def test_the_offset_recovers_true_log_odds():
     rng = np.random.default_rng(0)
     positive, negative = (torch.tensor(2 * rng.normal(mean, size=size) + 7) for mean, size in ((1, 5000), (-1, 50_000)))
     assert even_odds_offset(positive, negative) == pytest.approx(-7, abs=0.05)
+
+
+def test_the_strongest_negatives_are_capped_at_the_next():
+    positive, capped = torch.randn(4), torch.tensor([0.0, 2, 2, 1, 2])
+    found = softmax_ranking(positive, torch.tensor([0.0, 50, 2, 1, 9]), 9, capped=2)
+    torch.testing.assert_close(found, softmax_ranking(positive, capped, 9))

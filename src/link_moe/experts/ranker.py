@@ -20,7 +20,7 @@ from link_moe.heuristics.strata import Strata
 from link_moe.nn.layers import Committee, Standardise
 
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
-_LEAST_STEPS, _MOST_STEPS = 400, 1250
+_LEAST_STEPS, _MOST_STEPS = 200, 1250
 _ROWS_AT_ONCE = 2048
 
 
@@ -53,7 +53,7 @@ class Ranker(Expert):
         hidden_dim: The width of the hidden layers.
         num_layers: Hidden layers.
         members: How many networks are averaged.
-        steps: In the epoch; by default 400 to 1,250, by the number of links.
+        steps: In the epoch; by default 200 to 1,250, by the number of links.
         most_folds: Use fewer folds than the graph's budget allows.
         non_links: How many are described, over all the folds.
         rivals: How many non-links a link competes with. More put the effort nearer the top of a list.

@@ -1,16 +1,21 @@
 """The default gate."""
 
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from link_moe.errors import require_positive
+from link_moe.errors import require_not_negative, require_positive
 from link_moe.gate.base import Gate
 from link_moe.gate.data import GateBatch
 from link_moe.gate.inputs import GateInputs
+from link_moe.metrics import expected_reciprocal_ranks
 from link_moe.nn.layers import FeatureLinear
-from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, softmax_ranking
+from link_moe.nn.losses import even_odds_offset, softmax_ranking
+
+_PRIOR_POWER, _PRIOR_STRENGTH = 4.0, 3.0  # an expert's weight starts, and tends to stay, at its MRR to this power
+_CAPPED = 4  # a step's strongest negatives are often missing links, or a far pair that stands for thousands
+_MOST_FALLBACK = 0.8
 
 
 class GateModule(Gate):
@@ -18,47 +23,50 @@ class GateModule(Gate):
 
         G = softmax(f(f(x_u * x_v) || f(s))),   logit = sum over experts o of G_o E_o
 
-    These are equations 2 and 1 of Ma et al. 2024 (arXiv:2402.08583), and `loss="bce"` is equation 3.
-    Here each E_o is first calibrated by a learned scale and shift. The gate never calls an expert.
+    These are equations 2 and 1 of Ma et al. 2024 (arXiv:2402.08583). Here each E_o is first calibrated by a
+    learned scale and shift, and the loss is a softmax of each link against the negatives. G then leans toward the best
+    single expert, the more the less sure it is to beat that expert. The gate never calls an expert.
 
     Args:
         hidden_dim: The width of each branch.
-        loss: `ranking` is a softmax of each link against `rivals` negatives; `bce` is cross-entropy.
-        rivals: How many negatives a link competes with in the ranking loss.
+        rivals: How many negatives a link competes with in the loss.
         lr: Adam's first learning rate for the branches. It falls to zero along a cosine.
         calibration_lr: The same for what all pairs share: the scales, the shifts and the bias of G.
         shrinkage: Weight decay times the number of links. The fewer links there are to learn from, the
             closer G stays to one weighting for all pairs.
         feature_shrinkage: The same for the feature branch, which is wide enough to memorise the links.
+        caution: With z the standard score of the gate's gain over the best expert, that expert alone gets the share
+            caution / (caution + z^2) of G, and at most 0.8. With 0 it gets none.
         max_epochs: Passes over the negatives. There are too few links to spare some for early stopping.
     """
 
     offset: Tensor
+    prior: Tensor
+    fallback: Tensor
 
     def __init__(
         self,
         hidden_dim: int = 16,
-        loss: Literal["ranking", "bce"] = "ranking",
-        rivals: int = 100,
+        rivals: int = 1000,
         lr: float = 0.01,
         calibration_lr: float = 0.1,
         shrinkage: float = 20.0,
         feature_shrinkage: float = 3000.0,
+        caution: float = 5.0,
         max_epochs: int = 10,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_positive(hidden_dim=hidden_dim, rivals=rivals, max_epochs=max_epochs)
         require_positive(lr=lr, calibration_lr=calibration_lr)
-        if min(shrinkage, feature_shrinkage) < 0:
-            raise ValueError("shrinkage and feature_shrinkage must not be negative")
+        require_not_negative(shrinkage=shrinkage, feature_shrinkage=feature_shrinkage, caution=caution)
         self.hidden_dim = hidden_dim
-        self.loss = loss
         self.rivals = rivals
         self.lr = lr
         self.calibration_lr = calibration_lr
         self.shrinkage = shrinkage
         self.feature_shrinkage = feature_shrinkage
+        self.caution = caution
         self.max_epochs = max_epochs
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
@@ -72,27 +80,33 @@ class GateModule(Gate):
         self.log_scale = nn.Parameter(torch.ones(experts))
         self.shift = nn.Parameter(torch.zeros(experts))
         self.register_buffer("offset", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("prior", torch.zeros(experts))
+        self.register_buffer("fallback", torch.zeros(experts))  # the best expert's own share of G
 
     def votes(self, inputs: GateInputs) -> Tensor:
         hidden = [branch(self._branch_input(name, inputs)) for name, branch in self.branches.items()]
-        return self.merge(torch.cat(hidden, dim=1).relu()) + self.preference
+        votes = self.merge(torch.cat(hidden, dim=1).relu()) + self.preference + self.prior
+        if not self.fallback.any():
+            return votes
+        return (votes.log_softmax(dim=1) + (1 - self.fallback.sum()).log()).logaddexp(self.fallback.log())
 
     def calibrated(self, inputs: GateInputs) -> Tensor:
         logits = inputs.where_available(self.standard_logits(inputs.logits), 0)
         return logits * self.log_scale.exp() + self.shift + self.offset
 
-    def loss_of(self, positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
-        if self.loss == "bce":
-            return binary_cross_entropy(positive, negative, weight)
-        return softmax_ranking(positive, negative, self.rivals, weight)
-
     def setup(self, stage: str) -> None:
         if self.blueprint is None:
             self.adapt(self._data.experts, self._data.whole.positives, self._data.whole.negatives)
+            merit = self._experts_ranks().mean(dim=1).log()
+            self.prior.copy_((_PRIOR_POWER * (merit - merit.max())).clamp(min=-10))
+
+    def on_train_start(self) -> None:
+        self.fallback.zero_()
 
     def training_step(self, batch: GateBatch) -> Tensor:
         mixtures = zip(self.training_logits(batch.positives), self.training_logits(batch.negatives), strict=True)
-        loss = torch.stack([self.loss_of(*logits, batch.weight) for logits in mixtures]).mean()
+        loss = torch.stack([softmax_ranking(*logits, self.rivals, batch.weight, _CAPPED) for logits in mixtures]).mean()
+        loss = loss + _PRIOR_STRENGTH * self.preference.square().sum() / len(self._data.whole.positives)
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.positives))
         return loss
 
@@ -100,6 +114,7 @@ class GateModule(Gate):
         trainer = self.trainer
         if self.current_epoch + 1 == trainer.max_epochs or self.global_step == trainer.max_steps or trainer.should_stop:
             positives, negatives, weight = self._data.whole
+            self._fall_back(self._ranks(self.score(positives), self.score(negatives)))
             self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight)
 
     def configure_optimizers(self) -> Any:
@@ -115,3 +130,19 @@ class GateModule(Gate):
             groups.append({"params": features, "weight_decay": self.feature_shrinkage / links})
         optimizer = torch.optim.Adam(groups, lr=self.lr, fused=True)
         return self._with_cosine_decay(optimizer)
+
+    def _fall_back(self, ranks: Tensor) -> None:
+        alone = self._experts_ranks()
+        best = int(alone.mean(dim=1).argmax())
+        gain = ranks - alone[best]
+        sureness = float((gain.mean() * len(gain) ** 0.5 / (gain.std(correction=0) + 1e-9)).clamp(min=0))
+        if self.caution and len(alone) > 1:
+            self.fallback[best] = min(self.caution / (self.caution + sureness**2), _MOST_FALLBACK)
+
+    def _experts_ranks(self) -> Tensor:
+        """[M, links]."""
+        positives, negatives = (each.where_available(each.logits, -torch.inf).T for each in self._data.whole[:2])
+        return torch.stack([self._ranks(*logits) for logits in zip(positives, negatives, strict=True)])
+
+    def _ranks(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return expected_reciprocal_ranks(positive, negative, self._data.whole.weight, self.rivals)

@@ -12,10 +12,17 @@ def binary_cross_entropy(positive: Tensor, negative: Tensor, weight: Tensor | No
     return softplus(-positive).mean() + (softplus(negative) * _shares(negative, weight)).sum()
 
 
-def softmax_ranking(positive: Tensor, negative: Tensor, rivals: int, weight: Tensor | None = None) -> Tensor:
-    """The cross-entropy of picking each positive from among `rivals` negatives, in O(P + M)."""
-    competition = (negative + _shares(negative, weight).log()).logsumexp(dim=0) + math.log(rivals)
-    return softplus(competition - positive).mean()
+def softmax_ranking(
+    positive: Tensor, negative: Tensor, rivals: int, weight: Tensor | None = None, capped: int = 0
+) -> Tensor:
+    """The cross-entropy of picking each positive from among `rivals` negatives, in O(P + M).
+
+    The `capped` strongest negatives count only as much as the next one.
+    """
+    strength = negative + _shares(negative, weight).log()
+    if 0 < capped < len(negative):
+        strength = strength.minimum(strength.topk(capped + 1).values[-1])
+    return softplus(strength.logsumexp(dim=0) + math.log(rivals) - positive).mean()
 
 
 def even_odds_offset(positive: Tensor, negative: Tensor, weight: Tensor | None = None) -> float:

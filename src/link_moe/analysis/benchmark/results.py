@@ -10,7 +10,7 @@ import torch
 from link_moe.data.pair_set import PairSet, Role
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_arrays, reading, write_arrays
-from link_moe.metrics import _metrics_for
+from link_moe.metrics import metrics_for
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def per_link_values(pair_set: PairSet, scores: np.ndarray) -> dict[str, np.ndarr
         negative = negative.reshape(len(positive), -1)
     return {
         name: np.pad(metric.per_positive(positive, pool if name == "expected_mrr" else negative), (0, pair_set.missed))
-        for name, metric in _metrics_for(negative.shape[-1]).items()
+        for name, metric in metrics_for(negative.shape[-1]).items()
     }
 
 
