@@ -52,7 +52,7 @@ def timed(log: Path, *arguments: object) -> str:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"link-moe failed; see {log}")
-    return f"{time.monotonic() - start:.0f} s, {usage.ru_maxrss / 2**20:.2f} GB"
+    return f"{time.monotonic() - start:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
 def measure(path: Path, out: Path, seed: int) -> None:

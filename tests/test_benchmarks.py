@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 import link_moe
+from benchmarks.lists import heuristic_precisions, hidden_and_kept
 from tests.support import shared, yardstick
 
 
-@pytest.mark.parametrize(("dataset", "expected_mrr", "hits"), [("cora", 51, 95), ("citeseer", 67, 96)])
+@pytest.mark.parametrize(("dataset", "expected_mrr", "hits"), [("cora", 52.5, 95), ("citeseer", 68, 96)])
 def test_the_default_run(cli, dataset, expected_mrr, hits):
     oracle, data = yardstick(), shared(f"data/{dataset}")
     cli("run", data, "--out", "run")
@@ -20,6 +21,15 @@ def test_the_default_run(cli, dataset, expected_mrr, hits):
     assert judged["hits@100"] >= hits
     reported = json.loads(Path("run/metrics.json").read_text())["test"]["mixture"]
     assert {name: 100 * reported[name] for name in judged} == pytest.approx(judged, abs=0.01)
+
+
+@pytest.mark.parametrize(("name", "ratio"), [("foodweb-baydry.konect", 4.5), ("marvel-unimodal-edges.csv", 1.1)])
+def test_the_top_of_the_list_beats_the_heuristics_and_its_probabilities_add_up(name, ratio):
+    hidden, kept = hidden_and_kept(shared(f"data/edge_lists/{name}"), seed=0)
+    top, wanted = link_moe.fit(kept).recommend(top=len(hidden)), set(map(frozenset, hidden.astype(str).tolist()))
+    right = sum(frozenset(pair) in wanted for pair in zip(top.source, top.target, strict=True))
+    assert right / len(hidden) >= ratio * max(heuristic_precisions(hidden, kept).values())
+    assert 1 / 1.5 < top.probability.sum() / right < 1.5
 
 
 def test_the_gnns_on_cora():

@@ -14,7 +14,7 @@ from tests.support import RING, ROOT, command, write_rows
 BRIEF = ("--options", "{gate: {max_epochs: 1}}")
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["score", "--help"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["recommend", "--help"]])
 def test_help_answers_without_torch(arguments):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "link_moe", *arguments], capture_output=True, text=True
@@ -28,10 +28,13 @@ def test_help_answers_without_torch(arguments):
 def test_run_prints_the_mixture_beside_every_expert_and_heuristic(split_folder, cli):
     printed = cli("run", split_folder, "--experts", "cn, AA,katz", *BRIEF)
     metrics = json.loads(Path("runs/groups/metrics.json").read_text())
-    rows = {cells[0]: cells[1:] for cells in map(str.split, printed.out.splitlines()) if cells}
+    comparison, lists = printed.out.split("Recommended lists")
+    rows = {cells[0]: cells[1:] for cells in map(str.split, comparison.splitlines()) if cells}
     for model in ("mixture", *HEURISTICS):
         expected = metrics["valid"][model]["expected_mrr"], metrics["test"][model]["expected_mrr"]
         assert rows[model][:2] == [f"{100 * value:.2f}" for value in expected]
+        longest = metrics["test"][model][f"precision@{len((split_folder / 'test_pos.txt').read_text().splitlines())}"]
+        assert [model, f"{100 * longest:.2f}"] in [line.split()[:2] for line in lists.splitlines()]
     assert "Optimistic" in printed.out
     assert "done in" in printed.err
     assert "\x1b" not in printed.out + printed.err
@@ -50,6 +53,22 @@ def test_the_example_configuration_works_and_a_later_flag_overrides_it(ring_file
     manifest = json.loads(Path("run/manifest.json").read_text())
     assert (manifest["seed"], manifest["config"]["experts"]) == (1, ["aa"])
     assert manifest["config"]["options"]["gate"]["rivals"] == 2000
+
+
+@pytest.mark.parametrize("kind", [[], ["--directed"], ["--bipartite"], ["--time", "When"], ["--time", 1]])
+def test_split_writes_the_split_that_run_uses(tmp_path, cli, kind):
+    rows = [(when, f"é{v}", f"é{u}") for when, (u, v) in enumerate(RING[::2] + RING[1::2])]
+    Path("odd.csv").write_text(write_rows(tmp_path / "odd.csv", rows, "when;b;a", ";").read_text(), "cp1252")
+    flags = ["--source", "a", "--target", 2, "--encoding", "cp1252", "--seed", 3, *kind]
+    assert "training" in cli("split", "odd.csv", "--out", "folder", *flags).err
+    cli("run", "odd.csv", "--out", "from-file", "--experts", "katz", *BRIEF, *flags)
+    cli("run", "folder", "--out", "from-folder", "--experts", "katz", *BRIEF, "--seed", 3)
+    assert link_moe.load("from-file").metrics == link_moe.load("from-folder").metrics
+    assert tuple(Path("folder/test_pos.txt").read_text("utf-8").split()[:2]) in {
+        pair
+        for _, v, u in rows
+        for pair in [(u, v), (v, u)][: 1 if kind[:1] in (["--directed"], ["--bipartite"]) else 2]
+    }
 
 
 def test_score_writes_ids_as_read_and_scores_in_full(tmp_path, cli):
@@ -86,6 +105,13 @@ def test_score_writes_ids_as_read_and_scores_in_full(tmp_path, cli):
         (["run", "ring.csv", "--options", "{ncn: {num_layers: 0}}"], "num_layers"),
         (["run", "ring.csv", "--options", "{gcn: {input_dropout: 2}}"], "dropout"),
         (["run", "ring.csv", "--options", "{gate: {max_epochs: 0}}"], "max_epochs"),
+        (["run", "ring.csv", "--source", "origin"], "origin"),
+        (["run", "ring.csv", "--time", "3"], "3"),
+        (["run", "ring.csv", "--directed", "--bipartite"], "leave out --directed"),
+        (["run", "ring.csv", "--negatives", "hard"], "unknown kind of negatives"),
+        (["run", "ring.csv", "--options", "{gate: {inputs: features}}"], "needs node features"),
+        (["split", "ring.csv"], "out"),
+        (["recommend", "nowhere"], "nowhere: no such run folder"),
         (["run"], "data"),
         (["rnu"], "did you mean 'run'"),
         (["score", "nowhere", "--pairs", "ring.csv"], "nowhere: no such run folder"),
