@@ -20,7 +20,7 @@ class Budget:
 
     @classmethod
     def for_links(cls, num_links: int) -> "Budget":
-        if num_links <= 20_000:
+        if num_links <= 50_000:
             return cls()
         if num_links <= 100_000:
             return cls(folds=5)
