@@ -50,8 +50,12 @@ def test_the_ranker_learns_that_links_come_in_bursts():
     assert figures["ranker"]["auroc"] > 0.85 > figures["katz"]["auroc"] + 0.2
 
 
-def test_links_that_are_mostly_returned_are_recommended_back():
+def test_links_that_are_always_returned_are_recommended_back():
     rng = np.random.default_rng(0)
     pairs = np.array(nx.gnm_random_graph(200, 800, seed=0).edges)
-    links = np.vstack([pairs, pairs[rng.random(800) < 0.9, ::-1]])
-    assert link_moe.fit(links, directed=True, **quick("ranker", "cn")).recommend(top=50).reverse_is_link.mean() > 0.9
+    hidden, kept = np.split(rng.permutation(np.vstack([pairs, pairs[:, ::-1]])), [160])
+    top = link_moe.fit(kept, directed=True, **quick("ranker", "buddy")).recommend(top=160)
+    right = len({*map(tuple, hidden.tolist())} & {*zip(top.source.map(int), top.target.map(int), strict=True)})
+    assert right > 130
+    assert top.probability.sum() == pytest.approx(right, rel=0.3)
+    assert set(top.experts[top.reverse_is_link]) == {"ranker 1.00"}

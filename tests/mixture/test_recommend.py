@@ -90,6 +90,7 @@ def test_the_lists_of_named_nodes(ring_run, cli):
         (["--top", 0], "--top must be a whole number above 0"),
         (["--per-node", -1], "--per-node must be"),
         (["--missing", 10], "--missing must be a share above 0 and below 1"),
+        (["--missing", "10%"], "--missing takes a number, not 10%"),
         (["--missing", 0], "--missing must be"),
     ],
 )
@@ -102,9 +103,8 @@ def test_the_output_never_replaces_a_file_of_the_run(ring_run, refusal):
     assert "a file of the run" in refusal("recommend", ring_run, "--out", ring_run / "metrics.json")
 
 
-def test_the_evidence_matches_networkx(finished_run, split_folder):
-    found, (_, words) = link_moe.load(finished_run).recommend(per_node=40), communities()
-    reference = nx.Graph(np.loadtxt(split_folder / "train_pos.txt", dtype=int).tolist())
+def test_the_evidence_matches_networkx(finished_run):
+    found, (reference, words) = link_moe.load(finished_run).recommend(per_node=40), communities()
     hops, unit = dict(nx.shortest_path_length(reference)), words / np.linalg.norm(words, axis=1, keepdims=True)
     for row in found[::5].itertuples():
         u, v = int(row.source), int(row.target)
@@ -166,6 +166,21 @@ def test_a_two_sided_graph_lists_only_cross_pairs_with_the_source_first():
     assert np.isfinite(found[["score", "probability"]]).all(axis=None)
     assert mixture.recommend(per_node=2).source.tolist() == np.repeat(ids, 2).tolist()
     assert sorted(mixture.recommend(for_nodes=0).target) == ids[3:]
+    assert set(mixture.recommend(for_nodes={1, 2}).source) == {"1", "2"}
+
+
+def test_a_pair_in_the_wrong_order_of_sides_is_told_so():
+    links = [(f"d{drug}", f"t{(drug + step) % 10}") for drug in range(10) for step in range(3)]
+    with pytest.raises(LinkMoeError, match="'t5' is a target, not a source"):
+        link_moe.fit(links, bipartite=True, **HEURISTIC).score([("t5", "d0")])
+
+
+def test_links_that_a_timed_split_leaves_out_are_still_known(tmp_path, cli):
+    rows = [*RING[::2], *RING[1::2], ("n00", "new"), ("n05", "new")]
+    write_rows(tmp_path / "timed.csv", [(*row, when) for when, row in enumerate(rows)], "source,target,when")
+    cli("split", "timed.csv", "--time", "when", "--out", "folder")
+    found = link_moe.fit("folder", **HEURISTIC).recommend(for_nodes="new", top=100)
+    assert set(found.target) == set(NODES) - {"n00", "n05"}
 
 
 @pytest.mark.parametrize("time", [None, "when"])
@@ -180,6 +195,9 @@ def test_a_node_with_features_alone_is_recommended_its_like(time):
     assert [int(name) // 15 for name in found.target] == [3] * 5
     assert (found.distance.isna() & (found.feature_similarity == 1)).all()
     assert (mixture.recommend(per_node=2).source == "new").sum() == 2
+    whole = mixture.recommend(top=10_000)
+    assert ("new" in {*whole.source, *whole.target}) == (time is None)
+    assert whole.probability.sum() == pytest.approx(len(links) / 9, rel=0.01)
 
 
 def test_odd_ids_stay_text_in_every_output(tmp_path, cli):

@@ -36,7 +36,12 @@ class OneLineErrors(ArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         # An optional value that fails is reported twice: as what it should be, and as not being null.
         cause = re.sub(r"Does not validate .*? Errors: - | - Expected a <class 'NoneType'>.*", "", one_line(message))
+        cause = re.sub(r"^Parser key \"(\w+)\": Expected a <class '(int|float)'>\. Got value:", _number_wanted, cause)
         raise LinkMoeError(cause) from ex
+
+
+def _number_wanted(match: re.Match[str]) -> str:
+    return f"--{match[1].replace('_', '-')} takes {'a whole number' if match[2] == 'int' else 'a number'}, not"
 
 
 def program() -> int:

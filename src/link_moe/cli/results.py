@@ -65,7 +65,7 @@ def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -
     rows += [[model, *(f"{100 * found[key]:.2f}" for _, _, key in columns)] for model, found in figures.items()]
     print("\nRecommended lists, against the test links alone, in percent")
     print_table(rows, numbers=range(1, len(columns) + 1))
-    if lists["candidates"] < lists["possible"]:
+    if lists["candidates"] < lists["possible"] or lists["coverage"] < 1:
         print(
             f"\nEach model ranked {lists['candidates']:,} candidates of {lists['possible']:,} possible pairs. "
             f"They cover {lists['coverage']:.1%} of the test links."

@@ -82,6 +82,8 @@ class IdPairs:
         strange = np.argwhere(found < 0)
         if len(strange):
             row, column = strange[0]
+            if nodes.find_one(self.ids[row, column]):
+                unknown = ("is a target, not a source", "is a source, not a target")[column]
             raise LinkMoeError(f"{self.place(row)}: node {self.ids[row, column]!r} {unknown}")
         return Pairs.from_array(found)
 

@@ -61,7 +61,8 @@ class _PairSpace:
         self.size = int(np.prod(self.radix))
 
     def every_non_link_key(self) -> np.ndarray:
-        return distinct_keys(self.non_link_keys(np.arange(self.size)))
+        pieces = (np.arange(start, min(start + 2**18, self.size)) for start in range(0, max(self.size, 1), 2**18))
+        return distinct_keys(np.concatenate([self.non_link_keys(numbers) for numbers in pieces]))
 
     def non_link_keys(self, numbers: np.ndarray) -> np.ndarray:
         first, second, relation, reverse = np.unravel_index(numbers, self.radix)

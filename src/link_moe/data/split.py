@@ -35,7 +35,8 @@ class Split:
     Attributes:
         name: what to call the data in reports.
         graph: the training links alone.
-        sets: `valid`, and `test` if there is one. A run adds `gate`, the negatives that the gate trains against.
+        sets: `valid`, and `test` and a timed folder's `left_out` if there are any. A run adds
+            `gate`, the negatives that the gate trains against.
         serving_graph: what `score` uses: `graph`, or all the links of a plain edge list.
     """
 
@@ -55,6 +56,11 @@ class Split:
     def seen(self) -> Graph:
         """The pairs that sampled negatives avoid. Sparing the test links too would label them on a dense graph."""
         return _seen(self.graph, self.sets["valid"].part(Role.POSITIVE))
+
+    @property
+    def hides_ways_back(self) -> bool:
+        """Whether each link was kept with its reverse, so that the split cannot show a missing way back."""
+        return _hides_ways_back(self.graph, self.sets["valid"].part(Role.POSITIVE))
 
     @cached_property
     def known(self) -> Graph:
@@ -91,11 +97,15 @@ def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: Held
 
 
 def _seen(graph: Graph, valid: Pairs) -> Graph:
-    seen, back = graph.plus(valid), Pairs(graph.links.target, graph.links.source)
-    if graph.directed and graph.contains(back).any() and not graph.contains(Pairs(valid.target, valid.source)).any():
-        # The split kept each link with its reverse, so it cannot show whether the way back along a link is missing.
-        return seen.plus(back)
-    return seen
+    seen = graph.plus(valid)
+    return seen.plus(Pairs(graph.links.target, graph.links.source)) if _hides_ways_back(graph, valid) else seen
+
+
+def _hides_ways_back(graph: Graph, valid: Pairs) -> bool:
+    if not graph.directed or graph.link_times is not None:
+        return False
+    in_training, held_out = (graph.contains(Pairs(links.target, links.source)).any() for links in (graph.links, valid))
+    return in_training and not held_out
 
 
 def require_non_links(name: str, available: int) -> None:

@@ -74,7 +74,9 @@ def read_split_folder(files: FolderFiles, features: NodeFeatures | None, heart: 
     if has_test:
         test = held_out("test", _read_pool(files, nodes, unknown, graph.plus(pairs["test_pos"])), missed)
     protocol = GENERATED if kind.negatives == GENERATED else PUBLISHED
-    return Parts(name, nodes, graph, valid, test, graph, protocol if heart and has_heart else "random")
+    ends = nodes.find(files.pairs("left_out.txt").ids) if files.has("left_out.txt") else np.empty((0, 2))
+    left_out = Pairs.from_array(ends[(ends >= 0).all(axis=1)])
+    return Parts(name, nodes, graph, valid, test, graph, protocol if heart and has_heart else "random", left_out)
 
 
 def _refuse_shared_pairs(rows: dict[str, IdPairs], kind: Description) -> None:

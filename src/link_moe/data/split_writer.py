@@ -76,7 +76,7 @@ def _write_files(split: Split, folder: Path) -> None:
     if whole.link_times is not None:
         times = [np.format_float_positional(time, trim="-") for time in whole.link_times]
         write_links("times.txt", whole.links, np.array(times, dtype=object))
-        write_links("left_out.txt", _non_links(whole.links, known))
+        write_links("left_out.txt", _non_links(split.known.links, known))
     if graph.features is not None:
         numbered = nodes.digest == NodeIds.numbered(len(nodes)).digest
         file = "features.npz" if numbered else by_place("features.npz")

@@ -38,6 +38,8 @@ class Expert(PairScorer):
     supports_direction: ClassVar[bool] = False
     supports_edge_types: ClassVar[bool] = False
     supports_unseen_nodes: ClassVar[bool] = False
+    # Whether its logit, as log-odds at even odds, has learned what a link from the target to the source says.
+    learns_reciprocity: ClassVar[bool] = False
     # Whether a step's positives leave the graph that `encode` and `decode` see.
     masks_targets: ClassVar[bool] = True
     # How many pairs `decode` gets at once in scoring.

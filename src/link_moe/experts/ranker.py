@@ -62,6 +62,7 @@ class Ranker(Expert):
 
     supports_direction = True
     supports_unseen_nodes = True
+    learns_reciprocity = True
     pairs_per_decode = 2**18  # the kernels share work among the pairs of a node
     shift: Tensor
     scale: Tensor

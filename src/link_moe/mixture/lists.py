@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from link_moe.data.negatives import count_non_links, every_non_link
+from link_moe.data.negatives import count_non_links, every_non_link, present_nodes
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.heuristics.candidates import PER_NODE, near_pairs, wider_near_pairs
@@ -54,11 +54,15 @@ def best_overall(scores: np.ndarray, count: int) -> Listing:
 
 
 def best_per_node(graph: Graph, pairs: Pairs, scores: np.ndarray, owners: np.ndarray, count: int) -> Listing:
-    """In the order of `owners`. An undirected pair may stand on the lists of both its ends."""
+    """In the order of `owners`. An undirected pair may stand on the lists of both its ends.
+
+    A node that has not arrived in a timed graph has a list of its own, and is on no other.
+    """
     order = np.argsort(-scores, kind="stable")
     turn = np.full(graph.num_nodes, -1)
     turn[owners] = np.arange(len(owners))
-    ends = turn[np.stack(pairs.ends()[: 1 if graph.directed else 2], axis=1)[order]]
+    nodes = np.stack(pairs.ends(), axis=1)[order]
+    ends = np.where(present_nodes(graph)[nodes[:, ::-1]], turn[nodes], -1)[:, : 1 if graph.directed else 2]
     rows = np.nonzero(ends >= 0)[0]
     turns = ends[ends >= 0]
     grouped = np.argsort(turns, kind="stable")

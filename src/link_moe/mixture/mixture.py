@@ -42,7 +42,8 @@ class Mixture:
         experts = {name: _read_expert(folder, manifest, name) for name in self.experts}
         saved = manifest["models"][GATE]
         gate = read_model(folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0]
-        self._predictor = Predictor(experts, gate, Budget(**manifest["config"]["budget"]))
+        config = manifest["config"]
+        self._predictor = Predictor(experts, gate, Budget(**config["budget"]), config["for_ways_back"])
         known = with_held_out(self._graph, folder.pair_sets(manifest).values())
         self._recommender = Recommender(self._predictor, folder.calibration(manifest), self._nodes, self._graph, known)
 

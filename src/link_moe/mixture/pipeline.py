@@ -33,6 +33,7 @@ from link_moe.mixture.serving import ListReport, calibrate, measure_lists
 from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
 from link_moe.mixture.stored_data import read_calibration, read_list_report, write_calibration, write_list_report
 from link_moe.mixture.stored_models import code_digest, read_model, write_model
+from link_moe.mixture.ways_back import expert_for_ways_back, is_way_back, on_the_gates_scale
 from link_moe.nn.options import Options
 from link_moe.nn.scorer import Model
 from link_moe.nn.training import train
@@ -78,6 +79,7 @@ class _Run:
         self.experts = [name for name in options if name != GATE]
         self.budget = split.graph.shape.budget
         self.heuristics_digest = digest(version("link-moe"), COLUMNS, asdict(self.budget))
+        self.for_ways_back = expert_for_ways_back(split, self.experts)
         self.models: dict[str, dict[str, str]] = {}
         self.trained: dict[str, Any] = {}
 
@@ -91,10 +93,14 @@ class _Run:
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, columns, heuristics[name]))
         metrics = {}
         for name, mixed in self._mixture_logits(sets).items():
+            if self.for_ways_back is not None:
+                back, alone = is_way_back(self.split.graph, self.split.sets[name].pairs), logits[self.for_ways_back]
+                mixed = np.where(back, on_the_gates_scale(self.split.graph, alone[name]), mixed)
             scores = {"mixture": mixed} | {expert: logits[expert][name] for expert in self.experts}
             scores |= dict(zip(HEURISTICS, heuristics[name].T, strict=False))
             metrics[name] = {model: figures(self.split.sets[name], torch.tensor(row)) for model, row in scores.items()}
-        config = {"experts": self.experts, "options": self.options, "budget": asdict(self.budget)}
+        config: dict[str, Any] = {"experts": self.experts, "options": self.options, "budget": asdict(self.budget)}
+        config["for_ways_back"] = self.for_ways_back
         evaluation = {name: _description(self.split.sets[name], self.split.negatives) for name in metrics}
         serving, report = self._serving(sets, lists)
         if report is not None:
@@ -105,7 +111,9 @@ class _Run:
 
     def _serving(self, sets: dict[str, CachedSet], lists: bool) -> tuple[dict[str, str], ListReport | None]:
         split, report = self.split, None
-        predictor = Predictor({name: self.trained[name] for name in self.experts}, self.trained[GATE], self.budget)
+        predictor = Predictor(
+            {name: self.trained[name] for name in self.experts}, self.trained[GATE], self.budget, self.for_ways_back
+        )
         pairs = {name: pair_set.digest for name, pair_set in split.sets.items()}
         recipe = digest(self.models, self.heuristics_digest, pairs, split.serving_graph.digest)
         if lists:

@@ -11,6 +11,7 @@ from link_moe.experts.base import Expert
 from link_moe.gate.module import GateModule
 from link_moe.graph import Budget, Graph, Pairs
 from link_moe.heuristics.scores import Heuristics
+from link_moe.mixture.ways_back import is_way_back, on_the_gates_scale
 
 PAIRS_PER_PASS = 2**18
 
@@ -32,6 +33,7 @@ class Predictor:
     experts: dict[str, Expert]
     gate: GateModule
     budget: Budget
+    for_ways_back: str | None = None
 
     def alone(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
         """The logits of one expert or heuristic."""
@@ -44,7 +46,13 @@ class Predictor:
         inputs = self.gate.gather(graph, pairs, table, lambda name, asked: self.alone(name, graph, asked))
         with torch.no_grad():
             weights = torch.cat([self.gate.eval().weights(chunk) for chunk in inputs.chunks()])
-        return Opinions(self.gate.score(inputs).numpy(), inputs.logits.numpy(), weights.numpy(), table)
+        found = Opinions(self.gate.score(inputs).numpy(), inputs.logits.numpy(), weights.numpy(), table)
+        if self.for_ways_back is not None and (back := is_way_back(graph, pairs)).any():
+            column = list(self.experts).index(self.for_ways_back)
+            found.logits[back, column] = self.alone(self.for_ways_back, graph, pairs[torch.from_numpy(back)])
+            found.score[back] = on_the_gates_scale(graph, found.logits[back, column])
+            found.weights[back] = np.arange(len(self.experts)) == column
+        return found
 
     def passes(
         self, graph: Graph, keys: np.ndarray, advance: Callable[[], None] = lambda: None

@@ -1,7 +1,7 @@
 """Ranked, explained lists of the links that a graph lacks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from link_moe.data.id_pairs import as_text
-from link_moe.data.negatives import count_non_links
+from link_moe.data.negatives import count_non_links, present_nodes
 from link_moe.data.nodes import NodeIds
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
@@ -49,6 +49,8 @@ class Recommender:
         else:
             owners, top = None, top or _DEFAULT_TOP
         keys = self._keys(owners, per_node or top or 0, every_pair=for_nodes is not None)
+        if owners is None:  # no model of a timed graph has learned when a node without links will get one
+            keys = keys[present_nodes(self.graph)[np.stack(self.graph.pairs_of(keys).ends())].all(axis=0)]
         scores, weights = np.empty(len(keys)), np.empty((len(keys), len(self.predictor.experts)), np.float32)
         with progress("scoring", count_passes(keys)) as advance:
             done = 0
@@ -65,7 +67,8 @@ class Recommender:
 
     def _found(self, for_nodes: Any) -> np.ndarray:
         """An id on both sides of a two-sided graph means the source."""
-        names = [for_nodes] if isinstance(for_nodes, str) or np.ndim(for_nodes) == 0 else list(for_nodes)
+        given = for_nodes.tolist() if hasattr(for_nodes, "tolist") else for_nodes
+        names = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
         found = {name: self.nodes.find_one(name) for name in map(as_text, names)}
         for name, nodes in found.items():
             if not nodes:
@@ -100,11 +103,14 @@ class Recommender:
             source, target = listing.owner, source + target - listing.owner
         probability = self.calibration.probabilities(scores[listing.places], missing)
         once = np.unique(listing.places, return_index=True)[1]
+        if unlinked := int((self.known.simple().degree[[source, target]] == 0).any(axis=0).sum()):
+            log.warning("for %s with a node that has no links, trust the order only", counted(unlinked, "row"))
+        num_missing = self.calibration.expected_missing(missing)
         log.info(
-            "The probabilities assume that %g%% of all links, about %s, are missing (--missing). "
+            "The probabilities assume that %.3g%% of all links, about %s, are missing (--missing). "
             "Then about %s of the %s listed are right.",
-            100 * missing,
-            f"{self.calibration.expected_missing(missing):,.0f}",
+            100 * num_missing / (num_missing + self.calibration.num_known),
+            f"{num_missing:,.0f}",
             f"{probability[once].sum():,.1f}",
             counted(len(once), "distinct link"),
         )
@@ -117,7 +123,7 @@ class Recommender:
             "experts": carrying_experts(list(self.predictor.experts), weights[listing.places]),
         }
         listed = Pairs(torch.from_numpy(source), torch.from_numpy(target))
-        return pd.DataFrame(columns | checkable_evidence(self.graph, self.nodes, listed))
+        return pd.DataFrame(columns | checkable_evidence(self.known, self.nodes, listed))
 
 
 def _best_of(listing: Listing, scores: np.ndarray, top: int) -> Listing:
@@ -129,8 +135,7 @@ def _best_of(listing: Listing, scores: np.ndarray, top: int) -> Listing:
 
 
 def _check(top: Any, per_node: Any, missing: Any) -> None:
-    counts: Sequence[tuple[str, Any]] = [("--top", top), ("--per-node", per_node)]
-    for flag, count in counts:
+    for flag, count in (("--top", top), ("--per-node", per_node)):
         if count is not None and not (isinstance(count, Integral) and int(count) > 0):
             raise LinkMoeError(f"{flag} must be a whole number above 0, not {count!r}")
     if not (isinstance(missing, Real) and 0 < float(missing) < 1):

@@ -23,7 +23,8 @@ def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tupl
     indices = graph.indices[np.lexsort((-graph.degree[graph.indices], rows))]
     # Without sides, every node is a side of its own.
     side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy().astype(np.int64)
-    popular = np.argsort(-graph.degree, kind="stable")
+    by_degree = np.argsort(-graph.degree, kind="stable")
+    popular = tuple(by_degree if graph.side is None else by_degree[side[by_degree] != own] for own in (0, 1))
     places = np.concatenate([[0], quota.cumsum()])
     found = np.full(places[-1], -1, np.int32)
     in_parallel(_propose, graph.indptr, indices, side, suggested, popular, places, found)
@@ -38,7 +39,7 @@ def _propose(
     indices: np.ndarray,
     side: np.ndarray,
     suggested: np.ndarray,
-    popular: np.ndarray,
+    popular: tuple[np.ndarray, np.ndarray],
     places: np.ndarray,
     found: np.ndarray,
 ) -> None:
@@ -66,8 +67,9 @@ def _propose(
                 pushed[other] = residual[other] = 0.0
         for turn in range(min(end - place, suggested.shape[1])):
             ranked[3, turn] = suggested[node, turn]
-        for turn in range(ranked.size + len(popular)):
-            other = ranked[turn % 4, turn // 4] if turn < ranked.size else popular[turn - ranked.size]
+        fillers = popular[side[node] % 2]
+        for turn in range(ranked.size + len(fillers)):
+            other = ranked[turn % 4, turn // 4] if turn < ranked.size else fillers[turn - ranked.size]
             if other >= 0 and taken_by[other] != node and side[other] != side[node]:
                 found[place], taken_by[other] = other, node
                 place += 1
