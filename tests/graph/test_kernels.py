@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from link_moe.graph.kernels.distance import distances
+from link_moe.graph.kernels.distance import directed_distances, distances
 from link_moe.graph.kernels.neighbours import degrees, neighbour_counts, three_step_walks
 from link_moe.graph.kernels.pagerank import pagerank
 from link_moe.graph.kernels.rows import row_dots, unit_rows
@@ -158,3 +158,12 @@ def test_a_graph_too_large_for_a_dense_matrix():
     found = {name: kernel(cycle, pair)[0] for name, kernel in KERNELS.items()}
     assert (found["counts"][0], found["distances"]) == (1, 2)
     assert found["katz"] == pytest.approx(0.005**2 + 4 * 0.005**4 + 15 * 0.005**6)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_a_search_gives_up_past_the_longest_path(directed):
+    path, pairs = graph_of([(node, node + 1) for node in range(19)], directed=directed), all_pairs(20)
+    steps = (pairs.target - pairs.source).numpy()
+    steps = np.where(steps < 0, np.inf, steps) if directed else abs(steps)
+    found = (directed_distances if directed else distances)(path, pairs, 6)
+    np.testing.assert_array_equal(found, np.where(steps <= 6, steps, np.inf))

@@ -13,6 +13,7 @@ from link_moe.graph.kernels.walks import KATZ_DECAY, directed_katz, katz
 
 HEURISTICS = ("cn", "aa", "ra", "sp", "katz", "ppr")
 COLUMNS = (*HEURISTICS, "low_degree", "high_degree", "cosine")
+_LONGEST_PATH = 50  # in a ring or a road map, each far pair would search most of the graph
 
 
 class Heuristics:
@@ -41,7 +42,7 @@ class Heuristics:
 
     def sp(self) -> np.ndarray:
         hops = directed_distances if self._graph.directed else distances
-        return np.log(1 / np.maximum(hops(self._graph, self._pairs), 0.5) + 0.05)
+        return np.log(1 / np.maximum(hops(self._graph, self._pairs, _LONGEST_PATH), 0.5) + 0.05)
 
     def katz(self) -> np.ndarray:
         steps, index = self._budget.katz_steps, directed_katz if self._graph.directed else katz

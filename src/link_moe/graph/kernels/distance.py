@@ -8,21 +8,22 @@ from link_moe.graph.kernels.directions import from_busier_end, rows
 from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel
 
 
-def distances(graph: Graph, pairs: Pairs) -> np.ndarray:
-    """[P]: the number of links on a shortest path, or infinity where there is none."""
+def distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray:
+    """[P]: the number of links on a shortest path, or infinity where there is none of at most `longest` links."""
     graph = graph.simple()
     source, target = checked_ends(pairs, graph.num_nodes)
     hops = np.empty(len(pairs))
-    in_parallel(_search, graph.indptr, graph.indices, graph.components, source, target, hops)
+    in_parallel(_search, graph.indptr, graph.indices, graph.components, source, target, float(longest), hops)
     return hops
 
 
-def directed_distances(graph: Graph, pairs: Pairs) -> np.ndarray:
+def directed_distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray:
     """The same for the paths from source to target."""
 
     def search(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
         hops = np.empty(len(anchor))
-        in_parallel(_search_by_anchor, *rows(ahead), *rows(behind), *group_by(anchor, graph.num_nodes), other, hops)
+        groups = group_by(anchor, graph.num_nodes)
+        in_parallel(_search_by_anchor, *rows(ahead), *rows(behind), *groups, other, float(longest), hops)
         return hops
 
     return from_busier_end(search, graph, pairs)
@@ -37,6 +38,7 @@ def _search(
     components: np.ndarray,
     source: np.ndarray,
     target: np.ndarray,
+    longest: float,
     hops: np.ndarray,
 ) -> None:
     # Each side of each pair has its own stamp, so nothing is cleared between pairs.
@@ -52,7 +54,7 @@ def _search(
             seen_by[node], queue[side, 0] = 2 * pair + side, node
             head[side], tail[side], cost[side] = 0, 1, indptr[node + 1] - indptr[node]
         steps, met = 0, False
-        while not met:
+        while not met and steps < longest:
             side = 0 if cost[0] <= cost[1] else 1
             mine, theirs = 2 * pair + side, 2 * pair + 1 - side
             end, next_cost = tail[side], 0
@@ -70,7 +72,7 @@ def _search(
                     break
             head[side], tail[side], cost[side] = tail[side], end, next_cost
             steps += 1
-        hops[pair] = steps
+        hops[pair] = steps if met else np.inf
 
 
 @kernel
@@ -84,6 +86,7 @@ def _search_by_anchor(
     starts: np.ndarray,
     members: np.ndarray,
     other: np.ndarray,
+    longest: float,
     hops: np.ndarray,
 ) -> None:
     """An anchor's pairs share its half of the search, because only a search that runs out shows there is no path."""
@@ -101,7 +104,7 @@ def _search_by_anchor(
                 continue
             seen_by[end], queue[0] = pair, end
             head, tail, steps, cost, met = 0, 1, 0, back_indptr[end + 1] - back_indptr[end], False
-            while not met and cost and ball_cost:
+            while not met and cost and ball_cost and radius + steps < longest:
                 if ball_cost <= cost * pairs_left:
                     level, rim, radius, ball_cost = ball[rim:size], size, radius + 1, 0
                     for inner in level:  # to its end, for the pairs that follow
