@@ -22,6 +22,7 @@ from link_moe.nn.layers import Committee, Standardise
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
 _ROWS_AT_ONCE = 2048
+_MOST_NOISE, _FEW_LINKS = 1.0, 3000
 
 
 class Fold(NamedTuple):
@@ -136,9 +137,14 @@ class Ranker(Expert):
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[Examples]:
         links, non_links, weight = self._described(graph)
         size = self.batch_size or min(_LINKS_PER_STEP, len(links))
+        # The evidence is rich enough to tell a small graph's pairs apart one by one, and noise prevents that.
+        noise = _MOST_NOISE * (1 - len(links) / _FEW_LINKS)
         for _ in range(self._steps(graph)):
             rows = torch.from_numpy(rng.integers(len(non_links), size=size * _NEGATIVES_PER_LINK))
-            yield Examples(links[torch.from_numpy(rng.integers(len(links), size=size))], non_links[rows], weight[rows])
+            drawn = [links[torch.from_numpy(rng.integers(len(links), size=size))], non_links[rows]]
+            if noise > 0:
+                drawn = [each + noise * self.standardise.spread.cpu() * torch.randn_like(each) for each in drawn]
+            yield Examples(drawn[0], drawn[1], weight[rows])
 
     def training_step(self, batch: Examples) -> Tensor:
         """Each member has its own loss, so that their errors differ."""
