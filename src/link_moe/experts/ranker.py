@@ -22,7 +22,7 @@ from link_moe.nn.layers import Committee, Standardise
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
 _ROWS_AT_ONCE = 2048
-_MOST_NOISE, _FEW_LINKS = 1.0, 3000
+_FEW_LINKS, _FEW_NODES, _NOISE_FOR_FEW_NODES = 3000, 2000, 0.3
 
 
 class Fold(NamedTuple):
@@ -54,7 +54,7 @@ class Ranker(Expert):
         hidden_dim: The width of the hidden layers.
         num_layers: Hidden layers.
         members: How many networks are averaged.
-        steps: In the epoch; by default 200 to 1,250, by the number of links.
+        steps: In the epoch; by default 200 to 1,250, by the size of the graph.
         most_folds: Use fewer folds than the graph's budget allows.
         non_links: How many are described, over all the folds.
         rivals: How many non-links a link competes with. More put the effort nearer the top of a list.
@@ -138,7 +138,7 @@ class Ranker(Expert):
         links, non_links, weight = self._described(graph)
         size = self.batch_size or min(_LINKS_PER_STEP, len(links))
         # The evidence is rich enough to tell a small graph's pairs apart one by one, and noise prevents that.
-        noise = _MOST_NOISE * (1 - len(links) / _FEW_LINKS)
+        noise = max(1 - len(links) / _FEW_LINKS, _NOISE_FOR_FEW_NODES * (1 - graph.num_nodes / _FEW_NODES))
         for _ in range(self._steps(graph)):
             rows = torch.from_numpy(rng.integers(len(non_links), size=size * _NEGATIVES_PER_LINK))
             drawn = [links[torch.from_numpy(rng.integers(len(links), size=size))], non_links[rows]]
@@ -167,7 +167,9 @@ class Ranker(Expert):
         self._examples = None
 
     def _steps(self, graph: Graph) -> int:
-        return self.steps or int(np.clip(_PASSES * graph.num_links / _LINKS_PER_STEP, _LEAST_STEPS, _MOST_STEPS))
+        # A dense graph of few nodes has few non-links, which more steps would learn by heart.
+        wanted = min(_PASSES * graph.num_links // _LINKS_PER_STEP, graph.num_nodes)
+        return self.steps or min(max(wanted, _LEAST_STEPS), _MOST_STEPS)
 
     def _described(self, graph: Graph) -> Examples:
         if self._examples is None:
