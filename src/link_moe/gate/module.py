@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor, nn
 
 from link_moe.errors import require_not_negative, require_positive
@@ -110,10 +111,18 @@ class GateModule(Gate):
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.positives))
         return loss
 
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking:
+            self._finish_if_last()  # Lightning validates before it ends the epoch
+
     def on_train_epoch_end(self) -> None:
+        self._finish_if_last()
+
+    def _finish_if_last(self) -> None:
         trainer = self.trainer
         if self.current_epoch + 1 == trainer.max_epochs or self.global_step == trainer.max_steps or trainer.should_stop:
             positives, negatives, weight = self._data.whole
+            self.fallback.zero_()
             self._fall_back(self._ranks(self.score(positives), self.score(negatives)))
             self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight)
 

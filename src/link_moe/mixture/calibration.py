@@ -17,7 +17,7 @@ class Calibration:
     """The scores from which probabilities follow, once the user says what share of the links is missing.
 
     Attributes:
-        links: the validation links' scores, on the training graph.
+        links: the validation links' scores, on the training graph. With none, the scores are taken as log-odds.
         others: the scores there of a sample of the pairs that are neither training nor validation links.
         others_weight: how many pairs each of those stands for.
         open_pairs: the scores, on the serving graph, of a sample of the pairs that are no known link.
@@ -63,6 +63,8 @@ class Calibration:
         Only the share `labelled` of the links that the training graph lacks are validation links. The rest sit among
         the other pairs, so a pair is seen to be a link with `labelled` times the chance that it is one.
         """
+        if not len(self.links):
+            return np.array([0.0, 1.0])
         links, others = (np.column_stack([np.ones(len(s)), self._ramps(s)]) for s in (self.links, self.others))
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -82,5 +84,5 @@ class Calibration:
 
     def _ramps(self, scores: np.ndarray) -> np.ndarray:
         """[P, knots + 1]: how far each score has come along each straight piece. The pieces add up to the score."""
-        edges = np.array([-np.inf, *np.quantile(self.links, _KNOTS), np.inf])
+        edges = np.array([-np.inf, *(np.quantile(self.links, _KNOTS) if len(self.links) else ()), np.inf])
         return scores[:, None].clip(edges[:-1], edges[1:]) - np.clip(0, edges[:-1], edges[1:])

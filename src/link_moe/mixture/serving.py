@@ -47,6 +47,8 @@ def calibrate(
 ) -> Calibration:
     valid, negatives = sets["valid"], sets["gate"]
     links = predictor.gate.score(valid.inputs.take(valid.pair_set.rows(Role.POSITIVE)))
+    if predictor.for_ways_back is not None:  # a curve fitted without ways back would say nothing about them
+        links = links[:0]
     others = predictor.gate.score(negatives.inputs).numpy(), negatives.pair_set.weight
     advance()
     known, test = split.known, split.sets.get("test")
