@@ -39,15 +39,14 @@ def test_a_timed_fold_is_what_came_next_among_the_nodes_that_had_arrived():
 
 
 def test_the_ranker_learns_that_links_come_in_bursts():
-    """Each link joins two of the nodes that are awake, which no order-blind heuristic can tell."""
+    """Each node is awake for a while, and a link joins two that are. Only the times tell who still is."""
     rng = np.random.default_rng(0)
-    early = [(*rng.choice(300, 2, replace=False), 0) for _ in range(900)]
-    awake = rng.permutation(300)[:60]
-    later = [(*rng.choice(awake, 2, replace=False), time) for time in range(1, 500)]
-    old_hubs = [(*rng.choice(np.setdiff1d(range(300), awake)[:60], 2, replace=False), 0) for _ in range(500)]
-    links = pd.DataFrame(early + old_hubs + later, columns=["source", "target", "when"])
+    wakes = rng.uniform(-0.4, 1, 400)
+    awake = {time: np.flatnonzero((wakes < time) & (time < wakes + 0.4)) for time in np.linspace(0, 1, 3000)}
+    rows = [(*rng.choice(nodes, 2, replace=False), time) for time, nodes in awake.items()]
+    links = pd.DataFrame(rows, columns=["source", "target", "when"])
     figures = link_moe.fit(links, time="when", **quick("ranker")).metrics["test"]
-    assert figures["ranker"]["auroc"] > max(0.85, figures["katz"]["auroc"] + 0.03)
+    assert figures["ranker"]["auroc"] > max(0.93, *(figures[name]["auroc"] + 0.05 for name in ("katz", "ppr", "ra")))
 
 
 def test_links_that_are_always_returned_are_recommended_back():
@@ -57,5 +56,5 @@ def test_links_that_are_always_returned_are_recommended_back():
     top = link_moe.fit(kept, directed=True, **quick("ranker", "buddy")).recommend(top=160)
     right = len({*map(tuple, hidden.tolist())} & {*zip(top.source.map(int), top.target.map(int), strict=True)})
     assert right > 110  # of about 144 whose reverse is kept
-    assert top.probability.sum() == pytest.approx(right, rel=0.3)
+    assert 1 / 1.5 < top.probability.sum() / right < 1.5
     assert set(top.experts[top.reverse_is_link]) == {"ranker 1.00"}

@@ -105,7 +105,7 @@ def _hides_ways_back(graph: Graph, valid: Pairs) -> bool:
     if not graph.directed or graph.link_times is not None:
         return False
     in_training, held_out = (graph.contains(Pairs(links.target, links.source)).any() for links in (graph.links, valid))
-    return in_training and not held_out
+    return bool(in_training and not held_out)
 
 
 def require_non_links(name: str, available: int) -> None:
