@@ -17,6 +17,7 @@ from link_moe.nn.losses import even_odds_offset, softmax_ranking
 _PRIOR_POWER, _PRIOR_STRENGTH = 4.0, 3.0  # an expert's weight starts, and tends to stay, at its MRR to this power
 _CAPPED = 4  # a step's strongest negatives are often missing links, or a far pair that stands for thousands
 _MOST_FALLBACK = 0.8
+_ENOUGH_LINKS = 100
 
 
 class GateModule(Gate):
@@ -99,7 +100,7 @@ class GateModule(Gate):
         if self.blueprint is None:
             self.adapt(self._data.experts, self._data.whole.positives, self._data.whole.negatives)
             merit = self._experts_ranks().mean(dim=1).log()
-            self.prior.copy_((_PRIOR_POWER * (merit - merit.max())).clamp(min=-10))
+            self.prior.copy_((self._trust * _PRIOR_POWER * (merit - merit.max())).clamp(min=-10))
 
     def on_train_start(self) -> None:
         self.fallback.zero_()
@@ -140,13 +141,18 @@ class GateModule(Gate):
         optimizer = torch.optim.Adam(groups, lr=self.lr, fused=True)
         return self._with_cosine_decay(optimizer)
 
+    @property
+    def _trust(self) -> float:
+        """A handful of links cannot say which expert is best."""
+        return min(len(self._data.whole.positives) / _ENOUGH_LINKS, 1.0)
+
     def _fall_back(self, ranks: Tensor) -> None:
         alone = self._experts_ranks()
         best = int(alone.mean(dim=1).argmax())
         gain = ranks - alone[best]
         sureness = float((gain.mean() * len(gain) ** 0.5 / (gain.std(correction=0) + 1e-9)).clamp(min=0))
         if self.caution and len(alone) > 1:
-            self.fallback[best] = min(self.caution / (self.caution + sureness**2), _MOST_FALLBACK)
+            self.fallback[best] = self._trust * min(self.caution / (self.caution + sureness**2), _MOST_FALLBACK)
 
     def _experts_ranks(self) -> Tensor:
         """[M, links]."""
