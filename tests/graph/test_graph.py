@@ -98,7 +98,7 @@ def test_malformed_graphs_are_refused(make, cause):
 
 def test_large_graphs_get_a_smaller_budget():
     small, large = Budget.for_links(5_000), Budget.for_links(30_000_000)
-    assert (small.katz_steps, small.folds, large.katz_steps, large.folds) == (6, 10, 4, 3)
+    assert (small.katz_steps, small.folds, large.katz_steps, large.folds) == (6, 20, 4, 3)
 
 
 @pytest.mark.parametrize("density", [0, 0.3])

@@ -79,6 +79,7 @@ def test_a_finished_run_survives_a_change_that_fails(run_copy, finished_run, spl
 
 
 def test_ctrl_c_reaches_the_caller(ring_file, monkeypatch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     monkeypatch.setattr(link_moe.GateModule, "training_step", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         link_moe.fit(ring_file, **quick("cn"))
