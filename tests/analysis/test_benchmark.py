@@ -16,7 +16,7 @@ from link_moe.analysis.benchmark.results import per_link_values
 from link_moe.data.sources import load_split
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.metrics import figures
-from link_moe.mixture import pipeline
+from link_moe.mixture import models
 from tests.support import QUICK, ROOT, quick
 
 OUT = Path("runs/benchmark")
@@ -36,9 +36,9 @@ def config(split_folder):
 @pytest.fixture
 def fits(monkeypatch):
     """The name of each class and each method that is fitted."""
-    names, train, method = [], pipeline.train, trial.method
+    names, train, method = [], models.train, trial.method
     monkeypatch.setattr(
-        pipeline, "train", lambda make, *rest, **more: names.append(make.func.__name__) or train(make, *rest, **more)
+        models, "train", lambda make, *rest, **more: names.append(make.func.__name__) or train(make, *rest, **more)
     )
     monkeypatch.setattr(trial, "method", lambda name, options: names.append(name) or method(name, options))
     return names

@@ -15,7 +15,7 @@ import torch
 import link_moe
 from link_moe import LinkMoeError
 from link_moe.graph.features import Features
-from link_moe.mixture import pipeline, stored_data
+from link_moe.mixture import models, stored_data
 from link_moe.mixture.run_caches import RunCaches
 from tests.support import LEARNED, QUICK, all_pairs, graph_of, quick
 
@@ -27,13 +27,13 @@ FORMAT_1 = Path(__file__).parent / "format-1"
 @pytest.fixture
 def trainings(monkeypatch):
     """The class names of the models that get trained, each once."""
-    names, train = set(), pipeline.train
+    names, train = set(), models.train
 
     def recording(make_model, *arguments, **kwargs):
         names.add(make_model.func.__name__)
         return train(make_model, *arguments, **kwargs)
 
-    monkeypatch.setattr(pipeline, "train", recording)
+    monkeypatch.setattr(models, "train", recording)
     return names
 
 

@@ -13,7 +13,14 @@ _SCORE = (
 
 
 def add_arguments(command: str, parser: ArgumentParser) -> None:
-    adders = {"run": _run, "recommend": _recommend, "score": _score, "split": _split, "benchmark": _benchmark}
+    adders = {
+        "run": _run,
+        "recommend": _recommend,
+        "score": _score,
+        "split": _split,
+        "report": _report,
+        "benchmark": _benchmark,
+    }
     if command in adders:
         adders[command](parser)
 
@@ -32,6 +39,15 @@ def _run(parser: ArgumentParser) -> None:
         metavar="YAML",
         help="Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'.",
     )
+    add(
+        "--gate-links",
+        dest="gate_links",
+        default="valid",
+        help="What the gate learns from: the valid links, or train for held-back training links, as OGB's rules ask.",
+    )
+    add("--checkpoints", nargs="+", metavar="FILE", help="Experts that `fit` trained on these data, mixed as they are.")
+    add("--accelerator", default="cpu", help="cpu, cuda, or auto for a GPU if there is one.")
+    add("--precision", help="32-true or bf16-mixed; by default the first on a CPU and the second on a GPU.")
     parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
 
 
@@ -72,6 +88,11 @@ def _score(parser: ArgumentParser) -> None:
 def _split(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=str, required=True, metavar="FOLDER", help="A new or empty folder.")
     _data(parser)
+
+
+def _report(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=str, metavar="RUN", help="The folder of a finished run.")
+    parser.add_argument("--out", type=str, metavar="FILE", help="Where to write; by default report.html in the run.")
 
 
 def _benchmark(parser: ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,16 @@ from link_moe.experts.registry import expert_class, expert_names, package_of
 from link_moe.mixture import pipeline
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.mixture import load
+from link_moe.mixture.plan import Plan
 
 log = logging.getLogger(__name__)
 
 
-def run(
-    data: str, out: str | None, preset: str, experts: str | list[str] | None, options: dict[str, Any], **given: Any
-) -> None:
+def run(data: str, out: str | None, **given: Any) -> None:
     folder = RunFolder(out or Path("runs") / short_name(data))
-    pipeline.run(partial(_split, data, **given), folder.path, experts, preset, given["seed"], options, progress)
+    asked = {field.name: given.pop(field.name) for field in fields(Plan) if field.name in given}
+    plan = Plan(**asked | {"checkpoints": asked["checkpoints"] or ()})
+    pipeline.run(partial(_split, data, seed=plan.seed, **given), folder.path, plan, progress)
     log.info("saved in %s\n", folder.path)
     manifest = folder.manifest()
     print_comparison(manifest, folder.metrics(manifest))
@@ -59,6 +61,13 @@ def benchmark(config: str, out: str, datasets: str | None, seeds: str | None) ->
 
     path = Path(config)
     print(run_benchmark(read_benchmark(path, datasets, seeds), path.stem, Path(out), progress), end="")
+
+
+def report(run: str, out: str | None) -> None:
+    from link_moe.analysis.report import write_report
+
+    spare_run(out, run)
+    print(write_report(run, out))
 
 
 def experts() -> None:

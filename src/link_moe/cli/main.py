@@ -20,6 +20,7 @@ _OWN_COMMANDS = {
     "recommend": "List the links that a run's graph most likely lacks, with the reasons.",
     "score": "Score pairs of nodes with a saved mixture.",
     "split": "Write the split that `run` would use, as a split folder.",
+    "report": "Write what a run learned as one HTML page that opens offline.",
     "benchmark": "Compare methods over datasets and seeds: --config configs/benchmarks/default.yaml",
     "experts": "List the installed experts.",
 }

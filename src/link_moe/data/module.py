@@ -13,10 +13,8 @@ from link_moe.data.readers import read_links
 from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
+from link_moe.data.thinning import thinned
 from link_moe.errors import LinkMoeError
-
-# Validation runs every epoch, and choosing one needs less precision than a reported figure.
-_POSITIVES_IN_FIT, _POOL_IN_FIT = 5_000, 10_000
 
 
 class LinkDataModule(LightningDataModule):
@@ -88,9 +86,7 @@ class LinkDataModule(LightningDataModule):
     def val_dataloader(self) -> WholeSet:
         valid = self.split.sets["valid"]
         if self.trainer is not None and self.trainer.state.fn == TrainerFn.FITTING:
-            positives = np.random.default_rng(0).permutation(len(valid.rows(Role.POSITIVE)))[:_POSITIVES_IN_FIT]
-            pool_size = max(_POOL_IN_FIT, 2 * len(valid.rows(Role.NEGATIVE)))
-            valid = valid.take(valid.rows_keeping(positives, pool_size))
+            valid = thinned(valid)
         return WholeSet(valid)
 
     def test_dataloader(self) -> WholeSet:

@@ -54,11 +54,23 @@ class PairSet:
     def part(self, role: Role) -> Pairs:
         return self.pairs[torch.from_numpy(self.rows(role))]
 
+    @cached_property
+    def questions(self) -> np.ndarray:
+        """For typed pairs, [2, P]: a number for each (head, relation, ?), and one for each (?, relation, tail).
+
+        A link's rivals are the negatives that answer one of its two questions.
+        """
+        assert self.pairs.relation is not None
+        return np.stack(self.pairs.ends()) * self.graph.num_relations + self.pairs.relation.numpy()
+
     def rows_keeping(self, positives: np.ndarray, pool_size: int | None = None) -> np.ndarray:
         """The rows left with only the `positives`-th positives, and an even share of the pool."""
         negatives, pool = self.rows(Role.NEGATIVE), self.rows(Role.POOL)
         if self.own_negatives:
             negatives = negatives.reshape(-1, self.own_negatives)[positives].ravel()
+        elif self.pairs.relation is not None:
+            links = self.rows(Role.POSITIVE)[positives]
+            negatives = negatives[np.any([np.isin(each[negatives], each[links]) for each in self.questions], axis=0)]
         if pool_size is not None and pool_size < len(pool):
             pool = pool[np.arange(pool_size) * len(pool) // pool_size]
         return np.concatenate([self.rows(Role.POSITIVE)[positives], negatives, pool])

@@ -98,13 +98,13 @@ def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: Held
 
 def _seen(graph: Graph, valid: Pairs) -> Graph:
     seen = graph.plus(valid)
-    return seen.plus(Pairs(graph.links.target, graph.links.source)) if _hides_ways_back(graph, valid) else seen
+    return seen.plus(graph.links.flipped()) if _hides_ways_back(graph, valid) else seen
 
 
 def _hides_ways_back(graph: Graph, valid: Pairs) -> bool:
     if not graph.directed or graph.link_times is not None:
         return False
-    in_training, held_out = (graph.contains(Pairs(links.target, links.source)).any() for links in (graph.links, valid))
+    in_training, held_out = (graph.contains(links.flipped()).any() for links in (graph.links, valid))
     return bool(in_training and not held_out)
 
 

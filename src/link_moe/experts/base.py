@@ -35,6 +35,7 @@ class Expert(PairScorer):
     """
 
     needs_features: ClassVar[bool] = False
+    needs_edge_types: ClassVar[bool] = False
     supports_direction: ClassVar[bool] = False
     supports_edge_types: ClassVar[bool] = False
     supports_unseen_nodes: ClassVar[bool] = False
@@ -109,10 +110,12 @@ class Expert(PairScorer):
         """Why this expert cannot learn from the graph, or None if it can."""
         if cls.needs_features and graph.features is None:
             return "needs node features, and the graph has none"
-        if graph.directed and not cls.supports_direction:
-            return "does not support directed graphs"
+        if cls.needs_edge_types and not graph.num_relations:
+            return "needs typed links, and the graph has none"
         if graph.num_relations and not cls.supports_edge_types:
             return "does not support typed links"
+        if graph.directed and not cls.supports_direction:
+            return "does not support directed graphs"
         return None
 
     # What it gets.

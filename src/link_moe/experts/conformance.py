@@ -76,7 +76,7 @@ class _Check:
         self.check_independence(expert)
         self.check_saving(expert)
         links = test.part(Role.POSITIVE)
-        lead = expert.score(test.graph, links) - expert.score(test.graph, Pairs(links.target, links.source))
+        lead = expert.score(test.graph, links) - expert.score(test.graph, links.flipped())
         oriented = (lead.round(decimals=4).sign().mean().item() + 1) / 2
         if oriented < _LEAST_ORIENTED:
             self.fail(
@@ -106,7 +106,7 @@ class _Check:
         for some in (order[:40], order[:1]):
             self.require_close(decoded(pairs[some]), whole[some], "gives logits that depend on the rest of the batch")
         if not self.split.graph.directed:
-            mirrored = decoded(Pairs(pairs.target, pairs.source))
+            mirrored = decoded(pairs.flipped())
             self.require_close(mirrored, whole, "is not symmetric: (u, v) and (v, u) differ on an undirected graph")
 
     def check_other_graph(self, expert: Expert) -> None:

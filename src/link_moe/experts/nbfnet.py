@@ -85,7 +85,7 @@ class NBFNet(Expert):
         return scales, background
 
     def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
-        asked = pairs if graph.directed else Pairs.concat(pairs, Pairs(pairs.target, pairs.source))
+        asked = pairs if graph.directed else Pairs.concat(pairs, pairs.flipped())
         order = asked.source.argsort(stable=True)
         by_source = asked[order]
         h = in_pieces(partial(self.propagate, state, graph), by_source, self._work(graph, by_source), _ROWS_AT_ONCE)

@@ -59,7 +59,7 @@ class NCNC(NCN):
         h, t, t_of_t, neighbours, candidates = state
         sets = sets_of(pairs, graph)
         pooled = sum_over(neighbours.shared(sets), t)
-        both_ways = Pairs.concat(sets, Pairs(sets.target, sets.source))
+        both_ways = Pairs.concat(sets, sets.flipped())
         alone, (own, other) = candidates.outside(neighbours, both_ways), both_ways.ends()
         is_in_set, end = np.divmod(np.repeat(other, alone.sizes), len(h))
         missing = np.where(is_in_set, alone.members.astype(np.int64) * len(h) + end, end * len(h) + alone.members)

@@ -43,6 +43,10 @@ class Pairs:
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Pairs":
         return Pairs(*(column.to(device, non_blocking=non_blocking) for column in self._columns()))
 
+    def flipped(self) -> "Pairs":
+        """Each pair with its ends exchanged."""
+        return Pairs(self.target, self.source, self.relation)
+
     def chunks(self, size: int) -> Iterator["Pairs"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 

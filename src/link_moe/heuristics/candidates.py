@@ -44,9 +44,9 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     is_top = np.arange(len(source)) - indptr[source] < _TOP_SHARE * quota[source]
     pairs = Pairs(torch.from_numpy(source), torch.from_numpy(target).long())
     if graph.directed:  # both ways, and the way back along every link that has none
-        back = Pairs(graph.links.target, graph.links.source).to("cpu")
+        back = graph.links.flipped().to("cpu")
         back = back[torch.from_numpy(~graph.contains(back))]
-        pairs = Pairs.concat(pairs, Pairs(pairs.target, pairs.source), back)
+        pairs = Pairs.concat(pairs, pairs.flipped(), back)
         is_top = np.concatenate([is_top, is_top, np.ones(len(back), bool)])
     proposed = graph.keys(pairs)
     keys, places = np.unique(proposed, return_inverse=True)

@@ -35,7 +35,7 @@ def checkable_evidence(graph: Graph, nodes: NodeIds, pairs: Pairs) -> dict[str, 
         "path_through": _named(nodes, np.where(hops[:, None] == 3, inner, -1)),
     }
     if graph.directed:
-        columns["reverse_is_link"] = graph.contains(Pairs(pairs.target, pairs.source))
+        columns["reverse_is_link"] = graph.contains(pairs.flipped())
     if graph.features is not None:
         rows = unit_rows(graph.features.matrix)
         columns["feature_similarity"] = row_dots(rows, rows, pairs).round(3)

@@ -11,6 +11,7 @@ from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.mixture.mixture import Mixture, load
 from link_moe.mixture.pipeline import run
+from link_moe.mixture.plan import Plan
 from link_moe.mixture.progress import logged_progress
 from link_moe.nn.options import Options
 
@@ -31,6 +32,10 @@ def fit(
     negatives: str = "random",
     seed: int = 0,
     options: Mapping[str, Options] | None = None,
+    gate_links: str = "valid",
+    checkpoints: Sequence[str | Path] = (),
+    accelerator: str = "cpu",
+    precision: str | None = None,
 ) -> Mixture:
     """Train the experts and the gate, evaluate them, and return the mixture.
 
@@ -50,10 +55,15 @@ def fit(
         negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
         seed: Chooses the split of an edge list, and everything else that is random.
         options: Constructor arguments by expert, and for `gate`: `{"ncn": {"hidden_dim": 256}}`.
+        gate_links: What the gate learns from: the `valid` links, or `train` for held-back training links.
+        checkpoints: Files of experts that `link-moe fit` trained on these data. They join without retraining.
+        accelerator: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+        precision: `32-true` or `bf16-mixed`; by default the first on a CPU and the second on a GPU.
     """
     seed, reading = operator.index(seed), Reading(source, target, time, encoding, directed, bipartite)
     read = partial(load_split, data, features, seed, reading, negatives)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch if out is None else out)
-        run(read, folder, experts, preset, seed, options or {}, logged_progress)
+        plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)
+        run(read, folder, plan, logged_progress)
         return load(folder)

@@ -1,7 +1,7 @@
 """The two steps of a run: train each expert alone and cache its logits, then train the gate on the caches."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
 
 from link_moe.data.module import LinkDataModule
 from link_moe.data.pair_set import PairSet, Role
 from link_moe.data.split import Split
 from link_moe.digests import derived_seed, digest
-from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, package_of
 from link_moe.gate.data import FOLDS, GateData, fold_of
@@ -27,33 +25,24 @@ from link_moe.heuristics.scores import COLUMNS, HEURISTICS, Heuristics
 from link_moe.metrics import figures
 from link_moe.mixture.cache import cached, kept
 from link_moe.mixture.folder import RunFolder
+from link_moe.mixture.models import Models
+from link_moe.mixture.plan import Plan
 from link_moe.mixture.predictor import Predictor
 from link_moe.mixture.progress import Progress
 from link_moe.mixture.serving import ListReport, calibrate, measure_lists
 from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
 from link_moe.mixture.stored_data import read_calibration, read_list_report, write_calibration, write_list_report
-from link_moe.mixture.stored_models import code_digest, read_model, write_model
 from link_moe.mixture.ways_back import expert_for_ways_back, is_way_back, on_the_gates_scale
 from link_moe.nn.options import Options
-from link_moe.nn.scorer import Model
 from link_moe.nn.training import train
 
 log = logging.getLogger(__name__)
 
 
-def run(
-    read: Callable[[], Split],
-    out: Path,
-    experts: str | Sequence[str] | None,
-    preset: str,
-    seed: int,
-    options: Mapping[str, Options],
-    progress: Progress,
-    lists: bool = True,
-) -> None:
-    """Check everything that was given before the folder is touched. `lists` measures recommendations too."""
-    names = requested_experts(experts, preset)
-    all_options = full_options(names, options)
+def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) -> None:
+    """Check everything that was given before the folder is touched."""
+    names = requested_experts(plan.experts, plan.preset)
+    all_options = full_options(names, plan.options)
     split = read()
     graph = split.graph
     log.info(
@@ -63,24 +52,25 @@ def run(
         f"{graph.num_features:,}",
         sizes(split),
     )
-    names = suited_experts(names, graph, split.name, by_name=experts is not None)
+    names = suited_experts(names, graph, split.name, by_name=plan.experts is not None)
     GateModule(**all_options[GATE]).require_inputs(graph.num_features)
-    split = replace(split, sets=split.sets | {"gate": gate_negatives(split, seed)})
+    split = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
     # Sorted, so that the order in which experts are listed changes no score.
     chosen = {name: all_options[name] for name in [*sorted(names), GATE]}
-    _Run(split, RunFolder(out), seed, chosen, progress).complete(lists and "test" in split.sets)
+    _Run(split, RunFolder(out), plan, chosen, progress).complete(plan.lists and "test" in split.sets)
 
 
 class _Run:
     """Each step finds its result in the folder, or computes it and saves it there."""
 
-    def __init__(self, split: Split, folder: RunFolder, seed: int, options: dict[str, Options], progress: Progress):
-        self.split, self.folder, self.seed, self.options, self.progress = split, folder, seed, options, progress
+    def __init__(self, split: Split, folder: RunFolder, plan: Plan, options: dict[str, Options], progress: Progress):
+        self.split, self.folder, self.seed, self.options, self.progress = split, folder, plan.seed, options, progress
         self.experts = [name for name in options if name != GATE]
         self.budget = split.graph.shape.budget
         self.heuristics_digest = digest(version("link-moe"), COLUMNS, asdict(self.budget))
         self.for_ways_back = expert_for_ways_back(split, self.experts)
-        self.models: dict[str, dict[str, str]] = {}
+        self.store = Models(folder, plan)
+        self.models = self.store.records
         self.trained: dict[str, Any] = {}
 
     def complete(self, lists: bool) -> None:
@@ -130,8 +120,8 @@ class _Run:
         options = self.options[name]
         with self.progress(name, expert_class(name)(**options).max_epochs + len(self.split.sets)) as advance:
             data = LinkDataModule._of(self.split)
-            expert = self.trained[name] = self._trained(
-                name, expert_class(name), data, self.split.training_digest, advance
+            expert = self.trained[name] = self.store.trained(
+                name, expert_class(name), options, data, self.split.training_digest, advance
             )
             self.models[name]["package"] = package_of(name)
             logits = {}
@@ -158,7 +148,9 @@ class _Run:
         for_training = {name: sets[name] for name in ("valid", "gate")}
         with self.progress(GATE, (FOLDS + 1) * self.options[GATE]["max_epochs"]) as advance:
             data = GateData(self.experts, for_training, fold=None)
-            gate = self.trained[GATE] = self._trained(GATE, GateModule, data, data.digest, advance)
+            gate = self.trained[GATE] = self.store.trained(
+                GATE, GateModule, self.options[GATE], data, data.digest, advance
+            )
             out_of_fold = partial(self._out_of_fold, for_training, advance)
             logits = {"valid": self._cached_logits(GATE, sets["valid"].pair_set, out_of_fold)}
         if "test" in sets:
@@ -175,30 +167,6 @@ class _Run:
             twin = train(make_gate, data, derived_seed(self.seed, GATE), advance, validate=False)
             logits[rows] = twin.score(valid.take(rows)).numpy()
         return logits
-
-    def _trained(
-        self,
-        name: str,
-        model_class: type[Model],
-        data: LightningDataModule,
-        data_digest: str,
-        advance: Callable[[], None],
-    ) -> Model:
-        options, seed = self.options[name], derived_seed(self.seed, name)
-        recipe = digest(name, options, seed, data_digest, code_digest(model_class))
-        path = self.folder.weights_file(name, recipe)
-        if path.exists():
-            try:
-                model, model_digest = read_model(path, model_class)
-            except LinkMoeError as error:
-                log.warning("%s; training it again", error)
-            else:
-                log.info("%s is already trained", name)
-                self.models[name] = {"recipe": recipe, "digest": model_digest}
-                return model
-        model = train(partial(model_class, **options), data, seed, advance)
-        self.models[name] = {"recipe": recipe, "digest": write_model(path, model, options, recipe)}
-        return model
 
 
 def _score(expert: Expert, pair_set: PairSet) -> np.ndarray:

@@ -20,7 +20,7 @@ def expert_for_ways_back(split: Split, experts: list[str]) -> str | None:
 
 
 def is_way_back(graph: Graph, pairs: Pairs) -> np.ndarray:
-    return graph.contains(Pairs(pairs.target, pairs.source))
+    return graph.contains(pairs.flipped())
 
 
 def on_the_gates_scale(graph: Graph, logits: np.ndarray) -> np.ndarray:

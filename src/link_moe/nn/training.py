@@ -4,7 +4,7 @@ import copy
 import logging
 import signal
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,7 @@ def train(
     on_epoch: Callable[[], None],
     validate: bool = True,
     max_epochs: int | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Model:
     """Make a model and fit it. If validation runs, the weights are those of its best epoch."""
     with without_lightning_greetings(), warnings.catch_warnings(), _repeatable(seed):
@@ -31,7 +32,7 @@ def train(
             accelerator="cpu",
             devices=1,
             max_epochs=max_epochs or model.max_epochs,
-            callbacks=[_KeepBest(), _EachEpoch(on_epoch)],
+            callbacks=[_KeepBest(), _EachEpoch(on_epoch), *callbacks],
             limit_val_batches=None if validate else 0,
             num_sanity_val_steps=0,
             logger=False,

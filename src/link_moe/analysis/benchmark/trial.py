@@ -27,6 +27,7 @@ from link_moe.mixture import pipeline
 from link_moe.mixture.cache import kept
 from link_moe.mixture.end_to_end import EndToEndModule
 from link_moe.mixture.folder import RunFolder
+from link_moe.mixture.plan import Plan
 from link_moe.mixture.progress import Progress
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.mixture.settings import GATE, requested_experts
@@ -88,9 +89,8 @@ class TrialRunner:
 
         asked, folder = self.benchmark, self.folder
         earlier = set(folder.path.rglob("*.pt"))
-        pipeline.run(
-            lambda: self.split, folder.path, asked.experts, asked.preset, self.seed, asked.options, timed, lists=False
-        )
+        plan = Plan(asked.experts, asked.preset, self.seed, asked.options, lists=False)
+        pipeline.run(lambda: self.split, folder.path, plan, timed)
         self.manifest = folder.manifest()
         self.models, self.metrics = self.manifest["models"], folder.metrics(self.manifest)
         trained = [

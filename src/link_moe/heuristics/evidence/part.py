@@ -22,4 +22,4 @@ class Part(Protocol):
 
 
 def both_ways(pairs: Pairs) -> tuple[Pairs, Pairs]:
-    return pairs, Pairs(pairs.target, pairs.source)
+    return pairs, pairs.flipped()
