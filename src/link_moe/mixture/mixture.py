@@ -22,6 +22,7 @@ from link_moe.mixture.progress import logged_progress
 from link_moe.mixture.recommender import Recommender
 from link_moe.mixture.settings import GATE, registered_spelling
 from link_moe.mixture.stored_models import read_model
+from link_moe.nn.hardware import Hardware
 
 
 class Mixture:
@@ -32,16 +33,17 @@ class Mixture:
         metrics: What `metrics.json` holds: `metrics["test"]["mixture"]["expected_mrr"]`.
     """
 
-    def __init__(self, run: str | Path) -> None:
+    def __init__(self, run: str | Path, accelerator: str = "cpu") -> None:
+        device = Hardware.chosen(accelerator).device
         folder = RunFolder(run)
         manifest = folder.manifest()
         self.experts: tuple[str, ...] = tuple(manifest["config"]["experts"])
         self.metrics: dict[str, dict[str, dict[str, float]]] = folder.metrics(manifest)
         self._nodes = folder.nodes(manifest)
         self._graph = folder.graph(manifest, "serving-graph")
-        experts = {name: _read_expert(folder, manifest, name) for name in self.experts}
+        experts = {name: _read_expert(folder, manifest, name).to(device) for name in self.experts}
         saved = manifest["models"][GATE]
-        gate = read_model(folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0]
+        gate = read_model(folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0].to(device)
         config = manifest["config"]
         self._predictor = Predictor(experts, gate, Budget(**config["budget"]), config["for_ways_back"])
         known = with_held_out(self._graph, folder.pair_sets(manifest).values())
@@ -111,9 +113,13 @@ class Mixture:
             yield np.column_stack([opinions.score, parts]) if details else opinions.score[:, None]
 
 
-def load(run: str | Path) -> Mixture:
-    """Open a run folder. Nothing in it is executed, and every file that is used is checked against its digest."""
-    return Mixture(run)
+def load(run: str | Path, accelerator: str = "cpu") -> Mixture:
+    """Open a run folder. Nothing in it is executed, and every file that is used is checked against its digest.
+
+    Args:
+        accelerator: Where to score: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+    """
+    return Mixture(run, accelerator)
 
 
 def _read_expert(folder: RunFolder, manifest: Manifest, name: str) -> Expert:

@@ -1,24 +1,47 @@
-"""A run's models: each is found in the folder, or trained and saved there."""
+"""A run's models: each is found in the folder, or else is gathered or trained, and saved there."""
 
 import logging
 import time
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import cast
 
 from lightning import LightningDataModule
 
+from link_moe.data.split import Split
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError
+from link_moe.experts.base import Expert
+from link_moe.mixture.checkpoints import Checkpoint, read_checkpoints
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.plan import Plan
-from link_moe.mixture.stored_models import code_digest, read_model, write_model
+from link_moe.mixture.settings import requested_experts
+from link_moe.mixture.stored_models import code_digest, read_model, weights_digest, write_model
 from link_moe.mixture.training_logs import write_training_log
 from link_moe.nn.curves import Curves
-from link_moe.nn.options import Options
+from link_moe.nn.hardware import Hardware
+from link_moe.nn.options import Options, complete_options
 from link_moe.nn.scorer import Model
 from link_moe.nn.training import train
 
 log = logging.getLogger(__name__)
+
+
+def checked(plan: Plan) -> Plan:
+    """The plan with its hardware settled, and with its checkpoints' experts and options among its own."""
+    hardware = Hardware.chosen(plan.accelerator, plan.precision)
+    plan = replace(plan, accelerator=hardware.accelerator, precision=hardware.precision)
+    if not plan.checkpoints:
+        return plan
+    if plan.gate_links == "train":
+        raise LinkMoeError("--checkpoints needs --gate-links valid: those experts learned every training link")
+    gathered, options = read_checkpoints(plan.checkpoints), dict(plan.options)
+    for name, checkpoint in gathered.items():
+        _require_same_options(checkpoint, options.get(name) or {})
+        options[name] = checkpoint.options
+    named = [] if plan.experts is None else requested_experts(plan.experts, plan.preset)
+    return replace(plan, experts=list(dict.fromkeys([*named, *gathered])), options=options)
 
 
 class Models:
@@ -26,7 +49,12 @@ class Models:
 
     def __init__(self, folder: RunFolder, plan: Plan) -> None:
         self.folder, self.plan = folder, plan
+        self.hardware = Hardware.chosen(plan.accelerator, plan.precision)
         self.records: dict[str, dict[str, str]] = {}
+
+    def require_same_data(self, split: Split) -> None:
+        for checkpoint in self._checkpoints.values():
+            checkpoint.require_data(split.training_digest, split.name)
 
     def trained(
         self,
@@ -37,6 +65,9 @@ class Models:
         data_digest: str,
         advance: Callable[[], None],
     ) -> Model:
+        """On the plan's device. The recipe leaves the hardware out, so that a run resumes on any."""
+        if name in self._checkpoints:
+            return cast(Model, self._gathered(self._checkpoints[name], data_digest).to(self.hardware.device))
         seed = derived_seed(self.plan.seed, name)
         recipe = digest(name, options, seed, data_digest, code_digest(model_class))
         path = self.folder.weights_file(name, recipe)
@@ -48,10 +79,32 @@ class Models:
             else:
                 log.info("%s is already trained", name)
                 self.records[name] = {"recipe": recipe, "digest": model_digest}
-                return model
+                return model.to(self.hardware.device)
         curves, start = Curves(), time.perf_counter()
-        model = train(partial(model_class, **options), data, seed, advance, callbacks=[curves])
+        model = train(partial(model_class, **options), data, seed, advance, callbacks=[curves], hardware=self.hardware)
         cost = {"seconds": time.perf_counter() - start, "parameters": sum(each.numel() for each in model.parameters())}
         write_training_log(self.folder, name, recipe, curves.table(), cost)
         self.records[name] = {"recipe": recipe, "digest": write_model(path, model, options, recipe)}
         return model
+
+    @cached_property
+    def _checkpoints(self) -> dict[str, Checkpoint]:
+        return read_checkpoints(self.plan.checkpoints)
+
+    def _gathered(self, checkpoint: Checkpoint, data_digest: str) -> Expert:
+        checkpoint.require_data(data_digest, "the data")
+        name, options, expert = checkpoint.name, checkpoint.options, checkpoint.expert
+        recipe = digest(name, options, weights_digest(expert), data_digest, code_digest(type(expert)))
+        log.info("taking %s from %s", name, checkpoint.path)
+        saved = write_model(self.folder.weights_file(name, recipe), expert, options, recipe)
+        self.records[name] = {"recipe": recipe, "digest": saved}
+        return expert
+
+
+def _require_same_options(checkpoint: Checkpoint, given: Options) -> None:
+    asked = complete_options(checkpoint.name, type(checkpoint.expert), given) if given else {}
+    for option in given:
+        if asked[option] != (saved := checkpoint.options[option]):
+            raise LinkMoeError(
+                f"{checkpoint.path}: was trained with {option}={saved}, so it cannot take {asked[option]}"
+            )

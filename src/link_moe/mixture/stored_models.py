@@ -27,7 +27,7 @@ def write_model(path: Path, model: PairScorer, options: dict[str, Any], recipe: 
         "recipe": recipe,
         "options": options,
         "blueprint": model.blueprint,
-        "state": dict(model.state_dict()),
+        "state": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
     }
     saved["digest"] = _digest_of(saved)
     with writing(path) as file:
@@ -40,11 +40,21 @@ def read_model(path: Path, model_class: Callable[..., Model], expected: str | No
     with reading(path, "a model's weights"):
         saved = torch.load(path, map_location="cpu", weights_only=True)
         require_digest(path, _digest_of(saved), expected or saved["digest"])
-        with torch.random.fork_rng(devices=[]):
-            model = model_class(**saved["options"])
-            model.construct(saved["blueprint"])
-        model.load_state_dict(saved["state"])
-    return model.eval(), saved["digest"]
+        return rebuilt(model_class, saved["options"], saved["blueprint"], saved["state"]), saved["digest"]
+
+
+def rebuilt(
+    model_class: Callable[..., Model], options: dict[str, Any], blueprint: dict[str, Any], state: dict[str, Any]
+) -> Model:
+    with torch.random.fork_rng(devices=[]):
+        model = model_class(**options)
+        model.construct(blueprint)
+    model.load_state_dict(state)
+    return model.eval()
+
+
+def weights_digest(model: PairScorer) -> str:
+    return _digest_of({"recipe": None, "options": None, "blueprint": model.blueprint, "state": model.state_dict()})
 
 
 def _digest_of(saved: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ import torch
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from link_moe.nn.hardware import CPU, Hardware
 from link_moe.nn.scorer import MONITOR, Model
 
 
@@ -23,13 +24,15 @@ def train(
     validate: bool = True,
     max_epochs: int | None = None,
     callbacks: Sequence[Callback] = (),
+    hardware: Hardware = CPU,
 ) -> Model:
-    """Make a model and fit it. If validation runs, the weights are those of its best epoch."""
-    with without_lightning_greetings(), warnings.catch_warnings(), _repeatable(seed):
+    """Make a model and fit it on `hardware`, where it stays. If validation runs, the weights are those of its best epoch."""
+    with without_lightning_greetings(), warnings.catch_warnings(), _repeatable(seed, hardware.device):
         warnings.filterwarnings("ignore", module="lightning")  # on settings that a run's user does not control
         model = make_model()
         trainer = Trainer(
-            accelerator="cpu",
+            accelerator=hardware.accelerator,
+            precision=hardware.precision,
             devices=1,
             max_epochs=max_epochs or model.max_epochs,
             callbacks=[_KeepBest(), _EachEpoch(on_epoch), *callbacks],
@@ -43,7 +46,7 @@ def train(
         with signals_passed_on(trainer):
             trainer.fit(model, datamodule=data)
     model.trainer = None
-    return model
+    return model.to(hardware.device)  # Lightning has moved it to the CPU
 
 
 class _KeepBest(Callback):
@@ -70,18 +73,21 @@ class _EachEpoch(Callback):
 
 
 @contextmanager
-def _repeatable(seed: int) -> Iterator[None]:
-    """Seeded and deterministic, and the caller's random state is left as it was."""
+def _repeatable(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeded, and on a CPU deterministic. The caller's random state is left as it was."""
+    gpus = [device.index] if device.type == "cuda" else []
     before = (
         torch.are_deterministic_algorithms_enabled(),
         torch.is_deterministic_algorithms_warn_only_enabled(),
     )
     settings: Any = torch.utils.deterministic
     filled_before, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, False
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.use_deterministic_algorithms(not gpus, warn_only=True)  # a GPU's deterministic scatter sorts, and is slow
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=gpus):
             torch.default_generator.manual_seed(seed)
+            if gpus:
+                torch.cuda.default_generators[gpus[0]].manual_seed(seed)
             yield
     finally:
         torch.use_deterministic_algorithms(before[0], warn_only=before[1])

@@ -1,0 +1,40 @@
+"""Where a model trains and scores, and in what precision it trains."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from link_moe.errors import LinkMoeError, unknown_name
+
+_USUAL_PRECISION = {"cpu": "32-true", "cuda": "bf16-mixed"}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """In Lightning's words. Scores are computed in full precision, whatever training uses."""
+
+    accelerator: str = "cpu"
+    precision: Any = "32-true"
+
+    @classmethod
+    def chosen(cls, accelerator: str, precision: str | None = None) -> "Hardware":
+        if accelerator == "auto":
+            accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+        if accelerator not in _USUAL_PRECISION:
+            raise unknown_name("accelerator", str(accelerator), [*_USUAL_PRECISION, "auto"])
+        if precision not in (None, *_USUAL_PRECISION.values()):
+            raise unknown_name("precision", str(precision), _USUAL_PRECISION.values())
+        if accelerator == "cuda" and not torch.cuda.is_available():
+            raise LinkMoeError(
+                f"the accelerator is cuda, but torch {torch.__version__} finds no GPU; choose cpu or auto"
+            )
+        return cls(accelerator, precision or _USUAL_PRECISION[accelerator])
+
+    @property
+    def device(self) -> torch.device:
+        """Of several GPUs, the first that `CUDA_VISIBLE_DEVICES` lists."""
+        return torch.device("cuda:0" if self.accelerator == "cuda" else "cpu")
+
+
+CPU = Hardware()
