@@ -8,10 +8,16 @@ class LinkMoeError(Exception):
     """Input that cannot be used. The message is one line: the file, the place and the cause."""
 
 
+def nearest_name(name: str, known: Iterable[str]) -> str:
+    """A hint to end a sentence with, or nothing if no name is near."""
+    spellings = {each.lower(): each for each in known}
+    nearest = get_close_matches(name.lower(), spellings, n=1)
+    return f" (did you mean {spellings[nearest[0]]!r}?)" if nearest else ""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> LinkMoeError:
     choices = sorted(known)
-    nearest = get_close_matches(name.lower(), choices, n=1)
-    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    hint = nearest_name(name, choices)
     return LinkMoeError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(choices)}")
 
 

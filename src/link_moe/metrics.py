@@ -7,7 +7,9 @@ from abc import abstractmethod
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.special import bdtr
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
@@ -15,6 +17,7 @@ from torchmetrics.utilities import dim_zero_cat
 from link_moe.data.pair_set import PairSet, Role
 
 HITS_AT = (1, 3, 10, 20, 50, 100)
+HITS_AMONG_50 = "hits@10_of_50"
 
 
 class RankingMetric(Metric):
@@ -113,14 +116,65 @@ class AveragePrecision(RankingMetric):
 
 def figures(pair_set: PairSet, scores: Tensor) -> dict[str, float]:
     """Every metric that the set has enough negatives for, by its name in `metrics.json`."""
-    positive, negative, pool = (scores.detach().cpu().double()[pair_set.rows(role)] for role in Role)
-    if pair_set.own_negatives:
-        negative = negative.reshape(len(positive), pair_set.own_negatives)
-    scored_share = len(positive) / (len(positive) + pair_set.missed)
+    links = len(pair_set.rows(Role.POSITIVE))
+    scored_share = links / (links + pair_set.missed)
+    if pair_set.pairs.relation is not None:
+        return {name: scored_share * float(values.mean()) for name, values in _filtered_terms(pair_set, scores).items()}
+    positive, negative, pool = _by_role(pair_set, scores)
     return {
         name: scored_share * metric.of(positive, pool if name == "expected_mrr" else negative).item()
         for name, metric in metrics_for(negative.shape[-1]).items()
     }
+
+
+def link_ranks(pair_set: PairSet, scores: Tensor) -> Tensor:
+    """Each link's rank against its negatives, [links, 1], or a typed link's among tails and among heads, [links, 2]."""
+    if pair_set.pairs.relation is not None:
+        return torch.from_numpy(1 + filtered_rivals(pair_set, scores)[0])
+    return 1 + _beaten_by(*_by_role(pair_set, scores)[:2])[:, None]
+
+
+def link_hits(pair_set: PairSet, scores: Tensor, k: int) -> Tensor:
+    """Each link's term of Hits@K, in the same shape."""
+    if pair_set.pairs.relation is not None:
+        return link_ranks(pair_set, scores) <= k
+    return HitsAtK(k).per_positive(*_by_role(pair_set, scores)[:2])[:, None]
+
+
+def link_merits(pair_set: PairSet, scores: Tensor) -> Tensor:
+    """Each link's term of the expected MRR, in the same shape."""
+    if pair_set.pairs.relation is not None:
+        return 1 / link_ranks(pair_set, scores)
+    positive, negative, pool = _by_role(pair_set, scores)
+    return ExpectedMRR(negative.shape[-1]).per_positive(positive, pool)[:, None]
+
+
+def filtered_rivals(pair_set: PairSet, scores: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """For typed links, [links, 2] each: the rivals that outscore the link, a tie counting one half, and all rivals."""
+    values = scores.detach().cpu().double().numpy()
+    if not np.isfinite(values).all():
+        raise ValueError("A score is not finite.")
+    links, beaten, rivals = pair_set.rows(Role.POSITIVE), [], []
+    for link, rows in pair_set.rivals():
+        own, theirs, weight = values[link], values[rows], pair_set.weight[rows]
+        beaten.append((weight @ (theirs > own) + weight @ (theirs >= own)) / 2)
+        rivals.append(weight.sum())
+    return np.reshape(beaten, (2, len(links))).T, np.reshape(rivals, (2, len(links))).T
+
+
+def _filtered_terms(pair_set: PairSet, scores: Tensor) -> dict[str, np.ndarray]:
+    """Every entity is ranked, so nothing hangs on a draw of negatives, and the expected MRR is the MRR."""
+    beaten, rivals = filtered_rivals(pair_set, scores)
+    share, entities = beaten / np.maximum(rivals, 1), pair_set.graph.num_nodes
+    terms = {"mrr": 1 / (1 + beaten), "expected_mrr": 1 / (1 + beaten)}
+    terms |= {f"hits@{k}": 1 + beaten <= k for k in HITS_AT if k < entities}
+    # The chance that at most 9 of 49 rivals, drawn with replacement, outscore the link.
+    return terms | {HITS_AMONG_50: bdtr(9, 49, share.clip(0, 1)), "auroc": 1 - share}
+
+
+def _by_role(pair_set: PairSet, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    positive, negative, pool = (scores.detach().cpu().double()[pair_set.rows(role)] for role in Role)
+    return positive, negative.reshape(len(positive), -1) if pair_set.own_negatives else negative, pool
 
 
 @cache  # making a Metric takes longer than computing it, and validation asks every epoch

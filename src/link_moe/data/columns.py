@@ -1,4 +1,4 @@
-"""Choosing a table's source, target and time columns, and saying which were read."""
+"""Choosing a table's source, target, time and relation columns, and saying which were read."""
 
 import logging
 import re
@@ -46,6 +46,7 @@ _NODE_WORDS = (
     "gene|protein|drug|symbol|interactor|column|col|x|v"
 )
 _NEVER_ENDS = {"weight", "score", "time", "timestamp", "date"}
+_USUAL_RELATIONS = ("relation", "predicate", "relationship", "rel", "relationtype", "edgetype", "type", "label")
 _MOST_NAMES_SHOWN = 12
 
 
@@ -54,20 +55,26 @@ class Columns:
     names: Sequence[str]  # one for each column, empty where it has none
     ends: tuple[int, int] = (0, 1)
     time: int | None = None
+    relation: int | None = None
+
+    @property
+    def roles(self) -> dict[str, int]:
+        found = {"source": self.ends[0], "target": self.ends[1], "time": self.time, "relation": self.relation}
+        return {role: index for role, index in found.items() if index is not None}
 
     @property
     def used(self) -> list[int]:
-        return [*self.ends] if self.time is None else [*self.ends, self.time]
+        return list(self.roles.values())
 
     def report(self, origin: str, num_rows: int, first_row: Sequence[Any]) -> None:
         labels = [
             repr(name.removeprefix("# ")) if name else f"column {number}" for number, name in enumerate(self.names, 1)
         ]
-        roles = (f"{role} {labels[i]}" for role, i in zip(("source", "target", "time"), self.used, strict=False))
+        roles = (f"{role} {labels[i]}" for role, i in self.roles.items())
         log.info("%s: read %s (%s)", origin, counted(num_rows, "row"), ", ".join(roles))
         examples = dict(enumerate(first_row))
         unused = {name or i + 1: examples.get(i) for i, name in enumerate(self.names) if i not in self.used}
-        report_unused(origin, unused, suggest_time=self.time is None)
+        report_unused(origin, unused, suggest_time=len(self.used) == 2)
 
 
 def report_unused(origin: str, examples: dict[str | int, Any], suggest_time: bool) -> None:
@@ -77,6 +84,8 @@ def report_unused(origin: str, examples: dict[str | int, Any], suggest_time: boo
     labels = [f"column {key}" if isinstance(key, int) else repr(key) for key in examples]
     timed = [key for key, value in examples.items() if suggest_time and looks_like_time(str(key), str(value))]
     hint = f"; to train on the past and test on later links, add --time {timed[0]!r}" if timed else ""
+    typed = [key for key in examples if suggest_time and _letters(str(key)) in _USUAL_RELATIONS[:4]]
+    hint += f"; to predict typed links, add --relation {typed[0]!r}" if typed else ""
     log.info("%s: not used: %s%s", origin, listed(labels), hint)
 
 
@@ -84,12 +93,16 @@ def choose_columns(names: Sequence[str], reading: Reading, place: str, *, leadin
     """The columns asked for, else those with usual names, else the only ones left, or with `leading` the first."""
     asked = {"--source": reading.source, "--target": reading.target, "--time": reading.time}
     source, target, time = (_find(names, column, flag, place) for flag, column in asked.items())
-    taken = [index for index in (source, target, time) if index is not None]
+    relation = _relation(names, reading, place, [source, target])
+    taken = [index for index in (source, target, time, relation) if index is not None]
     if len(set(taken)) < len(taken):
-        raise LinkMoeError(f"{place}: --source, --target and --time need different columns")
+        third = "--time" if relation is None else "--relation"
+        raise LinkMoeError(f"{place}: --source, --target and {third} need different columns")
     missing = [source, target].count(None)
     free = [index for index in range(len(names)) if index not in taken]
-    if missing and (usual := usual_ends(["" if index == time else name for index, name in enumerate(names)])):
+    if missing and (
+        usual := usual_ends(["" if index in (time, relation) else name for index, name in enumerate(names)])
+    ):
         if len(usual[0] + usual[1]) > 2:
             raise LinkMoeError(
                 f"{place}: more than one column could be the source or the target; choose with --source and --target"
@@ -99,17 +112,32 @@ def choose_columns(names: Sequence[str], reading: Reading, place: str, *, leadin
     elif len(free) > missing and free[0] == 0 and any(names) and not names[0]:
         free = free[1:]  # a data frame's index
     if len(free) < missing or (len(free) == missing and any(_folded(names[i]) in _NEVER_ENDS for i in free)):
-        beside = "" if time is None else " beside the time"
+        beside = " beside the time" * (time is not None) + " beside the relation" * (relation is not None)
         raise LinkMoeError(f"{place}: expected two node ids in each row{beside}; {_choices(names)}")
     if 0 < missing < len(free) and not leading:
         raise LinkMoeError(f"{place}: choose the two node ids with --source and --target; {_choices(names)}")
     source, target = (free.pop(0) if end is None else end for end in (source, target))
-    return Columns(names, (source, target), time)
+    return Columns(names, (source, target), time, relation)
+
+
+def _relation(names: Sequence[str], reading: Reading, place: str, ends: list[int | None]) -> int | None:
+    """The column asked for, else one with a usual name, else the one of three that is no end, else the middle one."""
+    if reading.relation is not None or not reading.typed:
+        return _find(names, reading.relation, "--relation", place)
+    letters = [_letters(name) for name in names]
+    for usual in _USUAL_RELATIONS:
+        if usual in letters:
+            return letters.index(usual)
+    taken = [*ends, *(index for found in usual_ends(names) or () for index in found)]
+    free = [index for index in (1, 2, 0) if index not in taken and len(names) == 3]
+    if not free or letters[free[0]] in _NEVER_ENDS:
+        raise LinkMoeError(f"{place}: typed links need a column named relation; {_choices(names)}")
+    return free[0]
 
 
 def usual_ends(names: Sequence[str]) -> tuple[list[int], list[int]] | None:
     """The columns that could be the source and the target by their names: `Source`, `from_id`, `gene_a`, `node2`."""
-    letters = [re.sub(r"[\W_]", "", name.lower()) for name in names]
+    letters = [_letters(name) for name in names]
     # Alone these are as likely ids, and beside two more columns a start and an end are as likely times.
     too_bare = {"1", "2", "a", "b", *(("start", "end") if len(names) > 3 else ())}
     for words in (_ID_WORDS, _NODE_WORDS):
@@ -126,7 +154,7 @@ def is_plain_header(source: str, target: str) -> bool:
 
 
 def asked_names(reading: Reading) -> list[str]:
-    columns = (reading.source, reading.target, reading.time)
+    columns = (reading.source, reading.target, reading.time, reading.relation)
     return [str(column) for column in columns if column is not None and not str(column).isdecimal()]
 
 
@@ -160,6 +188,10 @@ def _choices(names: Sequence[str]) -> str:
 
 def _places(names: Sequence[str], name: str) -> list[int]:
     return [index for index, each in enumerate(names) if each == name]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _folded(name: str) -> str:

@@ -40,12 +40,12 @@ def read_pairs(path: Path, reading: Reading = PLAIN, *, quiet: bool = True) -> I
 
 def pairs_in(rows: Iterable[Row], layout: Layout, origin: str, unit: str, quiet: bool) -> IdPairs:
     """The pairs of the rows below the title and the header."""
-    (source, target), time = layout.columns.ends, layout.columns.time
+    (source, target), time, relation = layout.columns.ends, layout.columns.time, layout.columns.relation
     least, most = max(source, target) + 1, len(layout.header) if layout.header else np.inf
     ids: list[str] = []
     shared: dict[str, str] = {}  # one string for each id, however often it comes
     places: list[int] = []
-    stamps, doubtful = [], []
+    stamps, doubtful, relations = [], [], []
     first_row: list[str] = []
     for row in rows:
         cells = row.cells
@@ -61,10 +61,15 @@ def pairs_in(rows: Iterable[Row], layout: Layout, origin: str, unit: str, quiet:
         ids += shared.setdefault(cells[source], cells[source]), shared.setdefault(cells[target], cells[target])
         places.append(row.line)
         first_row = first_row or cells
+        if relation is not None:
+            if not any(cells[relation : relation + 1]):
+                raise LinkMoeError(f"{origin}, {unit} {row.line}: the relation is missing")
+            relations.append(shared.setdefault(cells[relation], cells[relation]))
         if time is not None:
             stamps.append(cells[time] if time < len(cells) else "")
     pairs = IdPairs(origin, np.array(ids, dtype=object).reshape(-1, 2), np.array(places, dtype=int), unit)
-    for name in shared:
+    pairs = replace(pairs, relations=np.array(relations, dtype=object))
+    for name in dict.fromkeys(ids) if relations else shared:
         if "\n" in name:
             raise LinkMoeError(f"{_first_place(pairs, name)}: a node id holds a line break, or a quote is not closed")
         if name in _PLACEHOLDERS:
@@ -74,7 +79,7 @@ def pairs_in(rows: Iterable[Row], layout: Layout, origin: str, unit: str, quiet:
     comments = doubtful if 0 < len(doubtful) < len(pairs) and _are_comments(pairs, doubtful) else []
     if comments:
         log.info("%s: skipped %s among the pairs", origin, counted(len(comments), "comment"))
-        pairs = replace(pairs, ids=np.delete(pairs.ids, comments, axis=0), places=np.delete(pairs.places, comments))
+        pairs = pairs.take(np.delete(np.arange(len(pairs)), comments))
     if time is not None:
         words = first_row[time : time + 3]
         if layout.separator == " " and is_date(" ".join(words)) and not is_date(words[0]):

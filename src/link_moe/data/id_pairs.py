@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from link_moe.data import limits
-from link_moe.data.columns import choose_columns
+from link_moe.data.columns import Columns, choose_columns
 from link_moe.data.nodes import NodeIds
 from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.times import read_times
-from link_moe.errors import LinkMoeError, counted
+from link_moe.errors import LinkMoeError, counted, nearest_name
 from link_moe.graph import Pairs
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ class IdPairs:
     given: np.ndarray | None = None  # the caller's own values, where they were not text from a file
     times: np.ndarray | None = None  # float64 [P], where a time column was asked for
     listed_nodes: np.ndarray | None = None  # the ids of all nodes, where the format lists those without links too
+    relations: np.ndarray = field(default_factory=lambda: np.empty(0, object))  # [P] of str, for typed links
 
     @classmethod
     def from_table(cls, table: Any, origin: str, reading: Reading = PLAIN, *, quiet: bool = True) -> "IdPairs":
@@ -36,20 +37,25 @@ class IdPairs:
         limits.require_at_most(limits.MOST_ROWS, len(frame), "rows", origin)
         is_unnamed = frame is not table and isinstance(frame.columns, pd.RangeIndex)
         columns = choose_columns(["" if is_unnamed else str(name) for name in frame.columns], reading, origin)
-        pairs = cls.from_columns(frame.iloc[:, columns.used], origin, first_place=0)
+        pairs = cls.from_columns(frame.iloc[:, columns.used], columns, origin, first_place=0)
         if not quiet:
             columns.report(origin, len(pairs), frame.head(1).to_numpy(object).ravel())
         return pairs
 
     @classmethod
-    def from_columns(cls, used: pd.DataFrame, origin: str, first_place: int) -> "IdPairs":
-        """From the source, the target and perhaps the time, in that order."""
+    def from_columns(cls, used: pd.DataFrame, columns: Columns, origin: str, first_place: int) -> "IdPairs":
+        """From `columns.used`, in that order."""
         cells = used.iloc[:, :2].astype(object).to_numpy()
         pairs = cls(origin, np.frompyfunc(as_text, 1, 1)(cells), np.arange(len(cells)) + first_place, "row", cells)
         missing = np.flatnonzero((pd.isna(cells) | (pairs.ids == "")).any(axis=1))
         if len(missing):
             raise LinkMoeError(f"{pairs.place(missing[0])}: a node id is missing")
-        return replace(pairs, times=read_times(used.iloc[:, 2], pairs.place)) if used.shape[1] > 2 else pairs
+        if columns.relation is not None:
+            names = used.iloc[:, -1].astype(object).to_numpy()
+            pairs = replace(pairs, relations=np.frompyfunc(as_text, 1, 1)(names))
+            for row in np.flatnonzero(pd.isna(names) | (pairs.relations == ""))[:1]:
+                raise LinkMoeError(f"{pairs.place(row)}: the relation is missing")
+        return pairs if columns.time is None else replace(pairs, times=read_times(used.iloc[:, 2], pairs.place))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -57,9 +63,13 @@ class IdPairs:
     def place(self, row: int) -> str:
         return f"{self.origin}, {self.unit} {self.places[row]}"
 
+    def take(self, rows: np.ndarray) -> "IdPairs":
+        columns = {name: getattr(self, name) for name in ("ids", "places", "given", "times", "relations")}
+        return replace(self, **{name: each[rows] for name, each in columns.items() if each is not None and len(each)})
+
     def as_asked(self, reading: Reading, are_directed: bool, quiet: bool) -> "IdPairs":
         """For a source that says whether its links have a direction: those that lack one go both ways, if asked."""
-        if reading.bipartite or reading.directed == are_directed:
+        if reading.bipartite or len(self.relations) or reading.directed == are_directed:
             return self
         if are_directed:
             if not quiet:
@@ -85,7 +95,14 @@ class IdPairs:
             if nodes.find_one(self.ids[row, column]):
                 unknown = ("is a target, not a source", "is a source, not a target")[column]
             raise LinkMoeError(f"{self.place(row)}: node {self.ids[row, column]!r} {unknown}")
-        return Pairs.from_array(found)
+        if not len(nodes.relations):
+            return Pairs.from_array(found)
+        relations = nodes.find_relations(self.relations)
+        for row in np.flatnonzero(relations < 0)[:1]:
+            name = self.relations[row]
+            hint = nearest_name(name, nodes.relations)
+            raise LinkMoeError(f"{self.place(row)}: the relation {name!r} is not among those trained on{hint}")
+        return Pairs.from_array(np.column_stack([found, relations]))
 
 
 def as_text(value: Any) -> str:

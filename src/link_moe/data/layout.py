@@ -31,10 +31,10 @@ class Layout:
 def find_layout(origin: str, unit: str, cuts: Mapping[str, Iterable[Row]], reading: Reading) -> Layout:
     """`cuts` holds the rows that each possible separator gives, and `unit` is the word for one: line or row."""
     samples = {separator: list(islice(rows, _SAMPLE_ROWS)) for separator, rows in cuts.items()}
-    asked = asked_names(reading)
+    asked, least = asked_names(reading), 2 + (reading.time is not None) + (reading.relation is not None)
 
     def has_asked_names(names: list[str], index: int, sample: list[Row]) -> bool:
-        return len(names) >= 2 + (reading.time is not None) and all(columns_named(names, name) for name in asked)
+        return len(names) >= least and all(columns_named(names, name) for name in asked)
 
     for is_header in [has_asked_names] * bool(asked) + [_has_usual_names]:
         for separator, sample in samples.items():

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -57,8 +58,13 @@ def graph_of(
     times: np.ndarray | None = None,
 ) -> Graph:
     """The graph of some rows, with a notice of those that it drops."""
-    graph = Graph(np.stack(links.ends()), len(nodes), x=features, directed=directed, side=nodes.side, edge_time=times)
-    loops = int((links.source == links.target).sum())
+    typed = links.relation is not None
+    directed = directed or typed
+    kinds: dict[str, Any] = {"edge_type": links.relation, "num_relations": len(nodes.relations)}
+    graph = Graph(
+        np.stack(links.ends()), len(nodes), x=features, directed=directed, side=nodes.side, edge_time=times, **kinds
+    )
+    loops = 0 if typed else int((links.source == links.target).sum())
     repeats = len(links) - loops - graph.num_links
     if loops:
         log.info("%s: dropped %s", origin, counted(loops, "self-loop"))

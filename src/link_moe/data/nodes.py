@@ -10,9 +10,13 @@ from link_moe.digests import digest
 
 
 class NodeIds:
-    """Node i's id, as text. In a two-sided graph `side` is True for the targets, and each side has its own ids."""
+    """Node i's id, as text. In a two-sided graph `side` is True for the targets, and each side has its own ids.
 
-    def __init__(self, ids: Sequence[str], side: Sequence[bool] | None = None) -> None:
+    `relations` names the types of the links, and is empty where they have none.
+    """
+
+    def __init__(self, ids: Sequence[str], side: Sequence[bool] | None = None, relations: Iterable[str] = ()) -> None:
+        self.relations = np.array(list(relations), dtype=object)
         self.ids = np.array(ids, dtype=object)
         self.side = None if side is None else np.array(side, dtype=bool)
 
@@ -21,9 +25,9 @@ class NodeIds:
         return cls([str(row) for row in range(count)])
 
     @classmethod
-    def collected(cls, ids: Iterable[str]) -> "NodeIds":
+    def collected(cls, ids: Iterable[str], relations: Iterable[str] = ()) -> "NodeIds":
         """The distinct ids, in an order that ignores how a file was sorted and puts 9 before 10."""
-        return cls(_in_order(ids))
+        return cls(_in_order(ids), None, relations)
 
     @classmethod
     def two_sided(cls, sources: Iterable[str], targets: Iterable[str]) -> "NodeIds":
@@ -48,13 +52,18 @@ class NodeIds:
         index, rows = self._lookups[column]
         return rows[index.get_indexer(ids)]
 
+    def find_relations(self, names: np.ndarray) -> np.ndarray:
+        """The index of each, and -1 for an unknown one."""
+        return pd.Index(self.relations, dtype=object).get_indexer(names)
+
     def find_one(self, name: str) -> list[int]:
         """Every node with this id, the source side's first."""
         return list(dict.fromkeys(int(rows[index.get_loc(name)]) for index, rows in self._lookups if name in index))
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.ids.tolist(), *([] if self.side is None else [self.side]))
+        relations = [self.relations.tolist()] if len(self.relations) else []
+        return digest(self.ids.tolist(), *([] if self.side is None else [self.side]), *relations)
 
     @cached_property
     def _lookups(self) -> list[tuple[pd.Index, np.ndarray]]:

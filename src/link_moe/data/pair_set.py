@@ -1,5 +1,6 @@
 """A named set of labelled pairs: what a cache belongs to, and what a figure is measured on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -62,6 +63,18 @@ class PairSet:
         """
         assert self.pairs.relation is not None
         return np.stack(self.pairs.ends()) * self.graph.num_relations + self.pairs.relation.numpy()
+
+    def rivals(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each typed link's row with the rows of its rival tails, and then each with those of its rival heads."""
+        links = self.rows(Role.POSITIVE)
+        for asked, rows in zip(self.questions, self._negatives_by_question, strict=True):
+            bounds = asked[rows].searchsorted([asked[links], asked[links] + 1])
+            yield from ((link, rows[start:end]) for link, start, end in zip(links, *bounds, strict=True))
+
+    @cached_property
+    def _negatives_by_question(self) -> list[np.ndarray]:
+        rows = self.rows(Role.NEGATIVE)
+        return [rows[asked[rows].argsort(kind="stable")] for asked in self.questions]
 
     def rows_keeping(self, positives: np.ndarray, pool_size: int | None = None) -> np.ndarray:
         """The rows left with only the `positives`-th positives, and an even share of the pool."""

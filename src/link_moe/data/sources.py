@@ -1,6 +1,7 @@
 """Choosing the reader for whatever was given as `DATA`."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,14 @@ from link_moe.data.readers import own_features, read_links
 from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.split import Split
 from link_moe.data.split_folder import read_split_folder
+from link_moe.data.triples import cut_triples, is_triple_folder, read_triple_folder
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.graph import Graph
 
 log = logging.getLogger(__name__)
 
 NEGATIVES = ("random", "heart")
-_COLUMN_FLAGS = ("source", "target", "time")
+_COLUMN_FLAGS = ("source", "target", "time", "relation")
 
 
 def load_split(
@@ -35,6 +37,8 @@ def load_split(
         raise unknown_name("kind of negatives", negatives, NEGATIVES)
     if reading.bipartite and reading.directed:
         raise LinkMoeError("--bipartite links already run from a source to a target; leave out --directed")
+    if (typed := _typed_split(source, features, seed, reading, negatives)) is not None:
+        return typed
     if features is None and not isinstance(source, str | Path):
         features = own_features(source)
     table = None if features is None else read_node_features(features, reading.encoding)
@@ -42,6 +46,28 @@ def load_split(
     if negatives == "heart" and not parts.valid.own_negatives:
         parts = with_generated_negatives(parts)
     return parts.assembled(seed)
+
+
+def _typed_split(source: Any, features: Any, seed: int, reading: Reading, negatives: str) -> Split | None:
+    folder = local_path(str(source)) if isinstance(source, str | Path) else None
+    is_folder = folder is not None and folder.is_dir()
+    if not (is_triple_folder(folder) if folder and is_folder else reading.relation is not None):
+        return None
+    origin = source if isinstance(source, str | Path) else type(source).__name__
+    _refuse_flags(origin, reading, ("time", "bipartite"), "typed links")
+    if features is not None or negatives != "random":
+        raise LinkMoeError(
+            f"{origin}: {'--negatives' if features is None else '--features'} does not apply to typed links"
+        )
+    if folder and is_folder:
+        return read_triple_folder(folder, reading)
+    return cut_triples(read_links(folder or source, reading), seed)
+
+
+def local_path(name: str) -> Path | None:
+    """The file or folder of this name, here or under $LINK_MOE_DATA."""
+    homes = [Path(), *(Path(home, each) for home in [os.environ.get("LINK_MOE_DATA")] if home for each in ("", "kg"))]
+    return next((home / name for home in homes if (home / name).exists()), None)
 
 
 def _read_parts(source: Any, features: NodeFeatures | None, seed: int, reading: Reading, heart: bool) -> Parts:

@@ -31,7 +31,7 @@ def read_parquet(path: Path, reading: Reading, *, quiet: bool) -> IdPairs:
         columns = choose_columns(names, reading, str(path))
         wanted = [names[index] for index in columns.used]
         used = file.read(wanted).select(wanted).to_pandas(ignore_metadata=True)
-    pairs = IdPairs.from_columns(used, str(path), first_place=1)
+    pairs = IdPairs.from_columns(used, columns, str(path), first_place=1)
     if not quiet:
         columns.report(str(path), len(pairs), [])
     return replace(pairs, given=None)
