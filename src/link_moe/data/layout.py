@@ -151,7 +151,7 @@ def _heads_values(body: list[Row]) -> bool:
 
 def _may_be_header(body: list[Row], columns: Columns) -> bool:
     later = {cell for row in body[1:] for cell in row.cells}
-    ends = set().union(*(_column(body[:1], end) for end in columns.ends))
+    ends = set().union(*(_column(body[:1], end) for end in columns.used if end != columns.time))
     is_all_numbers = all(map(str.isdigit, set().union(*(_column(body[:2], end) for end in columns.ends))))
     return bool(later) and later.isdisjoint(ends) and not is_all_numbers
 

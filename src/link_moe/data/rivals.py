@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 _MOST_LISTED, _MOST_FOR_VALIDATION, _MOST_FOR_TESTING = 100_000_000, 4_000_000, 20_000_000
 _LISTED_AT_ONCE = 2**21
-_HUB_DEGREE, _POPULAR = 50, 10
+_HUB_DEGREE, _POPULAR, _LEAST_POPULAR = 50, 5, 5
 
 
 def ranking_set(name: str, graph: Graph, links: Pairs, known: Graph, missed: int = 0) -> PairSet:
@@ -67,7 +67,8 @@ class RivalSample:
         roles, counts = np.unique(self._roles(end, self.graph.links), return_counts=True)
         relation = roles // self.graph.num_nodes
         order = np.lexsort((-counts, relation))
-        return roles[order[np.arange(len(roles)) - relation.searchsorted(relation) < _POPULAR]]
+        first = order[np.arange(len(roles)) - relation.searchsorted(relation) < _POPULAR]
+        return roles[first[counts[first] >= _LEAST_POPULAR]]
 
 
 def corruptions(links: Pairs, entities: np.ndarray, end: int) -> Pairs:
