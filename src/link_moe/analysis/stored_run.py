@@ -1,0 +1,87 @@
+"""Everything that the analyses and the report read from a run folder."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from link_moe.analysis.study import COSINE, MIXTURE, Study
+from link_moe.data.pair_set import Role
+from link_moe.gate.module import GateModule
+from link_moe.heuristics.columns import column_names, heuristic_names
+from link_moe.mixture.cache import read_cache
+from link_moe.mixture.folder import RunFolder
+from link_moe.mixture.run_caches import RunCaches
+from link_moe.mixture.settings import GATE
+from link_moe.mixture.stored_models import read_model
+from link_moe.mixture.training_logs import read_cost, read_curves
+from link_moe.mixture.ways_back import is_way_back, on_the_gates_scale
+
+
+class StoredRun:
+    """`part` names the held-out set that is studied: `test`, or `valid` if there is none."""
+
+    def __init__(self, run: str | Path) -> None:
+        self.folder = RunFolder(run)
+        self.manifest = self.folder.manifest()
+        self.metrics = self.folder.metrics(self.manifest)
+        self.part = "test" if "test" in self.metrics else "valid"
+        self.caches = RunCaches(str(run), fold=None)
+        self.experts = self.caches.experts
+        self._held_out = self.caches.sets[self.part]
+        saved = self.manifest["models"][GATE]
+        self._gate = read_model(self.folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0]
+
+    @cached_property
+    def study(self) -> Study:
+        pair_set, inputs = self._held_out.pair_set, self._held_out.inputs
+        heuristics = list(heuristic_names(pair_set.graph))
+        columns = dict(zip(column_names(pair_set.graph), inputs.heuristics.double().numpy().T, strict=True))
+        if not pair_set.graph.num_features:
+            columns.pop(COSINE, None)
+        scores = {MIXTURE: self._mixed(self.experts) if self.part == "test" else self._out_of_fold()}
+        scores |= dict(zip(self.experts, inputs.logits.double().numpy().T, strict=True))
+        scores |= {name: columns[name] for name in heuristics}
+        return Study(pair_set, self.experts, heuristics, scores, columns, self._weights(), self._mixed)
+
+    @property
+    def costs(self) -> dict[str, dict[str, float]]:
+        found = {name: read_cost(self.folder, self.manifest, name) for name in self.experts}
+        return {name: cost for name, cost in found.items() if cost is not None}
+
+    @property
+    def curves(self) -> dict[str, pd.DataFrame]:
+        """Of the models that took a training step in this run."""
+        found = {name: read_curves(self.folder, self.manifest, name) for name in (*self.experts, GATE)}
+        return {name: curves for name, curves in found.items() if curves is not None and len(curves)}
+
+    def _mixed(self, experts: list[str]) -> np.ndarray:
+        inputs = self._held_out.inputs
+        if experts != self.experts:
+            allowed = torch.tensor([name in experts for name in self.experts])
+            inputs = replace(inputs, available=allowed.expand(len(inputs), -1))
+        return self._with_ways_back(self._gate.score(inputs).numpy(), experts)
+
+    def _out_of_fold(self) -> np.ndarray:
+        saved = self.manifest["models"][GATE]
+        path = self.folder.logits_file(GATE, saved["recipe"], self.part)
+        return self._with_ways_back(read_cache(path, self._held_out.pair_set, saved["digest"]), self.experts)
+
+    def _with_ways_back(self, mixed: np.ndarray, experts: list[str]) -> np.ndarray:
+        name, pair_set = self.manifest["config"]["for_ways_back"], self._held_out.pair_set
+        if name not in experts:
+            return mixed
+        alone = self._held_out.inputs.logits[:, self.experts.index(name)].numpy()
+        return np.where(is_way_back(pair_set.graph, pair_set.pairs), on_the_gates_scale(pair_set.graph, alone), mixed)
+
+    def _weights(self) -> np.ndarray:
+        pair_set = self._held_out.pair_set
+        links = self._held_out.inputs.take(pair_set.rows(Role.POSITIVE))
+        with torch.no_grad():
+            weights = torch.cat([self._gate.weights(chunk) for chunk in links.chunks()]).double().numpy()
+        if (name := self.manifest["config"]["for_ways_back"]) is not None:
+            weights[is_way_back(pair_set.graph, links.pairs)] = np.array(self.experts) == name
+        return weights
