@@ -56,6 +56,8 @@ def from_pyg(data: Any, origin: str, reading: Reading, quiet: bool) -> IdPairs:
 def _require_readable(shape: tuple[int, ...], entries: int, origin: str, reading: Reading) -> None:
     if (reading.source, reading.target, reading.time) != (None, None, None):
         raise LinkMoeError(f"{origin}: has no columns for --source, --target or --time to choose; give a table")
+    if reading.relation is not None or reading.typed:
+        raise LinkMoeError(f"{origin}: has no column of relations; give typed links as a table")
     limits.require_at_most(limits.MOST_DECLARED_NODES, max(shape), "nodes", origin)
     limits.require_at_most(limits.MOST_ROWS, entries, "entries", origin)
     if len(shape) != 2:

@@ -69,7 +69,7 @@ class IdPairs:
 
     def as_asked(self, reading: Reading, are_directed: bool, quiet: bool) -> "IdPairs":
         """For a source that says whether its links have a direction: those that lack one go both ways, if asked."""
-        if reading.bipartite or len(self.relations) or reading.directed == are_directed:
+        if reading.bipartite or (reading.directed or len(self.relations) > 0) == are_directed:
             return self
         if are_directed:
             if not quiet:
@@ -84,6 +84,7 @@ class IdPairs:
             places=np.concatenate([self.places, self.places[back]]),
             given=None if self.given is None else np.concatenate([self.given, self.given[back, ::-1]]),
             times=None if self.times is None else np.concatenate([self.times, self.times[back]]),
+            relations=np.append(self.relations, self.relations[back]) if len(self.relations) else self.relations,
         )
 
     def indexed(self, nodes: NodeIds, unknown: str) -> Pairs:

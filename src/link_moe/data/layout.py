@@ -127,7 +127,7 @@ def _without_known_names(origin: str, unit: str, separator: str, sample: list[Ro
     unnamed = [""] * max(2, *(len(row.cells) for row in body if row is body[0] or not row.is_comment))
     leading = not _may_have_other_ends(body) and not (title and _has_row_names(title[-1], body))
     columns = choose_columns(unnamed, reading, f"{origin}, {unit} {body[0].line}", leading=leading)
-    if _may_be_header(body, columns):
+    if not reading.typed and _may_be_header(body, columns):  # a header names no known relation, and is refused
         log.warning(
             "%s: %s %d is read as a pair; if it is a header, give its names to --source and --target",
             origin, unit, body[0].line,

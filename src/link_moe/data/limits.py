@@ -6,7 +6,7 @@ MOST_ROWS = 50_000_000  # lines of text, rows of a table, entries of a matrix
 MOST_DECLARED_NODES = 20_000_000  # a matrix or a `Data` can claim any size in a few bytes
 MOST_TEXT_BYTES = 1_000_000_000  # after gunzipping
 MOST_MARKUP_BYTES = 200_000_000  # GraphML, GEXF, GML and unpacked .xlsx, whose parsers take many times that in memory
-MOST_ENTITIES, MOST_RELATIONS = 1_000_000, 5_000  # of typed links, whose figures rank every entity
+MOST_ENTITIES, MOST_RELATIONS = 500_000, 2_000  # of typed links, whose figures rank every entity
 
 
 def require_at_most(most: int, count: int, what: str, origin: object) -> None:

@@ -71,16 +71,23 @@ def from_networkx(graph: Any, origin: str, reading: Reading, quiet: bool) -> IdP
     pairs = IdPairs(origin, names[ends], np.arange(len(ends)) + 1, "edge", nodes[ends], listed_nodes=listed_nodes)
     examples = {key: value for *_, attributes in edges for key, value in attributes.items()}
     if reading.time is not None:
-        key = _time_attribute(list(examples), str(reading.time), origin)
+        key = _attribute(list(examples), str(reading.time), "--time", origin)
         default = graph.graph.get("edge_default", {}).get(key)
         stamps = np.fromiter((attributes.get(key, default) for *_, attributes in edges), object, len(edges))
         times = read_times(stamps, lambda row: f"{origin}, edge {' to '.join(map(repr, pairs.ids[row]))}")
         pairs = replace(pairs, times=times)
         del examples[key]
+    if reading.relation is not None or reading.typed:
+        key = _attribute(list(examples), str(reading.relation or "relation"), "--relation", origin)
+        kinds = [attributes.get(key) for *_, attributes in edges]
+        for row in [row for row, kind in enumerate(kinds) if kind in (None, "")][:1]:
+            raise LinkMoeError(f"{pairs.place(row)}: the relation is missing")
+        pairs = replace(pairs, relations=np.array([as_text(kind) for kind in kinds], dtype=object))
+        del examples[key]
     if not quiet:
         log.info("%s: read %s and %s", origin, counted(len(nodes), "node"), counted(len(edges), "edge"))
         unused: dict[str | int, Any] = {str(key): value for key, value in examples.items() if key != "id"}
-        report_unused(origin, unused, suggest_time=reading.time is None)
+        report_unused(origin, unused, suggest_time=reading.time is None and not len(pairs.relations))
     return pairs.as_asked(reading, graph.is_directed(), quiet)
 
 
@@ -96,11 +103,11 @@ def _names(graph: Any, origin: str) -> np.ndarray:
     return np.array(list(nodes), dtype=object)
 
 
-def _time_attribute(keys: list[Any], name: str, origin: str) -> Any:
+def _attribute(keys: list[Any], name: str, flag: str, origin: str) -> Any:
     if matches := columns_named([str(key) for key in keys], name):
         return keys[matches[0]]
     known = listed([repr(key) for key in keys]) or "none"
-    raise LinkMoeError(f"{origin}: no edge attribute {name!r} for --time; the edges have {known}")
+    raise LinkMoeError(f"{origin}: no edge attribute {name!r} for {flag}; the edges have {known}")
 
 
 def _side_to_side(ends: np.ndarray, sides: list[Any], names: np.ndarray, origin: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -69,6 +70,35 @@ class RivalSample:
         order = np.lexsort((-counts, relation))
         first = order[np.arange(len(roles)) - relation.searchsorted(relation) < _POPULAR]
         return roles[first[counts[first] >= _LEAST_POPULAR]]
+
+
+class Questions(NamedTuple):
+    """Q links, each with K rivals [Q * K], and how many rivals each of those stands for, [Q, K]."""
+
+    links: Pairs
+    rivals: Pairs
+    weight: np.ndarray
+
+    @classmethod
+    def concat(cls, parts: list["Questions"]) -> "Questions":
+        links, rivals, weight = zip(*parts, strict=True)
+        return cls(Pairs.concat(*links), Pairs.concat(*rivals), np.concatenate(weight))
+
+
+def drawn_by_importance(importance: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """`count` distinct columns of each row, with weights under which a sum over them is unbiased. Both are [Q, count].
+
+    Priority sampling (Duffield, Lund & Thorup 2007). A row with too few columns is filled up with weights of 0.
+    """
+    width = importance.shape[1]
+    padded = np.pad(importance, ((0, 0), (0, max(count + 1 - width, 0))))
+    priority = padded / (1 - rng.random(padded.shape, np.float32))
+    order = np.argpartition(-priority, count, axis=1)
+    kept, threshold = (
+        np.take_along_axis(padded, order[:, :count], 1),
+        np.take_along_axis(priority, order[:, [count]], 1),
+    )
+    return order[:, :count] % width, np.maximum(threshold / np.where(kept > 0, kept, 1), 1) * (kept > 0)
 
 
 def corruptions(links: Pairs, entities: np.ndarray, end: int) -> Pairs:

@@ -1,0 +1,130 @@
+"""Rules of the form "where this kind of path joins two entities, that relation does", and how often each holds."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.parallel import in_parallel, kernel
+from link_moe.heuristics.typed.paths import LONGEST, Paths
+
+_UNSEEN = 3.0  # pairs that a rule is assumed to fail on, so that one of little support is trusted less
+_PER_LENGTH, _OVERALL = 6, 8
+WIDTH = _OVERALL + LONGEST * _PER_LENGTH
+
+
+class Counts(NamedTuple):
+    """Integer tables, free of any entity, so that they carry over to another graph."""
+
+    kinds: np.ndarray  # [K, 4]: a code, the pairs that it joins, their distinct heads, and their distinct tails
+    rules: np.ndarray  # [M, 3]: a code, a relation, and how many of those pairs have it
+
+
+class Rules:
+    """A rule's confidence is the share of the pairs joined by its kind of path that have its relation."""
+
+    def __init__(self, paths: Paths, num_relations: int, *counts: Counts) -> None:
+        self.paths = paths
+        self.totals = np.zeros((len(paths.codes), 3))
+        kind, rows = self._of_own_kinds(np.concatenate([each.kinds for each in counts]))
+        np.add.at(self.totals, kind, rows[:, 1:])
+        kind, rows = self._of_own_kinds(np.concatenate([each.rules for each in counts]))
+        shape = (len(paths.codes), num_relations)
+        self.support = sparse.csr_array((rows[:, 2].astype(float), (kind, rows[:, 1])), shape)
+        self.totals += _UNSEEN * len(counts)
+        self._sources = len(counts)
+
+    @property
+    def confidence(self) -> sparse.csr_array:
+        """[kinds, R]."""
+        return sparse.diags_array(1 / self.totals[:, 0]) @ self.support
+
+    def best(self, triples: Pairs) -> np.ndarray:
+        """The confidence of the best rule that predicts each triple, and a little for each further one."""
+        top = self.describe(triples)[:, :3].astype(np.float64)
+        return top @ np.array([1, 1e-2, 1e-4])
+
+    def describe(self, triples: Pairs) -> np.ndarray:
+        """[P, WIDTH], none negative. `_describe` names the columns."""
+        assert triples.relation is not None
+        paths, support, found = self.paths, self.support, np.zeros((len(triples), WIDTH), np.float32)
+        asked = paths.rows(triples), triples.relation.cpu().numpy()
+        entries = paths.table.indptr, paths.table.indices, paths.table.data, paths.fans
+        rules = support.indptr, support.indices, support.data / self._sources, self.totals / self._sources, paths.steps
+        in_parallel(_describe, *asked, *entries, *rules, found)
+        return found
+
+    def _of_own_kinds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = rows[np.isin(rows[:, 0], self.paths.codes)]
+        return self.paths.codes.searchsorted(rows[:, 0]), rows
+
+
+_mined: WeakKeyDictionary[Graph, tuple[Paths, Counts]] = WeakKeyDictionary()
+
+
+def mined(graph: Graph) -> tuple[Paths, Counts]:
+    """The experts, the gate and the lists of one run all ask for the same."""
+    if graph not in _mined:
+        paths, links = Paths(graph), graph.links.to("cpu")
+        kind, size = paths.table.indices, len(paths.codes)
+        totals = [np.bincount(kind, each, size).round() for each in (None, *(1 / paths.fans.T.astype(float)))]
+        relations = sparse.eye_array(graph.num_relations, format="csr")[links.array()[:, 2]]
+        support = (paths.table[paths.rows(links)].sign().T @ relations).tocoo()
+        kinds, rules = [paths.codes, *totals], [paths.codes[support.row], support.col, support.data]
+        _mined[graph] = paths, Counts(*(np.stack([each.astype(np.int64) for each in t], 1) for t in (kinds, rules)))
+    return _mined[graph]
+
+
+def rules_of(graph: Graph, *remembered: Counts) -> Rules:
+    paths, counts = mined(graph)
+    return Rules(paths, graph.num_relations, counts, *remembered)
+
+
+@kernel
+def _describe(
+    worker: int,
+    workers: int,
+    rows: np.ndarray,
+    relations: np.ndarray,
+    starts: np.ndarray,
+    kinds: np.ndarray,
+    weights: np.ndarray,
+    fans: np.ndarray,
+    rule_starts: np.ndarray,
+    rule_relations: np.ndarray,
+    supports: np.ndarray,
+    totals: np.ndarray,
+    steps: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    for triple in range(worker * len(rows) // workers, (worker + 1) * len(rows) // workers):
+        if rows[triple] < 0:
+            continue
+        out = found[triple]
+        for entry in range(starts[rows[triple]], starts[rows[triple] + 1]):
+            kind = kinds[entry]
+            at = _OVERALL + (steps[kind] - 1) * _PER_LENGTH
+            out[at] += weights[entry]  # of all the paths of this length
+            low, high = rule_starts[kind], rule_starts[kind + 1]
+            while low < high and rule_relations[low] < relations[triple]:
+                low += 1
+            if low == high or rule_relations[low] != relations[triple]:
+                out[at + 1] = max(out[at + 1], totals[kind, 0])  # the most pairs that speak against the relation
+                continue
+            support = supports[low]
+            confidence = support / totals[kind, 0]
+            out[at + 2] = max(out[at + 2], confidence)
+            out[at + 3] += confidence
+            out[at + 4] += confidence * weights[entry]
+            out[at + 5] += 1
+            if confidence > out[0]:
+                out[3] = support  # of the best rule
+            rest = np.float32(confidence)
+            for place in range(3):  # the three highest confidences
+                out[place], rest = max(out[place], rest), min(out[place], rest)
+            for side in range(2):  # a rule that proposes few answers to this question says more about each
+                share = support / totals[kind, 1 + side] / fans[entry, side]
+                out[4 + side] = max(out[4 + side], share)
+                out[6 + side] += share
