@@ -14,6 +14,8 @@ from link_moe.gate.module import GateModule
 from link_moe.heuristics.columns import column_names, heuristic_names
 from link_moe.mixture.cache import read_cache
 from link_moe.mixture.folder import RunFolder
+from link_moe.mixture.mixture import load
+from link_moe.mixture.recommender import Recommender
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.mixture.settings import GATE
 from link_moe.mixture.stored_models import read_model
@@ -57,6 +59,11 @@ class StoredRun:
         """Of the models that took a training step in this run."""
         found = {name: read_curves(self.folder, self.manifest, name) for name in (*self.experts, GATE)}
         return {name: curves for name, curves in found.items() if curves is not None and len(curves)}
+
+    @cached_property
+    def recommender(self) -> Recommender:
+        """The one thing here that loads the experts."""
+        return load(self.folder.path)._recommender
 
     def _mixed(self, experts: list[str]) -> np.ndarray:
         inputs = self._held_out.inputs
