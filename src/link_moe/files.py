@@ -17,13 +17,13 @@ PARTIAL_SUFFIX = ".partial"
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
-    try:
+    with changing(path):
         if path.exists() and not path.is_file():  # a pipe or a device is written to, and a folder refuses
             with path.open("wb") as file:
                 yield file
             return
         final = path.resolve()  # a symbolic link stays one
-        partial = final.with_name(f".{final.name}{PARTIAL_SUFFIX}")
+        partial = partial_of(final)
         final.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -33,8 +33,23 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise LinkMoeError(f"{path}: cannot be written: {error.strerror or error}") from error
+
+
+def partial_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def changing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to change `path`, as on a full disk, into a one-line error."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        # After a failed write, torch.save raises a RuntimeError as it closes its archive.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise LinkMoeError(f"{path}: cannot be written: {cause.strerror or cause}") from error
 
 
 @contextmanager

@@ -100,8 +100,8 @@ def test_the_mixtures_validation_figure_comes_from_gates_that_never_saw_the_pair
 
 @pytest.mark.parametrize("change", ["another order", "another graph", "another model"])
 def test_a_cache_made_for_something_else_is_never_used(split_folder, tmp_path, change):
-    valid, path = load_split(split_folder).sets["valid"], tmp_path / "cache.npz"
-    cached(path, valid, "model", lambda: np.zeros(len(valid)))
+    valid, path = load_split(split_folder).sets["valid"], tmp_path / "cache.npy"
+    cached(path, valid, "model", lambda rows: np.zeros(len(valid)))
     assert not cached(path, valid, "model", pytest.fail).any()
     swapped = np.arange(len(valid))
     swapped[:2] = 1, 0
@@ -112,23 +112,24 @@ def test_a_cache_made_for_something_else_is_never_used(split_folder, tmp_path, c
     }[change]
     with pytest.raises(LinkMoeError, match=change):
         read_cache(path, *asked)
-    assert cached(path, *asked, lambda: np.ones(len(valid))).all()
+    assert cached(path, *asked, lambda rows: np.ones(len(valid))).all()
 
 
 def test_the_gate_refuses_a_run_with_shuffled_or_swapped_logits(run_copy):
-    [path] = run_copy.glob("experts/gcn/logits-*-valid.npz")
-    saved = dict(np.load(path))
-    np.savez(path, **saved | {"values": saved["values"][::-1]})
+    [path] = run_copy.glob("experts/gcn/logits-*-valid.npy")
+    saved = np.load(path, mmap_mode="r+")
+    saved[:] = saved[::-1].copy()
+    del saved
     with pytest.raises(LinkMoeError, match="damaged"):
         RunCaches(run_copy)
-    shutil.copy(next(run_copy.glob("experts/ncn/logits-*-valid.npz")), path)
+    shutil.copy(next(run_copy.glob("experts/ncn/logits-*-valid.npy")), path)
     with pytest.raises(LinkMoeError, match="another model"):
         RunCaches(run_copy)
 
 
 def test_experts_without_weights_cannot_pass_for_each_other(ring_file, tmp_path):
     link_moe.fit(ring_file, out="run", **quick("cn", "aa"))
-    shutil.copy(*(next(tmp_path.glob(f"run/experts/{name}/logits-*-valid.npz")) for name in ("aa", "cn")))
+    shutil.copy(*(next(tmp_path.glob(f"run/experts/{name}/logits-*-valid.npy")) for name in ("aa", "cn")))
     with pytest.raises(LinkMoeError, match="another model"):
         RunCaches("run")
 
@@ -161,10 +162,12 @@ def test_a_run_scores_the_same_after_it_is_moved_and_opened_in_a_new_process(rin
 
 def test_a_run_holds_no_pickle_and_no_import_path(finished_run):
     files = [path for path in finished_run.rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {".json", ".npz", ".pt"}
+    assert {path.suffix for path in files} == {".csv", ".json", ".lock", ".npy", ".npz", ".pt"}
     for path in files:
         assert b"link_moe" not in path.read_bytes()
         if path.suffix == ".npz":
             assert dict(np.load(path, allow_pickle=False))
+        elif path.suffix == ".npy":
+            assert np.load(path, allow_pickle=False).dtype == np.float64
         elif path.suffix == ".pt":
             assert torch.serialization.get_unsafe_globals_in_checkpoint(path) == []

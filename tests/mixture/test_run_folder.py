@@ -64,7 +64,8 @@ def test_changing_an_option_retrains_that_expert_and_drops_its_old_weights(run_c
     settings["options"]["mlp"] = QUICK["mlp"] | {"lr": 0.02}
     link_moe.fit(split_folder, out=run_copy, **settings)
     assert trainings == {"MLP", "GateModule"}
-    assert len(list(run_copy.rglob("weights-*.pt"))) == len(EXPERTS) + 1
+    for pattern in ("weights-*", "curves-*", "cost-*"):
+        assert len(list(run_copy.rglob(pattern))) == len(EXPERTS) + 1
     assert json.loads((run_copy / "manifest.json").read_text())["config"]["options"]["mlp"]["lr"] == 0.02
 
 
@@ -86,7 +87,7 @@ def test_ctrl_c_reaches_the_caller(ring_file, monkeypatch):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(finished_run, split_folder, tmp_path, trainings):
+def test_a_run_keeps_a_second_out_until_it_is_killed_and_then_resumes(finished_run, split_folder, tmp_path, trainings):
     settings, out = quick(*EXPERTS), tmp_path / "run"
     arguments = [
         "run",
@@ -102,7 +103,15 @@ def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(finished_run, spl
     with subprocess.Popen([sys.executable, "-m", "link_moe", *arguments], env=environment) as process:
         while process.poll() is None and not list(out.glob("experts/mlp/weights-*.pt")):
             time.sleep(0.002)
-        process.kill()
+        process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(process.pid, os.WUNTRACED)
+            before = contents(out)
+            with pytest.raises(LinkMoeError, match="another run is writing"):
+                link_moe.fit(split_folder, out=out, **settings)
+            assert contents(out) == before
+        finally:
+            process.kill()
     assert process.returncode == -signal.SIGKILL
     with pytest.raises(LinkMoeError, match="not finished"):
         link_moe.load(out)
@@ -114,7 +123,7 @@ def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(finished_run, spl
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(run_copy, split_folder, ring_file, tmp_path):
-    for name in ("notes.txt", "manifest.json"):
+    for name in ("notes.txt", "manifest.json", "video.partial"):
         (tmp_path / name[:5]).mkdir()
         (tmp_path / name[:5] / name).write_text("{}")
     before = contents(tmp_path)
@@ -122,6 +131,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(run_copy, split_folder
         (ring_file, {"out": run_copy}, "on other data"),
         (split_folder, {"out": run_copy, "seed": 1}, "with the seed 0"),
         (ring_file, {"out": "notes"}, "not empty"),
+        (ring_file, {"out": "video"}, "not empty"),
         (ring_file, {"out": "manif"}, "not the manifest"),
         (ring_file, {"out": ring_file}, "Not a directory"),
     ]:
@@ -146,6 +156,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_any_file_is_named_or_changes_no_score(run_copy, damage):
     expected, refused = scores(run_copy), set()
+    (run_copy / ".link-moe.lock").unlink()
     for path, data in contents(run_copy).items():
         DAMAGE[damage](path)
         try:
@@ -159,7 +170,7 @@ def test_damage_to_any_file_is_named_or_changes_no_score(run_copy, damage):
 
 
 def test_running_again_repairs_damage(run_copy, finished_run, split_folder, trainings):
-    for pattern in ("experts/gcn/weights-*", "experts/ncn/logits-*-test.npz", "heuristics/gate.npz", "data/nodes.json"):
+    for pattern in ("experts/gcn/weights-*", "experts/ncn/logits-*-test.npy", "heuristics/gate.npy", "data/nodes.json"):
         DAMAGE["cut"](next(run_copy.glob(pattern)))
     link_moe.fit(split_folder, out=run_copy, **quick(*EXPERTS))
     assert trainings == {"GCN"}

@@ -29,27 +29,35 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
         "auroc": "AUROC",
         "ap": "AP",
     }
-    columns = list(dict.fromkeys([("valid", "expected_mrr"), *((last, name) for name in titles)]))
+    protocol, optimistic = manifest["protocol"], manifest["evaluation"]["valid"]["optimistic"]
+    lead, columns = "expected_mrr", [("valid", "expected_mrr")]
+    if all(protocol["metric"] in figures["mixture"] for figures in metrics.values()):
+        lead = protocol["metric"]
+        titles, columns = {lead: titles.get(lead, lead.capitalize())} | titles, [(last, lead), ("valid", lead)]
+    columns = list(dict.fromkeys([*columns, *((last, name) for name in titles)]))
     models = sorted(
-        metrics["valid"],
-        key=lambda model: (model != "mixture", model in HEURISTICS, -metrics[last][model]["expected_mrr"]),
+        metrics["valid"], key=lambda model: (model != "mixture", model in HEURISTICS, -metrics[last][model][lead])
     )
     rows = [
-        ["", *(part + "*" * (part == "valid") for part, _ in columns)],
+        ["", *(part + "*" * (part == "valid" and optimistic) for part, _ in columns)],
         ["model", *(titles[name] for _, name in columns)],
     ]
     rows += [[model, *(f"{100 * metrics[part][model][name]:.2f}" for part, name in columns)] for model in models]
     print(f"{manifest['data']}, in percent")
     print_table(rows, numbers=range(1, len(columns) + 1))
-    print("\n* Optimistic: the validation links chose the experts' epochs.")
-    if last == "test":
+    print()
+    if optimistic:
+        print("* Optimistic: the validation links chose the experts' epochs.")
+    if optimistic and last == "test" and lead == "expected_mrr":
         print("  It can still be the lower figure, since its random non-links include test links.")
+    print(f"Protocol: {protocol['label']}.")
     for part, counts in manifest["evaluation"].items():
         negatives = f"{counts['negatives']:,} fixed negatives"
         if counts["negatives_per_link"]:
             negatives = f"{counts['negatives_per_link']:,} negatives each, {counts['drawn']}"
+        repeats = f" ({counts['repeats']:,} linked already)" if counts["repeats"] else ""
         print(
-            f"{part}: {counts['links']:,} links against {negatives}; "
+            f"{part}: {counts['links']:,} links{repeats} against {negatives}; "
             f"exp. MRR against {counts['pool']:,} random non-links"
         )
     if "lists" in manifest["evaluation"][last]:
@@ -80,7 +88,7 @@ def spare_inputs(out: str | None, *inputs: str | None) -> None:
 def spare_run(out: str | None, run: str) -> None:
     if (
         out is not None
-        and Path(out).suffix in (".json", ".npz", ".pt")
+        and Path(out).suffix in (".json", ".npy", ".npz", ".pt", ".lock")
         and Path(out).resolve().is_relative_to(Path(run).resolve())
     ):
         raise LinkMoeError(f"{out}: the output could replace a file of the run; choose another --out")

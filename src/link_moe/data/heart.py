@@ -31,7 +31,8 @@ _Scores = tuple[np.ndarray, np.ndarray]  # some nodes, and one heuristic's score
 
 def with_generated_negatives(parts: Parts) -> Parts:
     def harden(name: str, held_out: HeldOut, known: Graph) -> HeldOut:
-        negatives = hard_negatives(f"{parts.name}, {name} links", parts.graph, known, held_out.positives)
+        graph = held_out.graph or parts.graph
+        negatives = hard_negatives(f"{parts.name}, {name} links", graph, known, held_out.positives)
         return with_own_negatives(held_out, negatives)
 
     # The validation negatives must not avoid the test links, which would then shape the models.

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from link_moe.data.official import OGB
 from link_moe.errors import LinkMoeError, one_line
 
 _PYG = {
@@ -21,15 +22,15 @@ _PYG = {
     "squirrel": ("WikipediaNetwork", "squirrel"),
     "coauthor_cs": ("Coauthor", "CS"),
 }
-_OGB = ("ogbl_ddi", "ogbl_ppa")
-NAMES = (*_PYG, *(name.replace("_", "-") for name in _OGB))
+_OGB = tuple(each.name.replace("-", "_") for each in OGB)
+NAMES = (*_PYG, *(each.name for each in OGB))
 
 
 def find_named(name: str) -> Any:
     """A path, a PyG `Data`, or None if no dataset has this name."""
     key = name.lower().replace("-", "_")
     if home := os.environ.get("LINK_MOE_DATA"):
-        for spelling in (name, key):
+        for spelling in (name, key, key.replace("_", "-")):
             if (Path(home) / spelling).exists():
                 return Path(home) / spelling
     if key not in (*_PYG, *_OGB):

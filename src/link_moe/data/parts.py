@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from link_moe.data.nodes import NodeIds
+from link_moe.data.official import Official
 from link_moe.data.pair_set import PairSet, Role
 from link_moe.data.split import HeldOut, Split, assemble
 from link_moe.graph import Graph, Pairs
@@ -20,9 +21,12 @@ class Parts:
     serving_graph: Graph
     negatives: str = "random"
     left_out: Pairs | None = None  # known links that are in no part
+    official: Official | None = None
+    repeat_floor: float | None = None
 
     def assembled(self, seed: int) -> Split:
         split = assemble(self.name, self.nodes, self.graph, self.valid, self.test, seed)
         if self.left_out is not None and len(self.left_out):
             split.sets["left_out"] = PairSet.of("left_out", self.graph, {Role.POSITIVE: self.left_out})
-        return replace(split, serving_graph=self.serving_graph, negatives=self.negatives)
+        passed_on = ("serving_graph", "negatives", "official", "repeat_floor")
+        return replace(split, **{name: getattr(self, name) for name in passed_on})

@@ -8,6 +8,7 @@ import numpy as np
 
 from link_moe.data.negatives import count_non_links, sample_non_links
 from link_moe.data.nodes import NodeIds
+from link_moe.data.official import Official
 from link_moe.data.pair_set import PairSet, Role
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError, counted
@@ -26,6 +27,7 @@ class HeldOut:
     pool: Pairs | None = None
     own_negatives: int = 0
     missed: int = 0
+    graph: Graph | None = None  # for test pairs that are not scored on the training graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,9 @@ class Split:
         graph: the training links alone.
         sets: `valid`, and `test` and a timed folder's `left_out` if there are any. A run adds
             `gate`, the negatives that the gate trains against.
-        serving_graph: what `score` uses: `graph`, or all the links of a plain edge list.
+        serving_graph: what `score` uses: `graph`, all the links of a plain edge list, or the test set's own graph.
+        official: the OGB dataset that this is, if any.
+        repeat_floor: where a link can happen again, the log-odds of a link given only that it was one before.
     """
 
     name: str
@@ -45,7 +49,9 @@ class Split:
     graph: Graph
     sets: dict[str, PairSet]
     serving_graph: Graph
-    negatives: str = "random"  # or "heart (published)", or "heart (generated)"
+    negatives: str = "random"  # or "heart (published)", "heart (generated)", "ogb (published)"
+    official: Official | None = None
+    repeat_floor: float | None = None
 
     @cached_property
     def training_digest(self) -> str:
@@ -87,12 +93,12 @@ def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: Held
     pool = sample_non_links(seen, min(_pool_size(valid, 20), available // 2), rng, distinct=True)
     sets = {"valid": _pair_set("valid", graph, replace(valid, pool=pool), available)}
     if test is not None:
-        known = seen.plus(test.positives)
+        known = (test.graph or seen).plus(test.positives)
         require_non_links(name, count_non_links(known))
         if test.pool is None:
             rng = np.random.default_rng(derived_seed(seed, "test pool"))
             test = replace(test, pool=sample_non_links(known, _pool_size(test, 100), rng, distinct=True))
-        sets["test"] = _pair_set("test", graph, test, count_non_links(known))
+        sets["test"] = _pair_set("test", test.graph or graph, test, count_non_links(known))
     return Split(name, nodes, graph, sets, graph)
 
 

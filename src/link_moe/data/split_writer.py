@@ -25,6 +25,10 @@ _MOST_TEXT_BYTES = 2**26  # an array pads every id to the longest
 
 def write_split_folder(split: Split, folder: Path) -> None:
     """The folder must be new or empty, or hold this very split already."""
+    if split.official is not None and split.official.split == "time":
+        raise LinkMoeError(
+            f"{split.name}: a split folder cannot hold {split.official.name}'s protocol; use it as it is"
+        )
     taken = LinkMoeError(f"{folder}: holds something other than this split; choose a new or empty folder")
     try:
         final = folder.resolve()

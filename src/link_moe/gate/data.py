@@ -16,6 +16,7 @@ from link_moe.errors import LinkMoeError
 from link_moe.gate.inputs import CachedSet, GateInputs
 
 FOLDS = 4
+HELD_BACK = {"valid": "held_back", "gate": "held_back_gate"}  # where a run has them, the gate learns from these instead
 _NEGATIVES_PER_STEP = 4096
 
 
@@ -31,6 +32,7 @@ class GateData(LightningDataModule):
     `fold` names the quarter of the validation links that is kept back to measure the gate; None keeps none.
     `share` replaces all that by the paper's data: that share of the validation links and of their fixed negatives
     trains the gate, and the rest is kept back.
+    If the sets hold held-back training links, those play the part of the validation links throughout.
     """
 
     def __init__(
@@ -41,25 +43,34 @@ class GateData(LightningDataModule):
             raise LinkMoeError(f"the fold must be from 0 to {FOLDS - 1}, not {fold}")
         self.experts = experts
         self.sets = sets
+        held_back = HELD_BACK["valid"] in sets
+        self._links, self._negatives = (sets[other if held_back else name] for name, other in HELD_BACK.items())
         self.fold = fold if share is None else None
         self.share = None if share is None else require_share(share)
 
     @cached_property
     def whole(self) -> GateBatch:
         """All that the gate trains on."""
-        valid, negatives = self.sets["valid"], self.sets["gate"]
+        valid, negatives = self._links, self._negatives
         if self.share is None:
             links = valid.pair_set.rows(Role.POSITIVE)
             links = links[fold_of(links) != self.fold]
         else:
             links, fixed = _cut(valid.pair_set, self.share)[0]
             negatives = valid.take(fixed)
+        links = links[_is_new(valid.pair_set, links)]
         weight = torch.from_numpy(negatives.pair_set.weight).float()
         return GateBatch(valid.inputs.take(links), negatives.inputs, weight)
 
+    @property
+    def sets_for_methods(self) -> dict[str, CachedSet]:
+        """With what this gate learns from as `valid` and `gate`, which is where the other methods look."""
+        tested = {name: each for name, each in self.sets.items() if name == "test"}
+        return {"valid": without_repeats(self._links), "gate": self._negatives, **tested}
+
     def kept_back(self, pool_size: int | None = None) -> CachedSet:
         """The validation pairs that the gate does not train on."""
-        valid = self.sets["valid"]
+        valid = self._links
         if self.share is None:
             links = np.flatnonzero(fold_of(valid.pair_set.rows(Role.POSITIVE)) == self.fold)
             return valid.take(valid.pair_set.rows_keeping(links, pool_size))
@@ -69,7 +80,7 @@ class GateData(LightningDataModule):
     @cached_property
     def digest(self) -> str:
         """Of the pairs, the experts' logits for them, and the fold or share."""
-        parts = [(self.sets[name].pair_set.digest, self.sets[name].inputs.logits.numpy()) for name in ("valid", "gate")]
+        parts = [(each.pair_set.digest, each.inputs.logits.numpy()) for each in (self._links, self._negatives)]
         return digest(self.experts, self.share or self.fold, *parts[0], *parts[1])
 
     @cached_property
@@ -107,6 +118,17 @@ class GateData(LightningDataModule):
 
 def fold_of(rows: np.ndarray) -> np.ndarray:
     return rows % FOLDS
+
+
+def without_repeats(held_out: CachedSet) -> CachedSet:
+    pair_set = held_out.pair_set
+    new = _is_new(pair_set, pair_set.rows(Role.POSITIVE))
+    return held_out if new.all() else held_out.take(pair_set.rows_keeping(np.flatnonzero(new)))
+
+
+def _is_new(pair_set: PairSet, rows: np.ndarray) -> np.ndarray:
+    """A held-out link may repeat a training link. The experts saw that one, so the gate must not learn from it."""
+    return ~pair_set.graph.contains(pair_set.pairs[torch.from_numpy(rows)])
 
 
 def require_share(share: float) -> float:

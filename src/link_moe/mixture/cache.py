@@ -1,5 +1,10 @@
-"""Logits and heuristics on disk, keyed by digests of the graph, the ordered pairs and the model."""
+"""Logits and heuristics on disk, keyed by digests of the graph, the ordered pairs and the model.
 
+A cache is a `.npy` file of float64 rows, with its key after them as JSON, so that one rename commits both.
+"""
+
+import hashlib
+import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -8,14 +13,14 @@ from typing import TypeVar
 import numpy as np
 
 from link_moe.data.pair_set import PairSet
-from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
-from link_moe.files import read_arrays, write_arrays
+from link_moe.files import reading, writing
 
 log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
+ROWS_PER_CHUNK = 2**21
 _MISMATCHES = {
     "graph": "another graph",
     "pairs": "other pairs, or another order of them",
@@ -28,18 +33,21 @@ class StaleCacheError(LinkMoeError):
 
 
 def read_cache(path: Path, pair_set: PairSet, model: str) -> np.ndarray:
-    saved = read_arrays(path)
-    for part, expected in _key(pair_set, model).items():
-        if saved.get(part) != expected:
-            raise StaleCacheError(f"{path}: the cache was made for {_MISMATCHES[part]}")
-    values = saved.get("values")
-    if not isinstance(values, np.ndarray) or saved.get("contents") != digest(values):
-        raise LinkMoeError(f"{path}: the cache is damaged; its digest has changed")
-    return values
+    """Mapped into memory. Writing to the array never reaches the file."""
+    with reading(path, "a cache"), path.open("rb") as file:
+        values = np.lib.format.open_memmap(path, "c")
+        file.seek(values.offset + values.nbytes)
+        saved = json.load(file)
+        for part, expected in _key(pair_set, model).items():
+            if saved[part] != expected:
+                raise StaleCacheError(f"{path}: the cache was made for {_MISMATCHES[part]}")
+        if values.dtype != np.float64 or saved["contents"] != hashlib.sha256(values.data).hexdigest():
+            raise LinkMoeError(f"{path}: the cache is damaged; its digest has changed")
+    return np.asarray(values)
 
 
-def cached(path: Path, pair_set: PairSet, model: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """The values in `path` if they are the right ones; else `compute()`, which is then saved there."""
+def cached(path: Path, pair_set: PairSet, model: str, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """The values in `path` if they are the right ones; else `compute(rows)` fills the file, some rows at a time."""
     if path.exists():
         try:
             return read_cache(path, pair_set, model)
@@ -47,9 +55,18 @@ def cached(path: Path, pair_set: PairSet, model: str, compute: Callable[[], np.n
             pass
         except LinkMoeError as error:
             log.warning("%s; computing it again", error)
-    values = compute()
-    write_arrays(path, {"values": values, "contents": digest(values), **_key(pair_set, model)})
-    return values
+    contents = hashlib.sha256()
+    # Through the file and not a map: on a full disk, writing to a map kills the process.
+    with writing(path) as file:
+        for start in range(0, max(len(pair_set), 1), ROWS_PER_CHUNK):
+            chunk = np.ascontiguousarray(compute(slice(start, start + ROWS_PER_CHUNK)), np.float64)
+            if not start:
+                header = np.lib.format.header_data_from_array_1_0(chunk)
+                np.lib.format.write_array_header_1_0(file, header | {"shape": (len(pair_set), *chunk.shape[1:])})
+            file.write(chunk.data)
+            contents.update(chunk.data)
+        file.write(json.dumps(_key(pair_set, model) | {"contents": contents.hexdigest()}).encode())
+    return read_cache(path, pair_set, model)
 
 
 def kept(

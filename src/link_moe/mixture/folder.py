@@ -1,25 +1,33 @@
 """The run folder: where each file is, and the manifest that vouches for them.
 
 The manifest is written when a run starts and again when it ends. Weights and logits are named after their
-recipe, so a finished run stays whole while a change to it is trained.
+recipe, so a finished run stays whole while a change to it is trained, and one rename replaces it by the new one.
 """
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
-from link_moe.files import PARTIAL_SUFFIX, read_json, reading, write_json
+from link_moe.files import PARTIAL_SUFFIX, changing, partial_of, read_json, reading, write_json
 from link_moe.graph import Graph
 from link_moe.mixture import stored_data
 from link_moe.mixture.calibration import Calibration
+from link_moe.mixture.data_files import DataFiles, digests_of
 from link_moe.mixture.settings import GATE
 
 FORMAT = 1
+_SUBFOLDERS = ("data", "experts/*", GATE, "heuristics", "serving")
+_MODEL_FILES = ("weights-*.pt", "curves-*.csv", "cost-*.json")
+_DATA_FILES = ("training-graph.npz", "graph-*.npz", "features-*.npz", "pairs-*.npz")
 
 Manifest = dict[str, Any]
 
@@ -29,15 +37,18 @@ class RunFolder:
         self.path = Path(path)
         self.manifest_file = self.path / "manifest.json"
         self.metrics_file = self.path / "metrics.json"
+        self._next_metrics_file = self.path / ".metrics-next.json"
+        self._lock_file = self.path / ".link-moe.lock"
+        self._data_files: set[Path] = set()
 
     def weights_file(self, model: str, recipe: str) -> Path:
         return self._model_folder(model) / f"weights-{recipe[:12]}.pt"
 
     def logits_file(self, model: str, recipe: str, pair_set: str) -> Path:
-        return self._model_folder(model) / f"logits-{recipe[:12]}-{pair_set}.npz"
+        return self._model_folder(model) / f"logits-{recipe[:12]}-{pair_set}.npy"
 
     def heuristics_file(self, pair_set: str) -> Path:
-        return self.path / "heuristics" / f"{pair_set}.npz"
+        return self.path / "heuristics" / f"{pair_set}.npy"
 
     def serving_file(self, name: str, recipe: str) -> Path:
         """`lists` or `calibration`, which depend on every model and on the test links."""
@@ -45,49 +56,70 @@ class RunFolder:
 
     # Writing.
 
-    def start(self, split: Split, seed: int) -> None:
-        """Claim the folder for this split, or find that it is already this split's."""
-        if self.manifest_file.exists():
-            earlier = self._any_manifest()
-            if earlier["seed"] != seed:
-                raise LinkMoeError(f"{self.path}: holds a run with the seed {earlier['seed']}; choose another folder")
-            if earlier["training_digest"] != split.training_digest:
-                raise LinkMoeError(f"{self.path}: holds a run on other data; choose another folder")
-        else:
-            with reading(self.path, "a folder"):
-                if self.path.exists() and any(not item.name.endswith(PARTIAL_SUFFIX) for item in self.path.iterdir()):
-                    raise LinkMoeError(f"{self.path}: is not empty and holds no run; choose another folder")
-            self._write_manifest(split, seed, finished=False)
-        stored_data.write_nodes(self._data_file("nodes", ".json"), split.nodes)
-        stored_data.write_graph(self._data_file("training-graph"), split.graph)
-        if split.graph.features is not None:
-            stored_data.write_features(self._data_file("features"), split.graph.features)
+    @contextmanager
+    def claimed(self, split: Split, seed: int) -> Iterator[None]:
+        """Hold the folder for this split, with its data stored. The system frees the lock of a killed process."""
+        self._earlier_manifest(split, seed)  # a folder that is not ours gets no lock file
+        with ExitStack() as stack:
+            with changing(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(self._lock_file, timeout=0))
+                except Timeout:
+                    raise LinkMoeError(
+                        f"{self.path}: another run is writing to it; wait for that one, or choose another folder"
+                    ) from None
+                self._start(split, seed)
+            yield
 
     def finish(self, split: Split, seed: int, metrics: dict[str, Any], **record: Any) -> None:
         """`record` holds `config`, and the recipe and digest of `serving` and of each of `models`."""
-        stored_data.write_graph(self._data_file("serving-graph"), split.serving_graph)
-        for name, pair_set in split.sets.items():
-            stored_data.write_pair_set(self._data_file(f"pairs-{name}"), pair_set)
-        write_json(self.metrics_file, metrics)
-        digests = {
-            "nodes": split.nodes.digest,
-            "features": split.graph.features and split.graph.features.digest,
-            "training-graph": split.graph.digest,
-            "serving-graph": split.serving_graph.digest,
-            "pairs": {name: pair_set.digest for name, pair_set in split.sets.items()},
-            "metrics": digest(metrics),
-        }
+        write_json(self._next_metrics_file, metrics)
+        digests = digests_of(split) | {"metrics": digest(metrics)}
         self._write_manifest(split, seed, finished=True, digests=digests, **record)
-        for name, model in record["models"].items():
-            for file in [
-                *self._model_folder(name).glob("weights-*.pt"),
-                *self._model_folder(name).glob("logits-*.npz"),
-            ]:
-                if model["recipe"][:12] not in file.name:
-                    file.unlink()
-        for file in [*self.path.glob("serving/lists-*.json"), *self.path.glob("serving/calibration-*.npz")]:
-            if record["serving"]["recipe"][:12] not in file.name:
+        with changing(self.path):
+            self._next_metrics_file.replace(self.metrics_file)
+            for file in list(self._outdated(list(split.sets), record)):
                 file.unlink()
+
+    def _start(self, split: Split, seed: int) -> None:
+        earlier, digests = self._earlier_manifest(split, seed), digests_of(split)
+        for folder in _SUBFOLDERS:
+            for file in list(self.path.glob(f"{folder}/.*{PARTIAL_SUFFIX}")):
+                file.unlink()
+        finished = earlier is not None and earlier["finished"]
+        if earlier is not None and finished and self._metrics_file_of(earlier) != self.metrics_file:
+            self._next_metrics_file.replace(self.metrics_file)
+        # Other test pairs overwrite data and caches, so the earlier run ends here.
+        if earlier is None or (finished and _overwrites(digests, earlier["digests"])):
+            self._write_manifest(split, seed, finished=False)
+        self._data_files = DataFiles(self.path / "data", digests).write(split)
+
+    def _earlier_manifest(self, split: Split, seed: int) -> Manifest | None:
+        """Refuses a folder that holds anything but this run."""
+        with reading(self.path, "a folder"):
+            present = set(self.path.iterdir()) if self.path.exists() else set()
+        if self.manifest_file not in present:
+            if present - {self._lock_file, partial_of(self.manifest_file)}:
+                raise LinkMoeError(f"{self.path}: is not empty and holds no run; choose another folder")
+            return None
+        earlier = self._any_manifest()
+        if earlier["seed"] != seed:
+            raise LinkMoeError(f"{self.path}: holds a run with the seed {earlier['seed']}; choose another folder")
+        if earlier["training_digest"] != split.training_digest:
+            raise LinkMoeError(f"{self.path}: holds a run on other data; choose another folder")
+        return earlier
+
+    def _outdated(self, sets: list[str], record: dict[str, Any]) -> Iterator[Path]:
+        """The files of an expert that has left the run stay, so that it can join again untrained."""
+        for name, model in record["models"].items():
+            folder, recipe = self._model_folder(name), model["recipe"]
+            yield from (file for each in _MODEL_FILES for file in folder.glob(each) if recipe[:12] not in file.name)
+            yield from set(folder.glob("logits-*.npy")) - {self.logits_file(name, recipe, each) for each in sets}
+        for pattern in ("serving/lists-*.json", "serving/calibration-*.npz"):
+            yield from (file for file in self.path.glob(pattern) if record["serving"]["recipe"][:12] not in file.name)
+        yield from set(self.path.glob("heuristics/*.npy")) - set(map(self.heuristics_file, sets))
+        yield from {file for each in _DATA_FILES for file in self.path.glob(f"data/{each}")} - self._data_files
 
     # Reading.
 
@@ -101,29 +133,30 @@ class RunFolder:
         return manifest
 
     def nodes(self, manifest: Manifest) -> NodeIds:
-        return stored_data.read_nodes(self._data_file("nodes", ".json"), manifest["digests"]["nodes"])
+        return self._data(manifest).nodes()
 
     def graph(self, manifest: Manifest, name: str) -> Graph:
         """`training-graph` or `serving-graph`."""
-        digests = manifest["digests"]
-        features = digests["features"] and stored_data.read_features(self._data_file("features"), digests["features"])
-        return stored_data.read_graph(self._data_file(name), features, digests[name])
+        return self._data(manifest).graphs(manifest["digests"][name])[0]
 
     def pair_sets(self, manifest: Manifest) -> dict[str, PairSet]:
-        graph = self.graph(manifest, "training-graph")
-        return {
-            name: stored_data.read_pair_set(self._data_file(f"pairs-{name}"), graph, expected)
-            for name, expected in manifest["digests"]["pairs"].items()
-        }
+        """Each on its own graph."""
+        return self._data(manifest).pair_sets()
 
     def calibration(self, manifest: Manifest) -> Calibration:
         saved = manifest["serving"]
         return stored_data.read_calibration(self.serving_file("calibration", saved["recipe"]), saved["digest"])
 
     def metrics(self, manifest: Manifest) -> dict[str, Any]:
-        metrics = read_json(self.metrics_file)
-        stored_data.require_digest(self.metrics_file, digest(metrics), manifest["digests"]["metrics"])
+        metrics = read_json(path := self._metrics_file_of(manifest))
+        stored_data.require_digest(path, digest(metrics), manifest["digests"]["metrics"])
         return metrics
+
+    def _metrics_file_of(self, manifest: Manifest) -> Path:
+        """A kill just after the manifest was written leaves its metrics waiting to be renamed."""
+        waiting = self._next_metrics_file
+        is_due = waiting.exists() and digest(read_json(waiting)) == manifest["digests"]["metrics"]
+        return waiting if is_due else self.metrics_file
 
     def _any_manifest(self) -> Manifest:
         manifest = read_json(self.manifest_file)
@@ -152,5 +185,10 @@ class RunFolder:
     def _model_folder(self, model: str) -> Path:
         return self.path / GATE if model == GATE else self.path / "experts" / model
 
-    def _data_file(self, name: str, suffix: str = ".npz") -> Path:
-        return self.path / "data" / f"{name}{suffix}"
+    def _data(self, manifest: Manifest) -> DataFiles:
+        return DataFiles(self.path / "data", manifest["digests"])
+
+
+def _overwrites(digests: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    changed = any(earlier["pairs"].get(name, each) != each for name, each in digests["pairs"].items())
+    return changed or digests["serving-graph"] != earlier["serving-graph"]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,27 @@ import numpy as np
 import torch
 
 from link_moe.data.module import LinkDataModule
-from link_moe.data.pair_set import PairSet, Role
+from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
 from link_moe.digests import derived_seed, digest
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, package_of
-from link_moe.gate.data import FOLDS, GateData, fold_of
+from link_moe.gate.data import FOLDS, HELD_BACK, GateData, fold_of, without_repeats
+from link_moe.gate.held_back import held_back_split
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.gate.module import GateModule
 from link_moe.gate.negatives import gate_negatives
+from link_moe.graph import Budget
 from link_moe.heuristics.scores import COLUMNS, HEURISTICS, Heuristics
 from link_moe.metrics import figures
 from link_moe.mixture.cache import cached, kept
 from link_moe.mixture.folder import RunFolder
-from link_moe.mixture.models import Models
+from link_moe.mixture.models import Models, checked
 from link_moe.mixture.plan import Plan
 from link_moe.mixture.predictor import Predictor
 from link_moe.mixture.progress import Progress
+from link_moe.mixture.protocol import protocol_of, set_description, sizes
+from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.serving import ListReport, calibrate, measure_lists
 from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
 from link_moe.mixture.stored_data import read_calibration, read_list_report, write_calibration, write_list_report
@@ -41,63 +45,74 @@ log = logging.getLogger(__name__)
 
 def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) -> None:
     """Check everything that was given before the folder is touched."""
+    plan = checked(plan)
     names = requested_experts(plan.experts, plan.preset)
     all_options = full_options(names, plan.options)
-    split = read()
+    split, folder = read(), RunFolder(out)
     graph = split.graph
     log.info(
-        "%s: %s nodes, %s features; %s",
-        split.name,
-        f"{graph.num_nodes:,}",
-        f"{graph.num_features:,}",
-        sizes(split),
+        "%s: %s nodes, %s features; %s", split.name, f"{graph.num_nodes:,}", f"{graph.num_features:,}", sizes(split)
     )
     names = suited_experts(names, graph, split.name, by_name=plan.experts is not None)
     GateModule(**all_options[GATE]).require_inputs(graph.num_features)
-    split = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
+    store = Models(folder, plan)
+    store.require_same_data(split)
+    split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
+    if plan.gate_links == "train":
+        learned = held_back_split(split, plan.seed)
+        own = learned.sets | {"gate": gate_negatives(learned, plan.seed)}
+        split = replace(split, sets=split.sets | {new: replace(own[old], name=new) for old, new in HELD_BACK.items()})
     # Sorted, so that the order in which experts are listed changes no score.
     chosen = {name: all_options[name] for name in [*sorted(names), GATE]}
-    _Run(split, RunFolder(out), plan, chosen, progress).complete(plan.lists and "test" in split.sets)
+    with folder.claimed(split, plan.seed):
+        _Run(split, learned, store, chosen, progress).complete()
 
 
 class _Run:
-    """Each step finds its result in the folder, or computes it and saves it there."""
+    """Each step finds its result in the folder, or computes it and saves it there.
 
-    def __init__(self, split: Split, folder: RunFolder, plan: Plan, options: dict[str, Options], progress: Progress):
-        self.split, self.folder, self.seed, self.options, self.progress = split, folder, plan.seed, options, progress
+    The sets of `split` are scored. The experts train on `learned`: that split, or one within its training graph.
+    """
+
+    def __init__(self, split: Split, learned: Split, store: Models, options: dict[str, Options], progress: Progress):
+        self.split, self.learned, self.store, self.options, self.progress = split, learned, store, options, progress
+        self.folder, self.plan, self.models = store.folder, store.plan, store.records
         self.experts = [name for name in options if name != GATE]
-        self.budget = split.graph.shape.budget
+        self.budget = learned.graph.shape.budget
         self.heuristics_digest = digest(version("link-moe"), COLUMNS, asdict(self.budget))
-        self.for_ways_back = expert_for_ways_back(split, self.experts)
-        self.store = Models(folder, plan)
-        self.models = self.store.records
+        self.for_ways_back = expert_for_ways_back(learned, self.experts)
         self.trained: dict[str, Any] = {}
 
-    def complete(self, lists: bool) -> None:
-        self.folder.start(self.split, self.seed)
+    def complete(self) -> None:
+        split, gate_links = self.split, self.plan.gate_links
         logits = {name: self._expert_logits(name) for name in self.experts}
         heuristics = self._heuristics()
         sets = {}
-        for name, pair_set in self.split.sets.items():
+        for name, pair_set in split.sets.items():
             columns = [logits[expert][name] for expert in self.experts]
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, columns, heuristics[name]))
         metrics = {}
-        for name, mixed in self._mixture_logits(sets).items():
+        for name, mixed in self._gate_logits(sets).items():
+            graph, pairs = split.sets[name].graph, split.sets[name].pairs
             if self.for_ways_back is not None:
-                back, alone = is_way_back(self.split.graph, self.split.sets[name].pairs), logits[self.for_ways_back]
-                mixed = np.where(back, on_the_gates_scale(self.split.graph, alone[name]), mixed)
-            scores = {"mixture": mixed} | {expert: logits[expert][name] for expert in self.experts}
+                alone = on_the_gates_scale(graph, logits[self.for_ways_back][name])
+                mixed = np.where(is_way_back(graph, pairs), alone, mixed)
+            scores = {"mixture": with_repeats(graph, pairs, mixed, split.repeat_floor)}
+            scores |= {expert: logits[expert][name] for expert in self.experts}
             scores |= dict(zip(HEURISTICS, heuristics[name].T, strict=False))
-            metrics[name] = {model: figures(self.split.sets[name], torch.tensor(row)) for model, row in scores.items()}
+            metrics[name] = {model: figures(split.sets[name], torch.tensor(row)) for model, row in scores.items()}
         config: dict[str, Any] = {"experts": self.experts, "options": self.options, "budget": asdict(self.budget)}
-        config["for_ways_back"] = self.for_ways_back
-        evaluation = {name: _description(self.split.sets[name], self.split.negatives) for name in metrics}
-        serving, report = self._serving(sets, lists)
+        config |= {"for_ways_back": self.for_ways_back, "repeat_floor": split.repeat_floor}
+        evaluation = {name: set_description(split.sets[name], split.negatives, gate_links) for name in metrics}
+        # A list holds new links of the training graph, so it cannot be measured on repeats or on another graph.
+        listable = "test" in metrics and split.sets["test"].graph is split.graph and not evaluation["test"]["repeats"]
+        serving, report = self._serving(sets, self.plan.lists and listable)
         if report is not None:
             metrics["test"] = {model: found | report.figures[model] for model, found in metrics["test"].items()}
             evaluation["test"]["lists"] = {key: value for key, value in vars(report).items() if key != "figures"}
         record = {"config": config, "models": self.models, "heuristics": self.heuristics_digest, "serving": serving}
-        self.folder.finish(self.split, self.seed, metrics, evaluation=evaluation, **record)
+        record |= {"evaluation": evaluation, "protocol": protocol_of(split, gate_links)}
+        self.folder.finish(split, self.plan.seed, metrics, **record)
 
     def _serving(self, sets: dict[str, CachedSet], lists: bool) -> tuple[dict[str, str], ListReport | None]:
         split, report = self.split, None
@@ -110,7 +125,8 @@ class _Run:
             measure = partial(measure_lists, predictor, split, self.progress)
             report = kept(self.folder.serving_file("lists", recipe), read_list_report, write_list_report, measure)
         with self.progress("calibration", 2) as advance:
-            make = partial(calibrate, predictor, split, sets, self.seed, advance)
+            sets = sets | {"valid": without_repeats(sets["valid"])}
+            make = partial(calibrate, predictor, split, sets, self.plan.seed, advance)
             calibration = kept(
                 self.folder.serving_file("calibration", recipe), read_calibration, write_calibration, make
             )
@@ -119,9 +135,9 @@ class _Run:
     def _expert_logits(self, name: str) -> dict[str, np.ndarray]:
         options = self.options[name]
         with self.progress(name, expert_class(name)(**options).max_epochs + len(self.split.sets)) as advance:
-            data = LinkDataModule._of(self.split)
+            data = LinkDataModule._of(self.learned)
             expert = self.trained[name] = self.store.trained(
-                name, expert_class(name), options, data, self.split.training_digest, advance
+                name, expert_class(name), options, data, self.learned.training_digest, advance
             )
             self.models[name]["package"] = package_of(name)
             logits = {}
@@ -130,7 +146,7 @@ class _Run:
                 advance()
         return logits
 
-    def _cached_logits(self, name: str, pair_set: PairSet, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    def _cached_logits(self, name: str, pair_set: PairSet, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         model = self.models[name]
         return cached(self.folder.logits_file(name, model["recipe"], pair_set.name), pair_set, model["digest"], compute)
 
@@ -138,50 +154,46 @@ class _Run:
         tables = {}
         with self.progress("heuristics", len(self.split.sets)) as advance:
             for name, pair_set in self.split.sets.items():
-                compute = Heuristics(pair_set.graph, pair_set.pairs, self.budget).table
+                compute = partial(_table, self.budget, pair_set)
                 tables[name] = cached(self.folder.heuristics_file(name), pair_set, self.heuristics_digest, compute)
                 advance()
         return tables
 
-    def _mixture_logits(self, sets: dict[str, CachedSet]) -> dict[str, np.ndarray]:
+    def _gate_logits(self, sets: dict[str, CachedSet]) -> dict[str, np.ndarray]:
         """For `valid` and, if there is one, `test`."""
-        for_training = {name: sets[name] for name in ("valid", "gate")}
-        with self.progress(GATE, (FOLDS + 1) * self.options[GATE]["max_epochs"]) as advance:
+        options, valid, twins = self.options[GATE], sets["valid"], FOLDS * (self.plan.gate_links == "valid")
+        for_training = {name: each for name, each in sets.items() if name != "test"}
+        with self.progress(GATE, (twins + 1) * options["max_epochs"]) as advance:
             data = GateData(self.experts, for_training, fold=None)
-            gate = self.trained[GATE] = self.store.trained(
-                GATE, GateModule, self.options[GATE], data, data.digest, advance
-            )
-            out_of_fold = partial(self._out_of_fold, for_training, advance)
-            logits = {"valid": self._cached_logits(GATE, sets["valid"].pair_set, out_of_fold)}
+            gate = self.trained[GATE] = self.store.trained(GATE, GateModule, options, data, data.digest, advance)
+
+            @cache
+            def blind_to(fold: int) -> GateModule:
+                """A gate that never saw this fold of the validation links: a twin, if the saved one did."""
+                if not twins:
+                    return gate
+                rest, seed = GateData(self.experts, for_training, fold), derived_seed(self.plan.seed, GATE)
+                return train(
+                    partial(GateModule, **options), rest, seed, advance, validate=False, hardware=self.store.hardware
+                )
+
+            logits = {"valid": self._cached_logits(GATE, valid.pair_set, partial(_out_of_fold, blind_to, valid.inputs))}
         if "test" in sets:
             logits["test"] = gate.score(sets["test"].inputs).numpy()
         return logits
 
-    def _out_of_fold(self, sets: dict[str, CachedSet], advance: Callable[[], None]) -> np.ndarray:
-        """The saved gate learned from every validation link, so each is scored by a twin that never saw it."""
-        valid = sets["valid"].inputs
-        logits = np.empty(len(valid))
-        for fold in range(FOLDS):
-            rows = np.flatnonzero(fold_of(np.arange(len(valid))) == fold)
-            make_gate, data = partial(GateModule, **self.options[GATE]), GateData(self.experts, sets, fold)
-            twin = train(make_gate, data, derived_seed(self.seed, GATE), advance, validate=False)
-            logits[rows] = twin.score(valid.take(rows)).numpy()
-        return logits
+
+def _out_of_fold(blind_to: Callable[[int], GateModule], valid: GateInputs, chunk: slice) -> np.ndarray:
+    rows = np.arange(*chunk.indices(len(valid)))
+    logits, folds = np.empty(len(rows)), fold_of(rows)
+    for fold in np.unique(folds).tolist():
+        logits[folds == fold] = blind_to(fold).score(valid.take(rows[folds == fold])).numpy()
+    return logits
 
 
-def _score(expert: Expert, pair_set: PairSet) -> np.ndarray:
-    return expert.score(pair_set.graph, pair_set.pairs).numpy()
+def _score(expert: Expert, pair_set: PairSet, rows: slice) -> np.ndarray:
+    return expert.score(pair_set.graph, pair_set.pairs[rows]).numpy()
 
 
-def sizes(split: Split) -> str:
-    held_out = {"validation": split.sets["valid"], "test": split.sets.get("test")}
-    counts = [f"{len(held.rows(Role.POSITIVE)) + held.missed:,} {name}" for name, held in held_out.items() if held]
-    return f"{', '.join([f'{split.graph.num_links:,} training', *counts])} links"
-
-
-def _description(pair_set: PairSet, drawn: str) -> dict[str, Any]:
-    links, negatives, pool = (len(pair_set.rows(role)) for role in Role)
-    # The validation links chose the experts' epochs, which flatters the experts and the gate above them.
-    optimistic = pair_set.name == "valid"
-    counts = {"links": links + pair_set.missed, "negatives": negatives, "pool": pool}
-    return counts | {"negatives_per_link": pair_set.own_negatives, "drawn": drawn, "optimistic": optimistic}
+def _table(budget: Budget, pair_set: PairSet, rows: slice) -> np.ndarray:
+    return Heuristics(pair_set.graph, pair_set.pairs[rows], budget).table()

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from link_moe.errors import unknown_name
 from link_moe.nn.options import Options
+
+GATE_LINKS = ("valid", "train")
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,7 @@ class Plan:
     accelerator: str = "cpu"
     precision: str | None = None
     lists: bool = True
+
+    def __post_init__(self) -> None:
+        if self.gate_links not in GATE_LINKS:
+            raise unknown_name("choice of --gate-links", str(self.gate_links), GATE_LINKS)

@@ -35,7 +35,9 @@ class RunCaches(GateData):
             ]
             heuristics = read_cache(folder.heuristics_file(name), pair_set, manifest["heuristics"])
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, logits, heuristics))
-        super().__init__(*select_experts(cached, sets, experts), fold, share)
-        if self.fold is not None and self.fold >= len(sets["valid"].pair_set.rows(Role.POSITIVE)):
+        if experts is not None:  # choosing copies the logits
+            cached, sets = select_experts(cached, sets, experts)
+        super().__init__(cached, sets, fold, share)
+        if self.fold is not None and self.fold >= len(self._links.pair_set.rows(Role.POSITIVE)):
             raise LinkMoeError(f"{source}: has too few validation links for a fold {fold}; choose a lower one")
         self.nodes = folder.nodes(manifest)

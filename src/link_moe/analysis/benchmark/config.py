@@ -15,6 +15,7 @@ from link_moe.gate.methods import METHODS, method
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.metrics import HITS_AT
 from link_moe.mixture.end_to_end import EndToEndModule
+from link_moe.mixture.plan import GATE_LINKS
 from link_moe.mixture.settings import full_options, requested_experts
 from link_moe.nn.options import Options, complete_options
 
@@ -74,6 +75,7 @@ class Benchmark(_Section):
     datasets: Annotated[dict[str, Annotated[Dataset, _BareDataset]], BeforeValidator(_keyed), Field(min_length=1)]
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
     preset: str = "fast"
+    gate_links: str = "valid"
     experts: list[str] | None = None
     options: dict[str, Options] = {}
     methods: dict[str, Annotated[Method, _BareMethod]] = {MIXTURE: Method(method=MIXTURE)}
@@ -146,6 +148,7 @@ def _check(benchmark: Benchmark) -> None:
     kinds = [MIXTURE, END_TO_END, *METHODS]
     _require_distinct("seed", benchmark.seeds)
     _require_distinct("row", [*benchmark.methods, *{*experts, *HEURISTICS}])
+    _require_known("gate_links", [benchmark.gate_links], GATE_LINKS)
     _require_known("metric", benchmark.metrics, METRIC_TITLES)
     _require_known("method", [each.method for each in benchmark.methods.values()], kinds)
     for name, dataset in benchmark.datasets.items():

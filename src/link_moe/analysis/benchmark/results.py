@@ -44,6 +44,8 @@ class Trial:
     negatives: str
     test_links: str  # a digest, to tell whether two seeds share them
     results: dict[str, Result]
+    protocol: str = ""
+    official_metric: str | None = None
 
 
 def per_link_values(pair_set: PairSet, scores: np.ndarray) -> dict[str, np.ndarray]:

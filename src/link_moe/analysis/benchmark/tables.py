@@ -22,7 +22,8 @@ def as_csv(trials: Sequence[Trial]) -> str:
     found = [(trial, label, result) for trial in trials for label, result in trial.results.items()]
     names = [{"dataset": trial.dataset, "seed": trial.seed, "method": label} for trial, label, _ in found]
     facts = [
-        {"seconds": each.seconds, "negatives": trial.negatives, "valid_expected_mrr": each.valid, "reason": each.reason}
+        {"seconds": each.seconds, "negatives": trial.negatives, "protocol": trial.protocol}
+        | {"valid_expected_mrr": each.valid, "reason": each.reason}
         for trial, _, each in found
     ]
     parts = names, [each.figures for *_, each in found], facts, [each.routing for *_, each in found]
@@ -45,10 +46,11 @@ def as_markdown(title: str, benchmark: Benchmark, trials: Sequence[Trial]) -> st
 
 def _section(name: str, benchmark: Benchmark, trials: list[Trial]) -> Iterator[str]:
     paper, best = benchmark.datasets[name].paper, best_expert(trials)
+    asked = list(dict.fromkeys(filter(None, [trials[0].official_metric, *benchmark.metrics])))
     # The paper's figure needs ours beside it.
-    metrics = list(dict.fromkeys(benchmark.metrics + [paper.metric] * bool(paper.tables)))
+    metrics = list(dict.fromkeys(asked + [paper.metric] * bool(paper.tables)))
     # AP is no mean of independent terms: each link's precision depends on the other links.
-    compared = [metric for metric in benchmark.metrics if metric != "ap"]
+    compared = [metric for metric in asked if metric != "ap"]
     reasons = {label: each.reason for trial in trials for label, each in trial.results.items() if each.reason}
     header = ["Method", "Kind", *(METRIC_TITLES[metric] for metric in metrics)]
     header += [f"Paper's {METRIC_TITLES[paper.metric]}"] * bool(paper.tables)
@@ -67,6 +69,7 @@ def _section(name: str, benchmark: Benchmark, trials: list[Trial]) -> Iterator[s
     )
     yield f"## {_text(name)}"
     yield (
+        f"Protocol: {_text(trials[0].protocol)}.\n"
         f"Negatives: {trials[0].negatives}. Best single expert, by mean validation expected MRR: {_text(best)}.\n"
         + resampling
     )

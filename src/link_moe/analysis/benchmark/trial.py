@@ -29,6 +29,8 @@ from link_moe.mixture.end_to_end import EndToEndModule
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.plan import Plan
 from link_moe.mixture.progress import Progress
+from link_moe.mixture.protocol import protocol_of
+from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.mixture.settings import GATE, requested_experts
 from link_moe.mixture.stored_models import code_digest, read_model
@@ -45,6 +47,8 @@ class TrialRunner:
         self, benchmark: Benchmark, dataset: str, seed: int, split: Split, run: Path, cache: Path, progress: Progress
     ) -> None:
         self.benchmark, self.dataset, self.seed, self.split = benchmark, dataset, seed, split
+        if benchmark.gate_links == "train":  # its experts differ, and would replace those of the other protocol
+            run = run.with_name(f"{run.name}-held-back")
         self.folder, self.cache, self.progress = RunFolder(run), cache, progress
         self.methods = benchmark.methods_on(benchmark.datasets[dataset])
         self.test = split.sets["test"]
@@ -52,7 +56,10 @@ class TrialRunner:
 
     def complete(self) -> Trial:
         links = digest(self.split.nodes.digest, self.test.part(Role.POSITIVE).digest, self.test.missed)
-        return Trial(self.dataset, self.seed, self.split.negatives, links, self._results())
+        protocol, results = protocol_of(self.split, self.benchmark.gate_links), self._results()
+        return Trial(
+            self.dataset, self.seed, self.split.negatives, links, results, protocol["label"], protocol["metric"]
+        )
 
     def _results(self) -> dict[str, Result]:
         """An index spares a finished trial its run, whose gate another configuration may have replaced since."""
@@ -75,7 +82,8 @@ class TrialRunner:
         joined = [name for each in self.methods.values() for name in each.options.get("experts") or []]
         code = {name: code_digest(expert_class(name)) for name in (*experts, *joined)}  # plugins' too
         methods = [(label, each.model_dump()) for label, each in self.methods.items()]
-        return digest(self.data_digest, self.seed, experts, self.benchmark.options, methods, code, package_digest())
+        asked = experts, self.benchmark.options, self.benchmark.gate_links, methods
+        return digest(self.data_digest, self.seed, *asked, code, package_digest())
 
     def _run(self) -> None:
         stage_seconds = {}
@@ -89,7 +97,7 @@ class TrialRunner:
 
         asked, folder = self.benchmark, self.folder
         earlier = set(folder.path.rglob("*.pt"))
-        plan = Plan(asked.experts, asked.preset, self.seed, asked.options, lists=False)
+        plan = Plan(asked.experts, asked.preset, self.seed, asked.options, asked.gate_links, lists=False)
         pipeline.run(lambda: self.split, folder.path, plan, timed)
         self.manifest = folder.manifest()
         self.models, self.metrics = self.manifest["models"], folder.metrics(self.manifest)
@@ -126,12 +134,12 @@ class TrialRunner:
         saved = self.models[GATE]
         gate, _ = read_model(self.folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])
         logits = gate.score(self.caches.sets["test"].inputs).numpy()
-        return self._measured(logits, seconds=self.training_seconds.get(GATE))
+        return self._mixed(logits, seconds=self.training_seconds.get(GATE))
 
     def _combined(self, chosen: Method, advance: Callable[[], None]) -> tuple[np.ndarray, dict[str, float]]:
         combine = method(chosen.method, chosen.options)
         # The run's seed for its gate, so that a variant differs from the mixture by its options alone.
-        return combine(self.caches.experts, self.caches.sets, derived_seed(self.seed, GATE)), {}
+        return combine(self.caches.experts, self.caches.sets_for_methods, derived_seed(self.seed, GATE)), {}
 
     def _end_to_end(self, options: Options, advance: Callable[[], None]) -> tuple[np.ndarray, dict[str, float]]:
         data, seed = LinkDataModule._of(self.split), derived_seed(self.seed, END_TO_END)
@@ -144,9 +152,12 @@ class TrialRunner:
         try:
             with self.progress(label, steps) as advance:
                 logits, routing = fit(advance)
-            return self._measured(logits, seconds=time.perf_counter() - start, routing=routing)
+            return self._mixed(logits, seconds=time.perf_counter() - start, routing=routing)
         except LinkMoeError as error:
             return Result(reason=str(error))
+
+    def _mixed(self, logits: np.ndarray, **facts: Any) -> Result:
+        return self._measured(with_repeats(self.test.graph, self.test.pairs, logits, self.split.repeat_floor), **facts)
 
     def _measured(self, scores: np.ndarray, **facts: Any) -> Result:
         return Result(per_link_values(self.test, scores), **facts)
