@@ -19,18 +19,19 @@ _MODEL_FLAGS = ("--model", "--model.class_path", "--model.help")
 
 
 def with_class_paths(arguments: list[str]) -> tuple[list[str], str | None, Path | None]:
-    """The arguments with import paths in place of short names, the model's import path, and the last file."""
+    """The arguments with import paths in place of short names, the model's import path, and the file that names it."""
     words = [part for word in arguments for part in _split_flag(word)]
     model = file = None
     for place, flag in enumerate(words[:-1]):
         if flag in _MODEL_FLAGS:
             model = words[place + 1] = _class_path(words[place + 1])
         elif flag in _CONFIG_FLAGS:
-            config = _read_config(file := Path(words[place + 1]))
+            config = _read_config(path := Path(words[place + 1]))
             if isinstance(config.get("model"), str):
                 config["model"] = {"class_path": config["model"]}
             if isinstance(config.get("model"), dict) and "class_path" in config["model"]:
                 model = config["model"]["class_path"] = _class_path(str(config["model"]["class_path"]))
+                file = path
             words[place + 1] = json.dumps(config, default=str)  # the parser takes a configuration inline too
     return words, model, file
 

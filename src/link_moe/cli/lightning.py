@@ -17,6 +17,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from link_moe.cli.aliases import with_class_paths
 from link_moe.cli.commands import short_name
+from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
 from link_moe.cli.main import OneLineErrors
 from link_moe.cli.output import write_table
 from link_moe.cli.results import print_table, spare_inputs
@@ -40,10 +41,13 @@ _NOISE = (
     ".*LeafSpec",
     ".*will run with no optimizer",
     "The dirpath has changed",
+    r"It is recommended to use `self.log\('(valid|test|load|gate)/",  # every rank has the same figures
+    ".*find_unused_parameters=True was specified",
     r"(?s).*(JsonargparseDeprecationWarning|will be removed in v5)",
 )
 
 
+@rank_zero_speaks()
 def run_lightning(command: str, arguments: list[str]) -> None:
     arguments, class_path, config_file = with_class_paths(arguments)
     is_gate = class_path is not None and class_path.rpartition(".")[2] in (GateModule.__name__, PaperGate.__name__)
@@ -115,16 +119,20 @@ class _CLI(LightningCLI):
         given = self.config_init[self._command].trainer
         if given.max_epochs is None:
             kwargs["max_epochs"] = self.model.max_epochs
-        if given.logger in (None, True):
-            kwargs["logger"] = CSVLogger(given.default_root_dir, name="")
-        callbacks = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] * bool(given.callbacks)
+        if given.logger is not False:
+            kwargs["logger"] = loggers = [] if given.logger is True else _listed(given.logger)
+            if not any(isinstance(each, CSVLogger) for each in loggers):
+                loggers.insert(0, CSVLogger(given.default_root_dir, name=""))  # the first one places the checkpoints
+        callbacks = _listed(given.callbacks)
         if given.enable_checkpointing is not False and not any(isinstance(each, ModelCheckpoint) for each in callbacks):
             # No gate leaves the choice of an epoch to Lightning, so its best is its last.
             monitor = MONITOR if isinstance(self.model, Expert) else None
             best = ModelCheckpoint(filename="best", monitor=monitor, mode="max", enable_version_counter=False)
             last = ModelCheckpoint(filename="last", enable_version_counter=False)
             kwargs["callbacks"] = [*callbacks, best, last]
-        return super().instantiate_trainer(**kwargs)
+        trainer = super().instantiate_trainer(**kwargs | placement(given))
+        require_a_device_for_each_process(trainer)
+        return trainer
 
     def fit(self, **kwargs: Any) -> None:
         self._run("fit", kwargs)
@@ -132,7 +140,7 @@ class _CLI(LightningCLI):
         if isinstance(best, ModelCheckpoint) and best.best_model_path:
             figure = self.trainer.callback_metrics.get(MONITOR) if best.monitor is None else best.best_model_score
             rows = [] if figure is None else [(best.monitor or MONITOR, f"{float(figure):.4f}")]
-            print_table([*rows, ("checkpoint", best.best_model_path)])
+            self._print([*rows, ("checkpoint", best.best_model_path)])
 
     def validate(self, **kwargs: Any) -> None:
         self._measure("validate", kwargs)
@@ -144,6 +152,8 @@ class _CLI(LightningCLI):
         data = self._given.data
         spare_inputs(self._given.out, data.source, data.get("pairs"), data.get("features"), kwargs["ckpt_path"])
         [(pairs, logits)] = self._run("predict", kwargs | {"return_predictions": True})
+        if not self.trainer.is_global_zero:
+            return
         source, target = (self.datamodule.nodes.ids[end] for end in pairs.ends())
         write_table(pd.DataFrame({"source": source, "target": target, "score": logits.numpy()}), self._given.out)
 
@@ -153,17 +163,26 @@ class _CLI(LightningCLI):
 
     def _measure(self, command: str, kwargs: dict[str, Any]) -> None:
         for found in self._run(command, kwargs | {"verbose": False}):
-            print_table([(name, f"{value:.4f}") for name, value in found.items()])
+            self._print([(name, f"{value:.4f}") for name, value in found.items()])
+
+    def _print(self, rows: list[tuple[str, str]]) -> None:
+        if self.trainer.is_global_zero:
+            print_table(rows)
 
     def _run(self, command: str, kwargs: dict[str, Any]) -> Any:
         try:
-            with redirect_stdout(sys.stderr), signals_passed_on(self.trainer):  # its progress is on standard output
+            # Lightning's progress is on standard output.
+            with redirect_stdout(sys.stderr), ending_other_ranks(self.trainer), signals_passed_on(self.trainer):
                 result = getattr(self.trainer, command)(**kwargs | {"weights_only": True})
         except MisconfigurationException as error:
             raise LinkMoeError(one_line(error)) from error
         if MONITOR in self.trainer.callback_metrics:
             log.info("The validation figures are optimistic: those links chose the experts' epochs.")
         return result
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given] * bool(given)
 
 
 def _newest(root: Path, name: str) -> str:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from link_moe.data.negatives import present_nodes, sample_non_links
+from link_moe.data.ranks import ALONE, Ranks
 from link_moe.graph import Graph, Pairs
 
 _BATCHES_PER_EPOCH = 5
@@ -18,6 +20,20 @@ class TrainingBatch(NamedTuple):
     graph: Graph
     positives: Pairs
     negatives: Pairs
+
+    def to(self, device: torch.device | str) -> "TrainingBatch":
+        """Lightning moves every batch. The graph stays, since the expert keeps its own prepared copy there."""
+        positives, negatives = (pairs.to(device, non_blocking=True) for pairs in (self.positives, self.negatives))
+        return self._replace(positives=positives, negatives=negatives)
+
+    @property
+    def _is_divisible(self) -> bool:
+        """With several negatives for each link, only the expert knows which belong together."""
+        return len(self.positives) == len(self.negatives)
+
+    def _share(self, ranks: Ranks) -> "TrainingBatch":
+        positives, negatives = (pairs[ranks.rows(len(pairs))] for pairs in (self.positives, self.negatives))
+        return self._replace(positives=positives, negatives=negatives)
 
 
 def link_batches(graph: Graph, rng: np.random.Generator, batch_size: int | None = None) -> Iterator[TrainingBatch]:
@@ -64,13 +80,27 @@ def drawn_seed() -> int:
 
 
 class Epochs:
-    """A training loader that draws its batches anew each time, from torch's random state."""
+    """A training loader that draws its batches anew each time, from torch's random state.
 
-    def __init__(self, draw: Callable[[np.random.Generator], Iterable[Any]]) -> None:
-        self.draw = draw
+    Several ranks take as many steps as one would. They draw the same epoch and each takes its share of every batch,
+    or, if the batches are of a kind that cannot be divided, each draws its own.
+    """
+
+    def __init__(self, draw: Callable[[np.random.Generator], Iterable[Any]], ranks: Ranks = ALONE) -> None:
+        self.draw, self.ranks = draw, ranks
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self.draw(np.random.default_rng(drawn_seed()))
+        yield from self._drawn(drawn_seed()) if self.ranks.size == 1 else self.ranks.in_step(self._of_this_rank())
+
+    def _drawn(self, seed: int) -> Iterator[Any]:
+        return iter(self.draw(np.random.default_rng(seed)))
+
+    def _of_this_rank(self) -> Iterator[Any]:
+        common = self._drawn(self.ranks.gathered(drawn_seed())[0])
+        first: Any = next(common, None)
+        if getattr(first, "_is_divisible", False):
+            return (batch._share(self.ranks) for batch in chain([first], common))
+        return self._drawn(drawn_seed())
 
 
 class WholeSet:

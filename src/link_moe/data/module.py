@@ -9,6 +9,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 from link_moe.data.batches import Epochs, WholeSet, link_batches
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet, Role
+from link_moe.data.ranks import Ranks
 from link_moe.data.readers import read_links
 from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
@@ -78,10 +79,14 @@ class LinkDataModule(LightningDataModule):
     def nodes(self) -> NodeIds:
         return self.split.nodes
 
+    def prepare_data(self) -> None:
+        """Lightning calls this in one process of each machine first, so that only that one downloads."""
+        _ = self.split
+
     def train_dataloader(self) -> Epochs:
         model = self.trainer and self.trainer.lightning_module
         draw = getattr(model, "training_batches", link_batches)
-        return Epochs(lambda rng: draw(self.split.graph, rng))
+        return Epochs(lambda rng: draw(self.split.graph, rng), Ranks.of(self.trainer))
 
     def val_dataloader(self) -> WholeSet:
         valid = self.split.sets["valid"]

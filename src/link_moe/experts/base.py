@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,9 +12,11 @@ from torch import Tensor
 
 from link_moe.data.batches import TrainingBatch, link_batches
 from link_moe.data.pair_set import PairSet
+from link_moe.data.ranks import ALONE, Ranks
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive
 from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.nn.hardware import full_precision
 from link_moe.nn.layers import NodeInput
 from link_moe.nn.losses import binary_cross_entropy
 from link_moe.nn.scorer import MONITOR, PairScorer
@@ -83,7 +86,7 @@ class Expert(PairScorer):
     # What it may write.
 
     def pretrain(self, graph: Graph) -> None:
-        """Fit state that is saved with the weights. Runs once, after `build` and before `prepare`."""
+        """Fit state that is saved with the weights. Runs once on the CPU, after `build` and before `prepare`."""
 
     def prepare(self, graph: Graph) -> Graph:
         """Return `graph.attach(...)` with work that needs no weights. Runs once per graph, and is not saved.
@@ -126,16 +129,8 @@ class Expert(PairScorer):
         return graph.without(batch.positives) if self.masks_targets else graph
 
     def score(self, graph: Graph, pairs: Pairs) -> Tensor:
-        """Float64 logits [P] on the CPU, with no dropout and no gradient."""
-        # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
-        keys, places = np.unique(graph.keys(pairs), return_inverse=True)
-        logits = [torch.empty(0, dtype=torch.float64)]
-        with self._evaluating():
-            graph = self._prepared(graph)
-            state = self.encode(graph)
-            for chunk in graph.pairs_of(keys).to(self.device).chunks(self.pairs_per_decode):
-                logits.append(self._decode(state, graph, chunk).cpu().double())
-        return self._require_finite(torch.cat(logits))[places]
+        """Float64 logits [P] on the CPU, with no dropout, no gradient and no mixed precision."""
+        return self._score(graph, pairs, ALONE)
 
     def setup(self, stage: str) -> None:
         graph = self._split.graph
@@ -149,7 +144,7 @@ class Expert(PairScorer):
     def training_step(self, batch: Any) -> Tensor:
         positive, negative = self.training_logits(batch)
         loss = self.loss(positive, negative)
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(positive))
+        self._log_loss(loss, len(positive))
         return loss
 
     def configure_optimizers(self) -> Any:
@@ -166,9 +161,10 @@ class Expert(PairScorer):
             torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm)
 
     def configure_callbacks(self) -> list[Callback]:
+        callbacks = super().configure_callbacks()
         if self.trainer.early_stopping_callbacks:
-            return []
-        return [EarlyStopping(MONITOR, mode="max", patience=self.patience, strict=False)]
+            return callbacks
+        return [*callbacks, EarlyStopping(MONITOR, mode="max", patience=self.patience, strict=False)]
 
     @property
     def _split(self) -> Split:
@@ -181,7 +177,22 @@ class Expert(PairScorer):
         self.build(GraphShape.from_dict(blueprint))
 
     def _held_out(self, batch: PairSet) -> tuple[PairSet, Tensor]:
-        return batch, self.score(batch.graph, batch.pairs)
+        self._ranks.require_same(lambda: batch.digest)
+        return batch, self._score(batch.graph, batch.pairs, self._ranks)
+
+    def _score(self, graph: Graph, pairs: Pairs, ranks: Ranks) -> Tensor:
+        """The ranks take whole chunks, cut as one process cuts them, so that each logit keeps every bit."""
+        # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
+        keys, places = np.unique(graph.keys(pairs), return_inverse=True)
+        state = cache(lambda: self.encode(self._prepared(graph)))  # a rank without a chunk needs none
+
+        def decoded(start: int) -> Tensor:
+            chunk = graph.pairs_of(keys[start : start + self.pairs_per_decode]).to(self.device)
+            return self._decode(state(), self._prepared(graph), chunk).cpu().double()
+
+        with self._evaluating():
+            logits = ranks.mapped(decoded, range(0, len(keys), self.pairs_per_decode))
+        return self._require_finite(torch.cat([torch.empty(0, dtype=torch.float64), *logits]))[places]
 
     def _data_digest(self) -> str:
         return self._split.training_digest
@@ -189,7 +200,8 @@ class Expert(PairScorer):
     def _prepared(self, graph: Graph) -> Graph:
         key = (graph.digest, self.device)
         if key not in self._prepared_graphs:
-            self._prepared_graphs[key] = self.prepare(graph.to(self.device))
+            with full_precision():  # scoring reuses it
+                self._prepared_graphs[key] = self.prepare(graph.to(self.device))
         return self._prepared_graphs[key]
 
     def _decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:

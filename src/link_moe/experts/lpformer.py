@@ -111,7 +111,7 @@ class LPFormer(FoldedExpert):
         for kind, f in enumerate(self.f):
             rows = torch.from_numpy(np.flatnonzero(kinds == kind)).to(h.device)
             both = torch.from_numpy(ranks[kinds == kind]).to(h)
-            rho = rho.index_add(0, rows, f(both) + f(both.flip(1)))
+            rho = rho.index_add(0, rows, (f(both) + f(both.flip(1))).to(rho))
         keys = self.key(torch.cat([rows_of(h, nodes), rho], dim=1))
         q = sum(rows_of(queries, end[owners]) for end in pairs.ends())
         pattern = Pattern(owners.searchsorted(np.arange(len(pairs) + 1)), np.arange(len(nodes)), len(nodes), h.device)

@@ -12,7 +12,7 @@ from link_moe.experts.folded import FoldedExpert
 from link_moe.experts.gcn import GCN
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.overlap import entry_counts, overlap_gradient, overlaps
-from link_moe.graph.sparse import SparseMatrix
+from link_moe.graph.sparse import SparseMatrix, at_least_float32
 from link_moe.nn.layers import mlp
 
 
@@ -56,7 +56,7 @@ class NeoGNN(GCN, FoldedExpert):
     def all_logits(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
         """[P, 3]: of the structural part, of the GCN, and of p."""
         h, s = state
-        overlap = Overlap.apply(s.square(), graph.attached["unmasked"], pairs, self.beta)
+        overlap = Overlap.apply(at_least_float32(s).square(), graph.attached["unmasked"], pairs, self.beta)
         parts = torch.stack([self.g(overlap.asinh()[:, None]).squeeze(-1), super().decode(h, graph, pairs)], dim=1)
         link, no_link = ((logsigmoid(sign * parts) + self.alpha).logsumexp(dim=1) for sign in (1, -1))
         return torch.column_stack([parts, link - no_link])

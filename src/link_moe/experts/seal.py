@@ -106,7 +106,7 @@ class SEAL(Expert):
         states = [(smooth @ (h if features is None else h + rows_of(features, parts.nodes))).tanh()]
         for layer in self.layers:
             states.append(layer(smooth @ states[-1]).tanh())
-        keys = states[-1].detach().cpu().numpy().ravel() + 2.0 * (parts.labels == 1)
+        keys = states[-1].detach().float().cpu().numpy().ravel() + 2.0 * (parts.labels == 1)
         order = highest_rows(parts.bounds, keys, int(self.kept) // 2 * 2)
         mapped = linear(torch.cat(states, dim=1), self.per_node.weight)
         h = (rows_of(pad(mapped, (0, 0, 0, 1)), order.ravel()) + self.per_node.bias).relu()

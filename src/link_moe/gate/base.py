@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from link_moe.data.pair_set import PairSet
+from link_moe.data.ranks import ALONE, Ranks
 from link_moe.errors import LinkMoeError, require_positive
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
@@ -17,6 +19,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.sparse import SparseMatrix
 from link_moe.heuristics.scores import COLUMNS
 from link_moe.nn.layers import Standardise
+from link_moe.nn.pieces import one_at_a_time
 from link_moe.nn.scorer import PairScorer
 
 
@@ -30,6 +33,8 @@ class Gate(PairScorer):
     """
 
     known_heuristics: ClassVar[tuple[str, ...]] = COLUMNS
+    branches: nn.ModuleDict
+    _columns: Tensor
 
     def __init__(self, inputs: ReadingName = "all", top_k: int | None = None) -> None:
         super().__init__()
@@ -51,16 +56,14 @@ class Gate(PairScorer):
 
     def weights(self, inputs: GateInputs) -> Tensor:
         """G, [P, M]: not negative, adding up to 1, and 0 for an expert that is unavailable or outside the top k."""
-        return self._weightings(inputs)[-1]
+        return self._weightings(inputs.to(self.device))[-1].to(inputs.logits.device)
 
     def forward(self, inputs: GateInputs) -> Tensor:
         return (self.weights(inputs) * self.calibrated(inputs)).sum(dim=1)
 
     def score(self, inputs: GateInputs) -> Tensor:
         """Float64 log-odds [P] on the CPU, for as many links as non-links."""
-        with self._evaluating():
-            logits = [self(chunk.to(self.device)).cpu().double() for chunk in inputs.chunks()]
-        return self._require_finite(torch.cat(logits))
+        return self._score(inputs, ALONE)
 
     def gather(
         self,
@@ -80,7 +83,7 @@ class Gate(PairScorer):
         inputs = replace(inputs, available=available)
         if self.top_k is not None and not self._reading.logits:
             with self._evaluating():
-                inputs.available = torch.cat([self.weights(each.to(self.device)).cpu() > 0 for each in inputs.chunks()])
+                inputs.available = torch.cat([self.weights(each) > 0 for each in inputs.chunks()])
         for column, name in enumerate(experts):
             rows = slice(None) if inputs.available is None else inputs.available[:, column]
             if len(asked := pairs[rows]):
@@ -116,12 +119,23 @@ class Gate(PairScorer):
         self.standard_logits = Standardise(experts)
         self.standard_heuristics = Standardise(heuristics)
         read = set(reading.heuristics) & set(self.known_heuristics)
-        self._columns = [column for column, name in enumerate(COLUMNS[:heuristics]) if name in read]
+        columns = [column for column, name in enumerate(COLUMNS[:heuristics]) if name in read]
+        # Indexing by a list would copy it to the device in every step.
+        self.register_buffer("_columns", torch.tensor(columns, dtype=torch.long), persistent=False)
         widths = {
-            "structure": len(self._columns) + experts * reading.logits,
+            "structure": len(columns) + experts * reading.logits,
             "features": blueprint["num_features"] if reading.features else 0,
         }
         self._branch_widths = {branch: width for branch, width in widths.items() if width}
+
+    def _hidden(self, inputs: GateInputs) -> Tensor:
+        """The branches' outputs side by side. Wide features are taken a few pairs at a time."""
+        if "features" in self.branches and len(inputs) > inputs.most_products:
+            pieces: list[Callable[[], Tensor]] = [
+                partial(lambda rows: self._hidden(inputs.take(rows)), rows) for rows in inputs.chunk_rows()
+            ]
+            return one_at_a_time(pieces, inputs.logits.device)
+        return torch.cat([branch(self._branch_input(name, inputs)) for name, branch in self.branches.items()], dim=1)
 
     def _branch_input(self, branch: str, inputs: GateInputs) -> Tensor | SparseMatrix:
         if branch == "features":
@@ -148,7 +162,13 @@ class Gate(PairScorer):
         return data
 
     def _held_out(self, batch: CachedSet) -> tuple[PairSet, Tensor]:
-        return batch.pair_set, self.score(batch.inputs)
+        self._ranks.require_same(lambda: batch.pair_set.digest)
+        return batch.pair_set, self._score(batch.inputs, self._ranks)
+
+    def _score(self, inputs: GateInputs, ranks: Ranks) -> Tensor:
+        with self._evaluating():
+            logits = ranks.mapped(lambda rows: self(inputs.take(rows).to(self.device)).cpu(), inputs.chunk_rows())
+        return self._require_finite(torch.cat(logits).double())
 
     def _data_digest(self) -> str:
         return self._data.digest

@@ -1,8 +1,9 @@
 """What the gate reads about a set of pairs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ from torch import Tensor
 from link_moe.data.pair_set import PairSet
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.features import Features, as_operand
+from link_moe.graph.features import Features
 from link_moe.graph.sparse import SparseMatrix
 
-_PAIRS_PER_CHUNK = 16_384
+_PAIRS_PER_CHUNK, _VALUES_PER_CHUNK = 16_384, 2**24
+_MOST_KEPT_PER_PAIR = 64  # values; larger products are made again in every step
 
 
 @dataclass(eq=False)
@@ -33,6 +35,7 @@ class GateInputs:
     heuristics: Tensor
     features: Features | None
     available: Tensor | None = None
+    _kept: dict[Callable, Tensor | SparseMatrix] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, graph: Graph, pairs: Pairs, logits: list[np.ndarray], heuristics: np.ndarray) -> "GateInputs":
@@ -41,8 +44,8 @@ class GateInputs:
     def __len__(self) -> int:
         return len(self.pairs)
 
-    def take(self, rows: np.ndarray) -> "GateInputs":
-        index = torch.from_numpy(rows)
+    def take(self, rows: np.ndarray | slice) -> "GateInputs":
+        index = rows if isinstance(rows, slice) else torch.from_numpy(rows)
         available = None if self.available is None else self.available[index]
         return GateInputs(self.pairs[index], self.logits[index], self.heuristics[index], self.features, available)
 
@@ -53,8 +56,19 @@ class GateInputs:
         return GateInputs(Pairs.concat(self.pairs, other.pairs), logits, heuristics, self.features, available)
 
     def chunks(self) -> Iterator["GateInputs"]:
-        """Pieces whose feature products fit in memory."""
-        return map(self.take, np.array_split(np.arange(len(self)), len(self) // _PAIRS_PER_CHUNK + 1))
+        """Pieces whose feature products fit in memory: the wider the features, the fewer pairs."""
+        return map(self.take, self.chunk_rows())
+
+    def chunk_rows(self) -> list[slice]:
+        count = len(self) // min(_PAIRS_PER_CHUNK, self.most_products) + 1
+        size, longer = divmod(len(self), count)
+        bounds = pairwise(place * size + min(place, longer) for place in range(count + 1))
+        return [slice(start, stop) for start, stop in bounds if start < stop or not len(self)]
+
+    @property
+    def most_products(self) -> int:
+        """Of how many pairs the feature products may be held at once."""
+        return max(_VALUES_PER_CHUNK // max(0 if self.features is None else self.features.widest_row, 1), 1)
 
     def of_experts(self, columns: list[int]) -> "GateInputs":
         available = None if self.available is None else self.available[:, columns]
@@ -64,24 +78,41 @@ class GateInputs:
         return values if self.available is None else values.masked_fill(~self.available, otherwise)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "GateInputs":
+        """The pairs follow only if the features are dense, since SciPy multiplies sparse ones."""
         if torch.device(device) == self.logits.device:
             return self
-        available = None if self.available is None else self.available.to(device)
-        return replace(self, logits=self.logits.to(device), heuristics=self.heuristics.to(device), available=available)
+        names = ["logits", "heuristics", *["available"] * (self.available is not None), *["pairs"] * self._is_dense]
+        return replace(self, **{name: getattr(self, name).to(device, non_blocking=non_blocking) for name in names})
 
-    @cached_property
+    @property
     def feature_products(self) -> Tensor | SparseMatrix:
         """x_u * x_v, [P, F], and sparse if the features are."""
-        assert self.features is not None
-        source, target = self.pairs.ends()
-        return as_operand(self.features.matrix[source] * self.features.matrix[target], self.logits.device)
+        return self._of_both_ends(operator.mul)
 
-    @cached_property
+    @property
     def feature_sums(self) -> Tensor | SparseMatrix:
         """x_u + x_v, likewise."""
+        return self._of_both_ends(operator.add)
+
+    @property
+    def _is_dense(self) -> bool:
+        return self.features is not None and isinstance(self.features.matrix, np.ndarray)
+
+    def _of_both_ends(self, combine: Callable) -> Tensor | SparseMatrix:
         assert self.features is not None
-        source, target = self.pairs.ends()
-        return as_operand(self.features.matrix[source] + self.features.matrix[target], self.logits.device)
+        if combine in self._kept:
+            return self._kept[combine]
+        device = self.logits.device
+        if self._is_dense:
+            x = self.features.dense(device)
+            found = combine(*(x.index_select(0, end.to(device)) for end in (self.pairs.source, self.pairs.target)))
+            size = found.numel()
+        else:
+            rows = combine(*(self.features.matrix[end] for end in self.pairs.ends()))
+            found, size = SparseMatrix.from_scipy(rows, device), rows.nnz
+        if size <= _MOST_KEPT_PER_PAIR * len(self):
+            self._kept[combine] = found
+        return found
 
 
 @dataclass(eq=False)
@@ -95,7 +126,8 @@ class CachedSet:
         return CachedSet(self.pair_set.take(rows), self.inputs.take(rows))
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "CachedSet":
-        return CachedSet(self.pair_set, self.inputs.to(device))
+        """Lightning moves every batch. A whole set stays on the host, and the gate moves it in chunks."""
+        return self
 
 
 def select_experts(

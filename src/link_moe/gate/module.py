@@ -70,6 +70,7 @@ class GateModule(Gate):
         self.feature_shrinkage = feature_shrinkage
         self.caution = caution
         self.max_epochs = max_epochs
+        self._resident: dict[GateInputs, GateInputs] = {}
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
         super()._make_layers(blueprint)
@@ -86,9 +87,9 @@ class GateModule(Gate):
         self.register_buffer("fallback", torch.zeros(experts))  # the best expert's own share of G
 
     def votes(self, inputs: GateInputs) -> Tensor:
-        hidden = [branch(self._branch_input(name, inputs)) for name, branch in self.branches.items()]
-        votes = self.merge(torch.cat(hidden, dim=1).relu()) + self.preference + self.prior
-        if not self.fallback.any():
+        votes = self.merge(self._hidden(inputs).relu()) + self.preference + self.prior
+        # In a training step the fallback is zero, and looking at it would wait for the device.
+        if (self._resident and self.training) or not self.fallback.any():
             return votes
         return (votes.log_softmax(dim=1) + (1 - self.fallback.sum()).log()).logaddexp(self.fallback.log())
 
@@ -105,11 +106,24 @@ class GateModule(Gate):
     def on_train_start(self) -> None:
         self.fallback.zero_()
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """A batch comes back in every epoch, so this rank's share of its pairs stays on the device."""
+        if not isinstance(batch, GateBatch):
+            return batch
+        for inputs in (batch.positives, batch.negatives):
+            if inputs not in self._resident:
+                self._resident[inputs] = inputs.take(self._ranks.rows(len(inputs))).to(device, non_blocking=True)
+        weight = batch.weight[self._ranks.rows(len(batch.weight))].to(device, non_blocking=True)
+        return GateBatch(self._resident[batch.positives], self._resident[batch.negatives], weight)
+
+    def on_fit_end(self) -> None:
+        self._resident.clear()
+
     def training_step(self, batch: GateBatch) -> Tensor:
         mixtures = zip(self.training_logits(batch.positives), self.training_logits(batch.negatives), strict=True)
         loss = torch.stack([softmax_ranking(*logits, self.rivals, batch.weight, _CAPPED) for logits in mixtures]).mean()
         loss = loss + _PRIOR_STRENGTH * self.preference.square().sum() / len(self._data.whole.positives)
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.positives))
+        self._log_loss(loss, len(batch.positives))
         return loss
 
     def on_validation_start(self) -> None:
@@ -124,7 +138,7 @@ class GateModule(Gate):
         if self.current_epoch + 1 == trainer.max_epochs or self.global_step == trainer.max_steps or trainer.should_stop:
             positives, negatives, weight = self._data.whole
             self.fallback.zero_()
-            self._fall_back(self._ranks(self.score(positives), self.score(negatives)))
+            self._fall_back(self._reciprocal_ranks(self.score(positives), self.score(negatives)))
             self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight)
 
     def configure_optimizers(self) -> Any:
@@ -157,7 +171,7 @@ class GateModule(Gate):
     def _experts_ranks(self) -> Tensor:
         """[M, links]."""
         positives, negatives = (each.where_available(each.logits, -torch.inf).T for each in self._data.whole[:2])
-        return torch.stack([self._ranks(*logits) for logits in zip(positives, negatives, strict=True)])
+        return torch.stack([self._reciprocal_ranks(*logits) for logits in zip(positives, negatives, strict=True)])
 
-    def _ranks(self, positive: Tensor, negative: Tensor) -> Tensor:
+    def _reciprocal_ranks(self, positive: Tensor, negative: Tensor) -> Tensor:
         return expected_reciprocal_ranks(positive, negative, self._data.whole.weight, self.rivals)

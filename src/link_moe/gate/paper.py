@@ -1,15 +1,18 @@
 """The gate as the paper builds and trains it."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from link_moe.data.ranks import ALONE, Ranks
 from link_moe.gate.base import Gate
 from link_moe.gate.data import GateBatch, GateData
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.readings import STRUCTURE, ReadingName
 from link_moe.gate.search import Search, Setting
+from link_moe.nn.hardware import full_precision
 from link_moe.nn.layers import Dropout, FeatureLinear
 
 
@@ -40,22 +43,28 @@ class PaperGate(Gate):
         self.merge = nn.Linear(setting["hidden_dim"] * len(self.branches), len(blueprint["experts"]))
 
     def votes(self, inputs: GateInputs) -> Tensor:
-        hidden = [branch(self._branch_input(name, inputs)) for name, branch in self.branches.items()]
-        return self.merge(torch.cat(hidden, dim=1))
+        return self.merge(self._hidden(inputs))
 
     def fit(self, data: GateData) -> "PaperGate":
-        """Search the grid, and become its winner."""
+        """Search the grid, and become its winner. The search runs on the CPU, and the ranks share its settings."""
 
         def candidate(setting: Setting) -> PaperGate:
             gate = PaperGate(self.inputs, self.top_k)
             gate.adapt(data.experts, data.whole.positives, data.whole.negatives, setting=setting)
             return gate
 
-        winner = self.search.best(candidate, data)
-        assert winner.blueprint is not None
-        self.construct(winner.blueprint)
-        self.load_state_dict(winner.state_dict())
+        search = _SharedSearch(**vars(self.search), ranks=self._ranks)
+        with full_precision():
+            own = search.best(candidate, data)
+        winners = self._ranks.gathered((max(search.merits), own.blueprint, own.state_dict()))
+        _, blueprint, state = max(winners, key=lambda winner: winner[0])
+        assert blueprint is not None
+        self.construct(blueprint)
+        self.load_state_dict(state)
         return self.to(self.device).eval()
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch
 
     def training_step(self, batch: GateBatch) -> Tensor:
         if self.blueprint is None:
@@ -64,6 +73,22 @@ class PaperGate(Gate):
 
     def configure_optimizers(self) -> None:
         """Each setting has its own."""
+
+
+@dataclass(frozen=True)
+class _SharedSearch(Search):
+    """One rank's part of the grid."""
+
+    ranks: Ranks = ALONE
+    merits: list[tuple[float, float]] = field(default_factory=list)
+
+    def settings(self) -> list[Setting]:
+        everyones = self.ranks.gathered(super().settings())[0]
+        return everyones[self.ranks.rows(len(everyones))]
+
+    def _train(self, *arguments: Any, **keywords: Any) -> tuple[float, float]:
+        self.merits.append(super()._train(*arguments, **keywords))
+        return self.merits[-1]
 
 
 def _branch(num_inputs: int, setting: Setting) -> nn.Sequential:

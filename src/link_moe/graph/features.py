@@ -40,7 +40,8 @@ class Features:
     def operand(self, device: torch.device) -> Tensor | SparseMatrix:
         """The quickest left side for `features @ weights`."""
         if device not in self._operands:
-            self._operands[device] = as_operand(self.matrix, device)
+            is_dense = isinstance(self.matrix, np.ndarray)
+            self._operands[device] = self.dense(device) if is_dense else SparseMatrix.from_scipy(self.matrix, device)
         return self._operands[device]
 
     def dense(self, device: torch.device) -> Tensor:
@@ -50,15 +51,16 @@ class Features:
         return self._dense[device]
 
     @cached_property
+    def widest_row(self) -> int:
+        """The most values that are stored for one node."""
+        if isinstance(self.matrix, np.ndarray):
+            return int(self.matrix.shape[1])
+        return int(np.diff(self.matrix.indptr).max(initial=0))
+
+    @cached_property
     def digest(self) -> str:
         if isinstance(self.matrix, np.ndarray):
             return digest(self.matrix)
         rows = self.matrix
         shape = [int(size) for size in rows.shape]
         return digest(shape, rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data)
-
-
-def as_operand(matrix: Matrix, device: torch.device) -> Tensor | SparseMatrix:
-    if isinstance(matrix, np.ndarray):
-        return torch.from_numpy(matrix).to(device)
-    return SparseMatrix.from_scipy(matrix, device)

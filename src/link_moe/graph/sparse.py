@@ -22,15 +22,12 @@ class Pattern:
 
     @cached_property
     def tensors(self) -> tuple[Tensor, Tensor]:
-        return (
-            torch.tensor(self.indptr, dtype=torch.long, device=self.device),
-            torch.tensor(self.indices, dtype=torch.long, device=self.device),
-        )
+        return _sent(self.indptr, torch.long, self.device), _sent(self.indices, torch.long, self.device)
 
     @cached_property
     def rows(self) -> Tensor:
         """The row of each entry."""
-        return torch.from_numpy(np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))).to(self.device)
+        return _sent(np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr)), torch.long, self.device)
 
     @property
     def columns(self) -> Tensor:
@@ -42,12 +39,15 @@ class Pattern:
         shape = (len(self.indptr) - 1, self.num_columns)
         places = sparse.csr_array((np.arange(len(self.indices)), self.indices, self.indptr), shape).tocsc()
         pattern = Pattern(places.indptr, places.indices, shape[0], self.device)
-        return pattern, torch.from_numpy(places.data).to(self.device)
+        return pattern, _sent(places.data, torch.long, self.device)
 
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """`matrix @ dense` passes gradients to both, and never holds a vector for each entry."""
+    """`matrix @ dense` passes gradients to both, and never holds a vector for each entry.
+
+    It works in full precision also where training is mixed, since a hub's row adds up thousands of terms.
+    """
 
     pattern: Pattern
     values: Tensor
@@ -55,17 +55,27 @@ class SparseMatrix:
     @classmethod
     def from_scipy(cls, matrix: sparse.csr_array, device: torch.device) -> "SparseMatrix":
         pattern = Pattern(matrix.indptr, matrix.indices, matrix.shape[1], device)
-        return cls(pattern, torch.tensor(matrix.data, dtype=torch.float32, device=device))
+        return cls(pattern, _sent(matrix.data, torch.float32, device))
 
     def row_softmax(self) -> "SparseMatrix":
         """Over the entries that each row has."""
-        rows, zeros = self.pattern.rows, self.values.new_zeros(len(self.pattern.indptr) - 1)
-        peak = zeros.scatter_reduce(0, rows, self.values.detach(), "amax", include_self=False)
-        powers = (self.values - peak[rows]).exp()
+        values = at_least_float32(self.values)
+        rows, zeros = self.pattern.rows, values.new_zeros(len(self.pattern.indptr) - 1)
+        peak = zeros.scatter_reduce(0, rows, values.detach(), "amax", include_self=False)
+        powers = (values - peak[rows]).exp()
         return SparseMatrix(self.pattern, powers / zeros.index_add(0, rows, powers).index_select(0, rows))
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        return _Product.apply(dense, self.values, self.pattern)
+        return _Product.apply(at_least_float32(dense), self.values, self.pattern)
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _sent(array: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A copy that does not wait for the work that is queued on the device."""
+    return torch.tensor(array, dtype=dtype).to(device, non_blocking=True)
 
 
 class _Product(torch.autograd.Function):

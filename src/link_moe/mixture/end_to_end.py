@@ -12,6 +12,7 @@ from torch.special import entr
 
 from link_moe.data.batches import TrainingBatch, drawn_seed, link_folds
 from link_moe.data.negatives import sample_non_links
+from link_moe.data.ranks import Ranks
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive, unknown_name
 from link_moe.experts.base import Expert
 from link_moe.experts.folded import FoldedExpert
@@ -34,6 +35,21 @@ class Fold(NamedTuple):
     non_links: Pairs
     link_heuristics: Tensor
     non_link_heuristics: Tensor
+
+
+class JointBatch(NamedTuple):
+    """A step's pairs, and the heuristics of its links and then of its non-links."""
+
+    step: TrainingBatch
+    heuristics: Tensor
+
+    @property
+    def _is_divisible(self) -> bool:
+        return True
+
+    def _share(self, ranks: Ranks) -> "JointBatch":
+        halves = [half[ranks.rows(len(half))] for half in self.heuristics.chunk(2)]
+        return JointBatch(self.step._share(ranks), torch.cat(halves))
 
 
 class EndToEndModule(Expert):
@@ -131,8 +147,7 @@ class EndToEndModule(Expert):
     def decode(self, state: list[Any], graph: Graph, pairs: Pairs) -> Tensor:
         return self.gate(self._gate_inputs(state, graph, pairs, self._heuristics(graph, pairs)))
 
-    def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[tuple[TrainingBatch, Tensor]]:
-        """Each with the heuristics of its links and then of its non-links."""
+    def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[JointBatch]:
         folds = self._described_folds(graph)
         for place in rng.permutation(len(folds)):
             fold = folds[place]
@@ -141,21 +156,21 @@ class EndToEndModule(Expert):
             steps = (torch.from_numpy(rows).split(self.batch_size or most) for rows in drawn)
             for links, non_links in zip(*steps, strict=True):
                 heuristics = torch.cat([fold.link_heuristics[links], fold.non_link_heuristics[non_links]])
-                yield TrainingBatch(fold.graph, fold.links[links], fold.non_links[non_links]), heuristics
+                yield JointBatch(TrainingBatch(fold.graph, fold.links[links], fold.non_links[non_links]), heuristics)
 
-    def training_step(self, batch: tuple[TrainingBatch, Tensor]) -> Tensor:
+    def training_step(self, batch: JointBatch) -> Tensor:
         step, heuristics = batch
         graph, pairs = self.training_graph(step), Pairs.concat(step.positives, step.negatives)
         inputs = self._gate_inputs(self.encode(graph), graph, pairs, heuristics)
         weights = self.gate.weights(inputs)
-        self._epoch_weights.append(weights.detach())
+        self._epoch_weights.append(weights.detach().float())
         imbalance = len(self.experts) * weights.mean(dim=0).square().sum() - 1
         loss = self.loss(*(weights * inputs.logits).sum(dim=1).chunk(2)) + self.balance * imbalance
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(step.positives))
+        self._log_loss(loss, len(step.positives))
         return loss
 
     def on_train_epoch_end(self) -> None:
-        weights, self._epoch_weights = torch.cat(self._epoch_weights), []
+        weights, self._epoch_weights = torch.cat(self._ranks.gathered(torch.cat(self._epoch_weights).cpu())), []
         load = weights.mean(dim=0)
         found = {f"load/{name}": share for name, share in zip(self.experts, load, strict=True)}
         found |= {"gate/entropy": entr(weights).sum(dim=1).mean(), "gate/load_entropy": entr(load).sum()}

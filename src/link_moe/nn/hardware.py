@@ -1,5 +1,7 @@
 """Where a model trains and scores, and in what precision it trains."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,3 +40,10 @@ class Hardware:
 
 
 CPU = Hardware()
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Whatever Lightning has switched on. bf16 has 8 bits, so that strong links would tie."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield

@@ -6,9 +6,12 @@ from scipy.optimize import brentq
 from torch import Tensor, ones_like
 from torch.nn.functional import softplus
 
+from link_moe.graph.sparse import at_least_float32
+
 
 def binary_cross_entropy(positive: Tensor, negative: Tensor, weight: Tensor | None = None) -> Tensor:
     """The mean over the positives plus the mean over the negatives."""
+    positive, negative = at_least_float32(positive), at_least_float32(negative)
     return softplus(-positive).mean() + (softplus(negative) * _shares(negative, weight)).sum()
 
 
@@ -19,6 +22,7 @@ def softmax_ranking(
 
     The `capped` strongest negatives count only as much as the next one.
     """
+    positive, negative = at_least_float32(positive), at_least_float32(negative)
     strength = negative + _shares(negative, weight).log()
     if 0 < capped < len(negative):
         strength = strength.minimum(strength.topk(capped + 1).values[-1])

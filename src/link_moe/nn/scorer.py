@@ -5,14 +5,17 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from link_moe.data.pair_set import PairSet
+from link_moe.data.ranks import Ranks
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Pairs
 from link_moe.metrics import figures
+from link_moe.nn.distributed import RanksAgree
+from link_moe.nn.hardware import full_precision
 from link_moe.nn.options import option_names
 
 MONITOR = "valid/expected_mrr"
@@ -43,12 +46,23 @@ class PairScorer(LightningModule):
         raise NotImplementedError
 
     def _held_out(self, batch: Any) -> tuple[PairSet, Tensor]:
-        """An evaluation batch's pairs, and their logits."""
+        """An evaluation batch's pairs, and the logits of them all, though the ranks share the work."""
         raise NotImplementedError
 
     def _data_digest(self) -> str:
         """Of what the trainer's data module trains and validates on."""
         raise NotImplementedError
+
+    @property
+    def _ranks(self) -> Ranks:
+        return Ranks.of(self._trainer)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [RanksAgree()] if self._ranks.size > 1 else []
+
+    def _log_loss(self, loss: Tensor, num_links: int) -> None:
+        """It adds up on the device, and the ranks' sums meet once an epoch."""
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=num_links, sync_dist=True)
 
     def validation_step(self, batch: Any) -> None:
         self._log_figures("valid", batch)
@@ -100,7 +114,7 @@ class PairScorer(LightningModule):
         was_training = self.training
         self.eval()
         try:
-            with torch.no_grad():
+            with torch.no_grad(), full_precision():
                 yield
         finally:
             self.train(was_training)

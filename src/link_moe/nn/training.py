@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from link_moe.nn.hardware import CPU, Hardware
@@ -26,7 +27,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     hardware: Hardware = CPU,
 ) -> Model:
-    """Make a model and fit it on `hardware`, where it stays. If validation runs, the weights are those of its best epoch."""
+    """Make a model, and fit and leave it on `hardware`. If validation runs, the weights are its best epoch's."""
     with without_lightning_greetings(), warnings.catch_warnings(), _repeatable(seed, hardware.device):
         warnings.filterwarnings("ignore", module="lightning")  # on settings that a run's user does not control
         model = make_model()
@@ -34,6 +35,7 @@ def train(
             accelerator=hardware.accelerator,
             precision=hardware.precision,
             devices=1,
+            plugins=[LightningEnvironment()],  # one process, also inside a cluster's job
             max_epochs=max_epochs or model.max_epochs,
             callbacks=[_KeepBest(), _EachEpoch(on_epoch), *callbacks],
             limit_val_batches=None if validate else 0,
