@@ -5,7 +5,9 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 
+_DATA = "A file of links, a split folder, an OGB folder, or a name such as demo or cora."
 _OUT = "Where to write: CSV, or .tsv, .gz, .parquet or .xlsx by the name. By default CSV on standard output."
+_WANDB = "Log to this Weights & Biases project. It needs `wandb login`, or WANDB_MODE=offline."
 _SCORE = (
     "A score is any real number, and higher is likelier: "
     "the log-odds of a link if links and non-links were equally common."
@@ -20,6 +22,7 @@ def add_arguments(command: str, parser: ArgumentParser) -> None:
         "split": _split,
         "report": _report,
         "benchmark": _benchmark,
+        "profile": _profile,
     }
     if command in adders:
         adders[command](parser)
@@ -48,6 +51,7 @@ def _run(parser: ArgumentParser) -> None:
     add("--checkpoints", nargs="+", metavar="FILE", help="Experts that `fit` trained on these data, mixed as they are.")
     add("--accelerator", default="cpu", help="cpu, cuda, or auto for a GPU if there is one.")
     add("--precision", help="32-true or bf16-mixed; by default the first on a CPU and the second on a GPU.")
+    add("--wandb", metavar="PROJECT", help=_WANDB)
     parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
 
 
@@ -101,11 +105,26 @@ def _benchmark(parser: ArgumentParser) -> None:
     add("--out", default="runs/benchmark", metavar="FOLDER", help="Configurations in one folder share their experts.")
     add("--datasets", metavar="A,B", help="In place of the file's. Those that it lists keep their settings.")
     add("--seeds", metavar="0,1", help="In place of the file's.")
+    add("--wandb", metavar="PROJECT", help=_WANDB)
+
+
+def _profile(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=str)
+    add("data", nargs="+", metavar="DATA", help=f"{_DATA} Several are also clustered.")
+    add("--out", default="runs/profile", metavar="FOLDER", help="For the table and the heat map. Repeat to resume.")
+    add("--seeds", default="0,1,2", metavar="0,1", help="Each chooses the split of an edge list, and all else.")
+    _reading(parser)
 
 
 def _data(parser: ArgumentParser) -> None:
     add = partial(parser.add_argument, type=str)
-    add("data", metavar="DATA", help="A file of links, a split folder, an OGB folder, or a name: demo, cora, ...")
+    add("data", metavar="DATA", help=_DATA)
+    _reading(parser)
+    add("--seed", type=int, default=0, metavar="N", help="Chooses the split of an edge list, and all else.")
+
+
+def _reading(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=str)
     add(
         "--features", metavar="FILE", help="A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i."
     )
@@ -118,7 +137,6 @@ def _data(parser: ArgumentParser) -> None:
         help="The column of times. The oldest links then train, and later ones test.",
     )
     _columns(parser)
-    add("--seed", type=int, default=0, metavar="N", help="Chooses the split of an edge list, and all else.")
 
 
 def _columns(parser: ArgumentParser) -> None:

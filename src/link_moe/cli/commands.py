@@ -5,7 +5,7 @@ import logging
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from link_moe.cli.console import progress
 from link_moe.cli.output import write_table
@@ -21,10 +21,14 @@ from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.mixture import load
 from link_moe.mixture.plan import Plan
 
+if TYPE_CHECKING:
+    from link_moe.analysis.tracking import Tracker
+
 log = logging.getLogger(__name__)
 
 
-def run(data: str, out: str | None, **given: Any) -> None:
+def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
+    tracker = _tracker(wandb)
     folder = RunFolder(out or Path("runs") / short_name(data))
     asked = {field.name: given.pop(field.name) for field in fields(Plan) if field.name in given}
     plan = Plan(**asked | {"checkpoints": asked["checkpoints"] or ()})
@@ -32,6 +36,16 @@ def run(data: str, out: str | None, **given: Any) -> None:
     log.info("saved in %s\n", folder.path)
     manifest = folder.manifest()
     print_comparison(manifest, folder.metrics(manifest))
+    if tracker is not None:
+        tracker.log(folder.path, folder.path.resolve().name)
+
+
+def _tracker(project: str | None) -> "Tracker | None":
+    if project is None:
+        return None
+    from link_moe.analysis.tracking import Tracker
+
+    return Tracker(project)
 
 
 def recommend(run: str, out: str | None, top: int | None, per_node: int | None, missing: float, **given: Any) -> None:
@@ -55,12 +69,27 @@ def _split(data: str, features: str | None, seed: int, negatives: str = "random"
     return load_split(data, features, seed, Reading(**reading), negatives)
 
 
-def benchmark(config: str, out: str, datasets: str | None, seeds: str | None) -> None:
+def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wandb: str | None) -> None:
     from link_moe.analysis.benchmark.config import read_benchmark  # only this command waits for these imports
     from link_moe.analysis.benchmark.runner import run_benchmark
 
     path = Path(config)
-    print(run_benchmark(read_benchmark(path, datasets, seeds), path.stem, Path(out), progress), end="")
+    asked = read_benchmark(path, datasets, seeds)
+    print(run_benchmark(asked, path.stem, Path(out), progress, _tracker(wandb)), end="")
+
+
+def profile(data: list[str], out: str, seeds: str, features: str | None, **reading: Any) -> None:
+    from link_moe.analysis.fingerprints.runner import run_profile
+
+    if not all(seed.strip().isdecimal() for seed in seeds.split(",")):
+        raise LinkMoeError(f"--seeds takes whole numbers such as 0,1,2, not {seeds!r}")
+    spare_inputs(str(Path(out) / "fingerprints.csv"), features, *data)
+    names = [short_name(each) for each in data]
+    datasets = {
+        name if names.count(name) == 1 else each: partial(_split, each, features, **reading)
+        for name, each in zip(names, data, strict=True)
+    }
+    print(run_profile(datasets, list(map(int, seeds.split(","))), Path(out), progress), end="")
 
 
 def report(run: str, out: str | None) -> None:

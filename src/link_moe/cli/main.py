@@ -22,6 +22,7 @@ _OWN_COMMANDS = {
     "split": "Write the split that `run` would use, as a split folder.",
     "report": "Write what a run learned as one HTML page that opens offline.",
     "benchmark": "Compare methods over datasets and seeds: --config configs/benchmarks/default.yaml",
+    "profile": "Measure how much a graph's links depend on its features and on its structure.",
     "experts": "List the installed experts.",
 }
 _LIGHTNING_COMMANDS = {

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import pandas as pd
 from filelock import FileLock
 
 from link_moe.analysis.benchmark.config import Benchmark, Dataset
+from link_moe.analysis.benchmark.results import Trial
 from link_moe.analysis.benchmark.tables import as_csv, as_markdown
 from link_moe.analysis.benchmark.trial import TrialRunner
 from link_moe.data.reading import Reading
@@ -21,10 +24,15 @@ from link_moe.mixture.progress import Progress
 from link_moe.mixture.settings import GATE, requested_experts, suited_experts
 from link_moe.nn.options import complete_options
 
+if TYPE_CHECKING:
+    from link_moe.analysis.tracking import Tracker
+
 log = logging.getLogger(__name__)
 
 
-def run_benchmark(benchmark: Benchmark, title: str, out: Path, progress: Progress) -> str:
+def run_benchmark(
+    benchmark: Benchmark, title: str, out: Path, progress: Progress, tracker: "Tracker | None" = None
+) -> str:
     """Returns the Markdown. `out/runs` and `out/cache` serve every configuration, and `out/title` gets the tables."""
     # Read first, so that a fault in the last dataset does not wait for the training on the others.
     splits = {name: _checked_split(benchmark, name) for name in benchmark.datasets}
@@ -36,7 +44,11 @@ def run_benchmark(benchmark: Benchmark, title: str, out: Path, progress: Progres
             folder = f"{name}{'-heart' * (dataset.negatives == 'heart')}-{seed}"
             run, cache = out / "runs" / folder, out / "cache" / folder
             with _locked(cache):
-                trials.append(TrialRunner(benchmark, name, seed, split, run, cache, progress).complete())
+                runner = TrialRunner(benchmark, name, seed, split, run, cache, progress)
+                trials.append(runner.complete())
+                if tracker is not None:
+                    runner._run()  # another configuration may have replaced the gate of a finished trial
+                    tracker.log(run, f"{title}-{folder}", benchmark=_figures(trials[-1]))
     tables = {"results.csv": as_csv(trials), "results.md": as_markdown(title, benchmark, trials)}
     with _locked(out / title):
         for name, text in tables.items():
@@ -44,6 +56,10 @@ def run_benchmark(benchmark: Benchmark, title: str, out: Path, progress: Progres
                 file.write(text.encode())
     log.info("saved in %s\n", out / title)
     return tables["results.md"]
+
+
+def _figures(trial: Trial) -> pd.DataFrame:
+    return pd.DataFrame([{"model": label, **each.figures} for label, each in trial.results.items()])
 
 
 def _split(dataset: Dataset, seed: int) -> Split:
