@@ -72,7 +72,7 @@ def test_an_effect_compares_the_means_and_its_spread_pairs_the_seeds():
     [
         ({"Original": (0.85, 0.95), "NoEdges": (0.86, 0.86)}, "does not measurably depend on the other links"),
         ({"NoEdges": (0.86, 0.86)}, "depends clearly on the other links: without them AUROC falls from 0.900 to 0.860"),
-        ({"NoEdges": (0.6, 0.6), "Frag-k1": (0.8, 0.8)}, "within 2-hop fragments are enough"),
+        ({"NoEdges": (0.6, 0.6), "Frag-k1": (0.6, 1.0)}, "within 2-hop fragments are nearly enough"),
         ({"NoEdges": (0.89, 0.89)}, "either can stand in for the other"),
         ({"Original": (0.5, 0.5)}, "little better than chance"),
     ],

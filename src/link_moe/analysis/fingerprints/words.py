@@ -33,10 +33,11 @@ def reading(fingerprint: pd.DataFrame) -> str:
         _dependence(rows, "NoNodeFtrs", "the node features") if has_features else "The graph has no node features.",
         _dependence(rows, "NoEdges", "the other links"),
     ]
-    if _matters(rows, "NoEdges"):
-        hops = next((hops for hops in (1, 2, 3) if not _matters(rows, f"Frag-k{hops}")), None)
-        enough = f"The links within {hops}-hop fragments are enough."
-        sentences.append(enough if hops else "Even cutting the graph into 3-hop fragments costs accuracy.")
+    if _matters(rows, "NoEdges") and _share_lost(rows, "NoEdges") > _LITTLE:
+        if hops := next((hops for hops in (1, 2, 3) if _share_lost(rows, f"Frag-k{hops}") <= _LITTLE), None):
+            sentences.append(f"The links within {hops}-hop fragments are nearly enough.")
+        elif _matters(rows, "Frag-k3"):
+            sentences.append("Even cutting the graph into 3-hop fragments costs accuracy.")
     if has_features and max(_share_lost(rows, "NoNodeFtrs"), _share_lost(rows, "NoEdges")) <= _LITTLE:
         sentences.append("Features and links tell much the same, so either can stand in for the other.")
     if landed := round(rows.landed["RandRewire"]):

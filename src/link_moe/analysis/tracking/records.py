@@ -61,6 +61,6 @@ def _prefixed(prefix: str, figures: dict[str, float]) -> dict[str, float]:
 
 def _model_files(folder: RunFolder) -> dict[str, Path]:
     """What `link_moe.load` reads: no cache, and nothing that the user keeps in the folder."""
-    patterns = ("data/*.npz", "data/*.json", "experts/*/weights-*.pt", "gate/weights-*.pt", "serving/calibration-*.npz")
+    patterns = ("data/[!.]*", "experts/*/weights-*.pt", "gate/weights-*.pt", "serving/calibration-*")
     found = [folder.manifest_file, folder.metrics_file, *(file for each in patterns for file in folder.path.glob(each))]
     return {file.relative_to(folder.path).as_posix(): file for file in found}
