@@ -1,11 +1,12 @@
 import networkx as nx
 import numpy as np
 import pytest
+import torch
 
 from link_moe import Pairs
-from link_moe.experts.buddy import distance_counts
+from link_moe.experts.buddy import BUDDY, distance_counts
 from link_moe.graph.kernels.sketches import Sketches
-from tests.experts.support import GRAPH, T
+from tests.experts.support import GRAPH, T, built
 from tests.support import all_pairs, awkward_graph, graph_of, pairs_of
 
 
@@ -17,8 +18,8 @@ def exact_overlaps(reference, pairs, radius):
 
 
 def counts(overlaps_of, pairs):
-    balls = (overlaps_of(Pairs(end, end)).diagonal(axis1=1, axis2=2) for end in (pairs.source, pairs.target))
-    return distance_counts(overlaps_of(pairs), *balls)
+    balls = (torch.as_tensor(overlaps_of(Pairs(end, end))).diagonal(0, 1, 2) for end in (pairs.source, pairs.target))
+    return distance_counts(torch.as_tensor(overlaps_of(pairs)), *balls).numpy()
 
 
 def test_the_counts_of_the_fact_sheet():
@@ -48,6 +49,21 @@ def test_sketches_are_close_to_exact_counts_from_single_nodes_to_thousands():
     union = own.diagonal(axis1=1, axis2=2)[:, :, None] + theirs.diagonal(axis1=1, axis2=2)[:, None] - exact
     # MinHash's standard error, and HyperLogLog's of 1.04 / sqrt(256).
     error = np.hypot(np.sqrt(exact * (union - exact) / 128), 0.065 * exact)
-    assert (abs(sketches.overlaps(pairs) - exact) <= 5 * error + 1e-6 * exact + (exact > 0) * union / 128).all()
+    assert (abs(sketches.overlaps(pairs).numpy() - exact) <= 5 * error + 1e-6 * exact + (exact > 0) * union / 128).all()
     np.testing.assert_allclose(sketches.overlaps(Pairs(pairs.source, pairs.source))[:, 2, 2], own[:, 2, 2], rtol=0.25)
-    assert sketches.overlaps(pairs_of((3000, 3000)))[0] == pytest.approx(np.ones((3, 3)), abs=0.01)
+    assert sketches.overlaps(pairs_of((3000, 3000)))[0].numpy() == pytest.approx(np.ones((3, 3)), abs=0.01)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_the_sketches_for_a_gpu_give_the_kernels_estimates(directed):
+    graph = graph_of(nx.barabasi_albert_graph(600, 3, seed=0).edges, 601, directed=directed)
+    sketches, pairs = Sketches.of(graph, 2), all_pairs(601)[::701]
+    torch.testing.assert_close(sketches.on(graph.device).overlaps(pairs), sketches.overlaps(pairs), rtol=1e-5, atol=0)
+
+
+def test_a_training_step_reads_nothing_back_from_the_device():
+    """A tensor on the meta device has no values, so any read fails."""
+    expert = built(BUDDY()).train().to("meta")
+    batch = expert.training_batches(GRAPH, np.random.default_rng(0))[0]
+    expert.loss(*expert.training_logits(batch.to("meta"))).backward()
+    assert all(each.grad.is_meta for each in expert.parameters())

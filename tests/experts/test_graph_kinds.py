@@ -90,7 +90,7 @@ def test_buddy_counts_the_nodes_at_each_distance_each_way():
         [[((a[u] == i) & (b[v] == j)).sum() for i, j in cells] for a, b in product([hops, hops.T], repeat=2)]
         for u, v in PAIRS.array()
     ]
-    errors = abs(expert.counts(expert.prepare(GRAPH), PAIRS) - expected)
+    errors = abs(expert.counts(expert.prepare(GRAPH), PAIRS).numpy() - expected)
     assert errors.max() < 1
     assert errors.mean() < 0.15
 

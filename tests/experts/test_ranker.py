@@ -58,3 +58,14 @@ def test_links_that_are_always_returned_are_recommended_back():
     assert right > 110  # of about 144 whose reverse is kept
     assert 1 / 1.5 < top.probability.sum() / right < 1.5
     assert set(top.experts[top.reverse_is_link]) == {"ranker 1.00"}
+
+
+def test_batches_are_drawn_and_learned_on_the_device():
+    """A tensor on the meta device has no values, so any read fails."""
+    expert, (_, graph) = Ranker(steps=2, most_folds=1), awkward_graph(2)
+    built(expert, graph).pretrain(graph)
+    expert.to("meta").log = lambda *_, **__: None
+    batches = list(expert.training_batches(graph, np.random.default_rng(0)))
+    assert [part.is_meta for batch in batches for part in batch] == [True] * 6
+    expert.training_step(batches[0]).backward()
+    assert all(each.grad.is_meta for each in expert.parameters())

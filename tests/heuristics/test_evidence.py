@@ -75,7 +75,7 @@ def test_a_hubs_prediction_is_a_ridge_regression_on_the_other_columns():
     adjacency, hub = nx.to_numpy_array(reference, nodelist=range(40)), int(graph.degree.argmax())
     others = np.delete(adjacency, hub, axis=1)
     weights = np.linalg.solve(others.T @ others + 3 * graph.degree.mean() * np.eye(39), others.T @ adjacency[:, hub])
-    found = Resemblance(graph).describe(pairs_of(*[(node, hub) for node in range(40)])).from_source[-4]
+    found = Resemblance(graph, Budget()).describe(pairs_of(*[(node, hub) for node in range(40)])).from_source[-4]
     np.testing.assert_allclose(found, others @ weights, atol=1e-5)
 
 
@@ -89,7 +89,7 @@ def test_a_word_has_lift_only_if_linked_nodes_share_it():
 def test_direction_counts_each_kind_of_triangle():
     reference = nx.gnp_random_graph(20, 0.2, seed=0, directed=True)
     a = nx.to_numpy_array(reference)
-    whole = Direction(graph_of(reference.edges, 20, directed=True)).describe(all_pairs(20)).whole
+    whole = Direction(graph_of(reference.edges, 20, directed=True), Budget()).describe(all_pairs(20)).whole
     np.testing.assert_array_equal(whole[0], a.T.ravel())
     np.testing.assert_allclose(np.expm1(whole[1::2]), np.reshape([a @ a, a.T @ a.T, a @ a.T, a.T @ a], (4, -1)))
 

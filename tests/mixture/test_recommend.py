@@ -15,7 +15,7 @@ import link_moe
 from link_moe import LinkMoeError
 from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
-from link_moe.mixture import lists, predictor
+from link_moe.mixture import lists, predictor, recommender
 from tests.support import RING, communities, quick, write_rows
 
 NODES = [f"n{i:02}" for i in range(30)]
@@ -238,6 +238,7 @@ def test_candidates_and_small_passes_give_the_lists_of_scoring_every_pair(ring, 
     whole = ring.recommend(top=10), ring.recommend(per_node=2)
     monkeypatch.setattr(lists, "MOST_SCORED_WHOLE", 0)
     monkeypatch.setattr(predictor, "PAIRS_PER_PASS", 100)
+    monkeypatch.setattr(recommender, "_LEAST_TO_THIN", 0)
     for found, expected in zip((ring.recommend(top=10), ring.recommend(per_node=2)), whole, strict=True):
         np.testing.assert_allclose(found.score, expected.score, atol=1e-5)
 

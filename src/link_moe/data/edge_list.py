@@ -7,7 +7,7 @@ import torch
 
 from link_moe.data.id_pairs import IdPairs
 from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
-from link_moe.data.negatives import count_non_links, present_nodes, sample_non_links
+from link_moe.data.negatives import both_present, count_non_links, sample_non_links
 from link_moe.data.node_features import NodeFeatures
 from link_moe.data.nodes import NodeIds
 from link_moe.data.parts import Parts
@@ -101,8 +101,7 @@ def _by_time(name: str, times: np.ndarray) -> np.ndarray:
 
 
 def _without_newcomers(name: str, graph: Graph, valid: Pairs, test: Pairs) -> list[Pairs]:
-    present = torch.from_numpy(present_nodes(graph))
-    kept = [links[present[links.source] & present[links.target]] for links in (valid, test)]
+    kept = [links[torch.from_numpy(both_present(graph, links))] for links in (valid, test)]
     lost = (
         f"{len(valid) - len(kept[0]):,} of {counted(len(valid), 'validation link')} and "
         f"{len(test) - len(kept[1]):,} of {counted(len(test), 'test link')} touch a node with no training link"

@@ -1,5 +1,7 @@
 """Drawing pairs that are not links."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -7,10 +9,29 @@ from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 
+_KEYS_AT_ONCE = 2**20
+
 
 def present_nodes(graph: Graph) -> np.ndarray:
     """Booleans [N]. In a timed graph, a node that has no link has not arrived yet, and is in no negative."""
     return np.ones(graph.num_nodes, bool) if graph.link_times is None else graph.simple().degree > 0
+
+
+def both_present(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """Booleans [P]: whether both ends have arrived."""
+    present, (source, target) = present_nodes(graph), pairs.ends()
+    return present[source] & present[target]
+
+
+def keys_that(graph: Graph, keys: np.ndarray, test: Callable[[Pairs], np.ndarray]) -> np.ndarray:
+    """Booleans: whether the pair of each of these `Graph.keys` passes. Only a few are unpacked at a time."""
+    pieces = np.split(keys, range(_KEYS_AT_ONCE, len(keys), _KEYS_AT_ONCE))
+    return np.concatenate([test(graph.pairs_of(piece)) for piece in pieces])
+
+
+def among_sorted(keys: np.ndarray, listed: np.ndarray) -> np.ndarray:
+    """`np.isin`, without sorting or copying the many `listed` keys."""
+    return listed.searchsorted(keys) < listed.searchsorted(keys, side="right")
 
 
 def count_non_links(graph: Graph, with_absent: bool = False) -> int:

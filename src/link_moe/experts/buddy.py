@@ -3,7 +3,6 @@
 from itertools import product
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -55,41 +54,44 @@ class BUDDY(FoldedExpert):
 
     def prepare(self, graph: Graph) -> Graph:
         sketches, nodes = Sketches.of(graph, self.radius), torch.arange(graph.num_nodes)
-        balls = sketches.overlaps(Pairs(nodes, nodes)).diagonal(axis1=1, axis2=2)
-        return graph.attach(sketches=sketches, balls=balls, smooth=normalised_ways(graph))
+        balls = sketches.overlaps(Pairs(nodes, nodes)).diagonal(dim1=1, dim2=2).to(graph.device)
+        on_device = sketches if graph.device.type == "cpu" else sketches.on(graph.device)
+        return graph.attach(sketches=on_device, balls=balls, smooth=normalised_ways(graph))
 
     def encode(self, graph: Graph) -> Tensor:
         return graph.attached["smooth"] @ self.input(graph)  # S (X W) keeps a sparse X sparse
 
     def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
-        counts = torch.from_numpy(self.counts(graph, pairs)).to(state.device).clamp(min=0).log1p()
+        counts = self.counts(graph, pairs).clamp(min=0).log1p()
         if not self.folds:  # as published: the counts near one end alone would give away a training link
             counts[..., self.radius**2 : self.radius**2 + 2 * max(self.radius - 1, 1)] = 0
         structure = self.structure(counts.flatten(1)).unflatten(0, (-1, len(pairs))).mean(dim=0)
         return self.head(torch.cat([structure, self.content(self.product(state, pairs))], dim=1)).squeeze(-1)
 
-    def counts(self, graph: Graph, pairs: Pairs) -> np.ndarray:
+    def counts(self, graph: Graph, pairs: Pairs) -> Tensor:
         """[2 P, 1, k (k + 2)] for both orders of the ends or, if directed, [P, 4, k (k + 2)] for their ways."""
         overlaps = graph.attached["sketches"].overlaps(pairs)
-        source, target = (graph.attached["balls"][end] for end in pairs.ends())
+        source, target = (graph.attached["balls"][end] for end in (pairs.source, pairs.target))
         if graph.directed:
             ways = product([slice(self.radius), slice(self.radius, None)], repeat=2)
-            return np.stack([distance_counts(overlaps[:, i, j], source[:, i], target[:, j]) for i, j in ways], axis=1)
-        orders = [distance_counts(overlaps, source, target), distance_counts(overlaps.swapaxes(1, 2), target, source)]
-        return np.concatenate(orders)[:, None]
+            return torch.stack([distance_counts(overlaps[:, i, j], source[:, i], target[:, j]) for i, j in ways], dim=1)
+        orders = [distance_counts(overlaps, source, target), distance_counts(overlaps.mT, target, source)]
+        return torch.cat(orders)[:, None]
 
     def _branch(self, inputs: int, outputs: int) -> nn.Sequential:
         return nn.Sequential(nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU(), Dropout(self.dropout.p))
 
 
-def distance_counts(overlaps: np.ndarray, source_balls: np.ndarray, target_balls: np.ndarray) -> np.ndarray:
+def distance_counts(overlaps: Tensor, source_balls: Tensor, target_balls: Tensor) -> Tensor:
     """[P, k (k + 2)], from the sizes of the balls [P, k] and of their overlaps [P, k, k].
 
     First c_ij, the nodes at distance i from the source and j from the target, with i running fastest. Then
     for each r the nodes at distance r from the target and beyond k from the source, and the reverse.
     """
-    zero = np.float32(0)
-    between = np.diff(np.diff(overlaps, axis=1, prepend=zero), axis=2, prepend=zero)
-    alone = np.stack([target_balls - overlaps[:, -1, :], source_balls - overlaps[:, :, -1]], axis=2)
-    columns = [between.swapaxes(1, 2), np.diff(alone, axis=1, prepend=zero)]
-    return np.hstack([part.reshape(len(part), -1) for part in columns])
+    alone = torch.stack([target_balls - overlaps[:, -1, :], source_balls - overlaps[:, :, -1]], dim=2)
+    return torch.cat([_rings(_rings(overlaps).mT).flatten(1), _rings(alone).flatten(1)], dim=1)
+
+
+def _rings(balls: Tensor) -> Tensor:
+    """From the counts within each radius, along dimension 1, those at each radius."""
+    return balls.diff(dim=1, prepend=torch.zeros_like(balls[:, :1]))

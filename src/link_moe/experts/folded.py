@@ -1,5 +1,6 @@
 """The base of the experts whose precomputation reads the links."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +14,8 @@ from link_moe.graph import Graph, Pairs
 class FoldedExpert(Expert):
     """Masking cannot reach what `prepare` attached, so a training link would give itself away there.
 
-    Here the links are cut into fixed folds, and each is learned on a graph that was prepared without it.
+    Here the links are cut into fixed folds, and each is learned on a graph that was prepared without it. On a
+    graph of many nodes the folds take turns of several epochs, so that only one is held in memory.
 
     Args:
         folds: How many. With 0, every link is learned on the whole graph's precomputation.
@@ -24,21 +26,33 @@ class FoldedExpert(Expert):
         if folds < 0 or folds == 1:
             raise ValueError(f"folds must be 0, or at least 2, not {folds}")
         self.folds = folds
-        self._parts: list[tuple[Graph, Pairs]] = []
+        self._hidden_links: list[Pairs] = []
+        self._rests: dict[int, Graph] = {}
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[TrainingBatch]:
         if not self.folds:
             return super().training_batches(graph, rng)
-        if not self._parts:
-            self._parts = [(graph.without(hidden), hidden) for hidden in link_folds(graph, self.folds, rng)]
-        most = graph.shape.budget.links_per_epoch // len(self._parts)
+        self._hidden_links = self._hidden_links or link_folds(graph, self.folds, rng)
+        if (turn := self._folds_in_turn(graph)) != list(self._rests):
+            self._prepared_graphs.clear()
+            self._rests = {fold: graph.without(self._hidden_links[fold]) for fold in turn}
+            for rest in self._rests.values():
+                self._prepared(rest)  # ahead of the steps, which then need not wait for the host
+        most = graph.shape.budget.links_per_epoch // len(turn)
+        size = self.batch_size or math.ceil(most * len(turn) / len(self._hidden_links))
         batches = [
             TrainingBatch(rest, *step)
-            for rest, hidden in self._parts
-            for step in paired_with_negatives(graph, hidden, most, self.batch_size or most, rng)
+            for fold, rest in self._rests.items()
+            for step in paired_with_negatives(graph, self._hidden_links[fold], most, size, rng)
         ]
         return [batches[index] for index in rng.permutation(len(batches))]
 
     def on_fit_end(self) -> None:
-        self._parts = []
+        self._hidden_links, self._rests = [], {}
         self._prepared_graphs.clear()
+
+    def _folds_in_turn(self, graph: Graph) -> list[int]:
+        count, limit = len(self._hidden_links), graph.shape.budget.all_folds_up_to
+        if limit is None or graph.num_nodes <= limit:
+            return list(range(count))
+        return [self.current_epoch // math.ceil(self.max_epochs / count) % count]

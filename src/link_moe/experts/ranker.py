@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from link_moe.data.batches import drawn_seed, link_folds, time_folds
-from link_moe.data.negatives import present_nodes
+from link_moe.data.negatives import both_present, count_non_links
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
@@ -21,7 +21,7 @@ from link_moe.nn.layers import Committee, Standardise
 
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, _STEPS_AT_ONCE = 2048, 256
 _FEW_LINKS, _FEW_NODES, _NOISE_FOR_FEW_NODES = 3000, 2000, 0.3
 
 
@@ -57,7 +57,8 @@ class Ranker(Expert):
         steps: In the epoch; by default 200 to 1,250, by the size of the graph.
         most_folds: Use fewer folds than the graph's budget allows.
         non_links: How many are described, over all the folds.
-        rivals: How many non-links a link competes with. More put the effort nearer the top of a list.
+        rivals: How many non-links a link competes with. More put the effort nearer the top of a list. The budget
+            of a large, dense graph allows fewer.
         num_topics: The width of the dense summary of the features.
     """
 
@@ -96,6 +97,7 @@ class Ranker(Expert):
         self.rivals = rivals
         self.num_topics = num_topics
         self._examples: Examples | None = None
+        self._rivals: float = rivals
 
     def build(self, shape: GraphShape) -> None:
         self.budget = shape.budget
@@ -111,13 +113,13 @@ class Ranker(Expert):
             shift, scale = (values.astype(np.float32) for values in column_weights(graph.features.matrix))
             basis = topic_basis(weighted(graph.features.matrix, shift, scale), self.basis.shape[1])
             self.shift, self.scale, self.basis = map(torch.tensor, (shift, scale, basis))
-        self.standardise.fit(*self._described(graph)[:2])
+        self.standardise.fit(*self._described(graph, np.random.default_rng(drawn_seed()))[:2])
 
     def prepare(self, graph: Graph) -> Graph:
-        return graph.attach(evidence=Evidence(graph, self.budget, self._content(graph)))
+        return graph.attach(evidence=Evidence(graph.to("cpu"), self.budget, self._content(graph)))
 
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
-        evidence = torch.from_numpy(graph.attached["evidence"].of(pairs))
+        evidence = torch.from_numpy(graph.attached["evidence"].of(pairs.to("cpu"))).to(self.device)
         return torch.cat([self._opinions(rows).mean(dim=0) for rows in evidence.split(_ROWS_AT_ONCE)])
 
     def folds(self, graph: Graph, rng: np.random.Generator) -> Iterator[Fold]:
@@ -128,29 +130,33 @@ class Ranker(Expert):
         strata = Strata(graph)
         for rest, links in parts:
             non_links, weight = strata.draw(math.ceil(self.non_links / len(parts)), rng)
-            arrived = present_nodes(rest)[np.stack(non_links.ends())].all(axis=0)
+            arrived = both_present(rest, non_links)
             if arrived.any():
                 non_links, weight = non_links[torch.from_numpy(arrived)], weight[arrived]
             some = torch.from_numpy(rng.permutation(len(links))[: self.budget.links_per_fold])
             yield Fold(rest, links[some], non_links, weight)
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[Examples]:
-        links, non_links, weight = self._described(graph)
+        """The examples stay on the model's device, and so does every batch."""
+        self._examples = Examples(*(part.to(self.device) for part in self._described(graph, rng)))
+        links, non_links, weight = self._examples
+        if self.budget.rival_share is not None:
+            self._rivals = min(self.rivals, self.budget.rival_share * count_non_links(graph) / graph.num_links)
         size = self.batch_size or min(_LINKS_PER_STEP, len(links))
         # The evidence is rich enough to tell a small graph's pairs apart one by one, and noise prevents that.
         noise = max(1 - len(links) / _FEW_LINKS, _NOISE_FOR_FEW_NODES * (1 - graph.num_nodes / _FEW_NODES))
-        for _ in range(self._steps(graph)):
-            rows = torch.from_numpy(rng.integers(len(non_links), size=size * _NEGATIVES_PER_LINK))
-            drawn = [links[torch.from_numpy(rng.integers(len(links), size=size))], non_links[rows]]
+        draws = [(len(non_links), size * _NEGATIVES_PER_LINK), (len(links), size)]
+        for rows, link_rows in _random_rows(draws, self._steps(graph), rng, self.device):
+            drawn = [links[link_rows], non_links[rows]]
             if noise > 0:
-                drawn = [each + noise * self.standardise.spread.cpu() * torch.randn_like(each) for each in drawn]
+                drawn = [each + noise * self.standardise.spread * torch.randn_like(each) for each in drawn]
             yield Examples(drawn[0], drawn[1], weight[rows])
 
     def training_step(self, batch: Examples) -> Tensor:
         """Each member has its own loss, so that their errors differ."""
-        logits = self._opinions(torch.cat([batch.links, batch.non_links])) - math.log(self.rivals)
+        logits = self._opinions(torch.cat([batch.links, batch.non_links])).float() - math.log(self._rivals)
         positive, negative = logits.split([len(batch.links), len(batch.non_links)], dim=1)
-        loss = softplus(-positive).mean() + self.rivals * (softplus(negative) * batch.weight).mean()
+        loss = softplus(-positive).mean() + self._rivals * (softplus(negative) * batch.weight).mean()
         self.log("train/loss", loss, on_step=True, on_epoch=False, batch_size=len(batch.links))
         return loss * self.members
 
@@ -171,10 +177,10 @@ class Ranker(Expert):
         wanted = min(_PASSES * graph.num_links // _LINKS_PER_STEP, graph.num_nodes)
         return self.steps or min(max(wanted, _LEAST_STEPS), _MOST_STEPS)
 
-    def _described(self, graph: Graph) -> Examples:
+    def _described(self, graph: Graph, rng: np.random.Generator) -> Examples:
         if self._examples is None:
             content, described = self._content(graph), []
-            for fold in self.folds(graph, np.random.default_rng(drawn_seed())):
+            for fold in self.folds(graph, rng):
                 rows = Evidence(fold.graph, self.budget, content).of(Pairs.concat(fold.links, fold.non_links))
                 weight = torch.from_numpy(fold.weight / fold.weight.mean()).float()
                 described.append((*torch.from_numpy(rows).split([len(fold.links), len(weight)]), weight))
@@ -188,4 +194,17 @@ class Ranker(Expert):
 
     def _opinions(self, evidence: Tensor) -> Tensor:
         """Log-odds for as many links as non-links, [members, P]."""
-        return self.committee(self.standardise(evidence.to(self.device)))
+        return self.committee(self.standardise(evidence))
+
+
+def _random_rows(
+    draws: list[tuple[int, int]], steps: int, rng: np.random.Generator, device: torch.device
+) -> Iterator[tuple[Tensor, ...]]:
+    """For each step and each (rows, size) of `draws`, that many of those rows. Many steps' are sent ahead at once."""
+    for done in range(0, steps, _STEPS_AT_ONCE):
+        count = min(_STEPS_AT_ONCE, steps - done)
+        ahead = np.stack(
+            [np.concatenate([rng.integers(rows, size=size) for rows, size in draws]) for _ in range(count)]
+        )
+        for step in torch.from_numpy(ahead).to(device, non_blocking=True):
+            yield step.split([size for _, size in draws])

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from link_moe.graph import Graph
 from link_moe.graph.features import Matrix
-from link_moe.graph.kernels.rows import unit_rows
+from link_moe.graph.kernels.rows import summed_rows, unit_rows
 
 _POWER_STEPS = 6
 
@@ -23,7 +23,8 @@ class Content:
     def of(cls, features: Matrix, shift: np.ndarray, scale: np.ndarray, basis: np.ndarray) -> "Content":
         words = weighted(features, shift, scale)
         topics = words @ basis
-        return cls(words, unit_rows(topics - topics.mean(axis=0)))
+        topics -= topics.mean(axis=0)
+        return cls(words, unit_rows(topics))
 
 
 def column_weights(features: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +37,11 @@ def column_weights(features: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 
 def weighted(features: Matrix, shift: np.ndarray, scale: np.ndarray) -> Matrix:
-    return unit_rows((features - shift if shift.any() else features) @ sparse.diags_array(scale.astype(np.float32)))
+    return unit_rows(scaled_columns(features - shift if shift.any() else features, scale.astype(np.float32)))
+
+
+def scaled_columns(matrix: Matrix, scale: np.ndarray) -> Matrix:
+    return matrix * scale if isinstance(matrix, np.ndarray) else matrix @ sparse.diags_array(scale)
 
 
 def smoothed(graph: Graph, rows: Matrix, steps: int) -> Matrix:
@@ -44,7 +49,7 @@ def smoothed(graph: Graph, rows: Matrix, steps: int) -> Matrix:
     scale = sparse.diags_array(((graph.degree + 1) ** -0.5).astype(np.float32))
     smooth = scale @ (graph.adjacency() + sparse.eye_array(graph.num_nodes, dtype=np.float32)) @ scale
     for _ in range(steps):
-        rows = smooth @ rows
+        rows = summed_rows(smooth, rows)
     return rows
 
 

@@ -7,7 +7,7 @@ often without the weights would teach a model that plausible pairs are not links
 import numpy as np
 import torch
 
-from link_moe.data.negatives import count_non_links, present_nodes, sample_non_links
+from link_moe.data.negatives import among_sorted, both_present, count_non_links, keys_that, sample_non_links
 from link_moe.graph import Graph, Pairs
 from link_moe.heuristics.candidates import near_pairs
 
@@ -19,16 +19,16 @@ class Strata:
 
     def __init__(self, graph: Graph, known: Graph | None = None) -> None:
         self.known = known or graph
-        found, present = near_pairs(graph), present_nodes(self.known)
-        pairs = graph.pairs_of(found.keys)
-        usable = ~self.known.contains(pairs) & present[pairs.source.numpy()] & present[pairs.target.numpy()]
-        self._near_keys = found.keys[usable]
+        found = near_pairs(graph)
+        usable = keys_that(
+            graph, found.keys, lambda pairs: ~self.known.contains(pairs) & both_present(self.known, pairs)
+        )
         self._listed = found.keys[usable & found.is_top], found.keys[usable & ~found.is_top]
-        self._num_far = count_non_links(self.known) - len(self._near_keys)
+        self._num_far = count_non_links(self.known) - int(usable.sum())
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Pairs, np.ndarray]:
         """About `count` distinct pairs in a random order, and weights that add up to the number of non-links."""
-        total = self._num_far + len(self._near_keys)
+        total = self._num_far + sum(map(len, self._listed))
         if total <= count:
             return sample_non_links(self.known, count, rng, distinct=True), np.ones(total)
         top, near = (
@@ -38,7 +38,8 @@ class Strata:
         wanted = max(count - len(top) - len(near), 1)
         uniform = sample_non_links(self.known, min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
         far = self.known.keys(uniform)
-        far = far[~np.isin(far, self._near_keys, assume_unique=True)]
+        for listed in self._listed:
+            far = far[~among_sorted(far, listed)]
         sizes = zip((*map(len, self._listed), self._num_far), (top, near, far), strict=True)
         weight = np.concatenate([np.full(len(drawn), size / max(len(drawn), 1)) for size, drawn in sizes])
         order = rng.permutation(len(weight))

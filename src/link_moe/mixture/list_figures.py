@@ -1,11 +1,12 @@
 """How many of the links that `recommend` would list, were the test links missing, are test links."""
 
+import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from link_moe.data.negatives import present_nodes
+from link_moe.data.negatives import among_sorted, both_present, keys_that
 from link_moe.data.pair_set import Role
 from link_moe.data.split import Split
 from link_moe.graph import Graph, Pairs
@@ -13,33 +14,54 @@ from link_moe.mixture.lists import best_overall, best_per_node, candidate_keys, 
 
 PER_NODE = 10
 _LENGTHS = (10, 100, 1000)
+_LEAST_SAMPLED_ROWS = 30
+
+
+class Sample(NamedTuple):
+    """Some of the nodes that have lists, every candidate for those lists, and its share of all the candidates."""
+
+    owners: np.ndarray
+    keys: np.ndarray
+    share: float
 
 
 def listable_keys(split: Split) -> np.ndarray:
     """The training graph's candidates that could be test links. The validation links are known, and so are not."""
-    keys = candidate_keys(split.graph)
-    pairs = split.graph.pairs_of(keys)
-    return keys[~split.seen.contains(pairs) & present_nodes(split.graph)[np.stack(pairs.ends())].all(axis=0)]
+    graph, keys = split.graph, candidate_keys(split.graph)
+    return keys[keys_that(graph, keys, lambda pairs: ~split.seen.contains(pairs) & both_present(graph, pairs))]
 
 
-def list_figures(split: Split, keys: np.ndarray, scores: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
-    """For each model, precision and recall of its best K of `keys`, and of each node's best 10.
+def sample_of(graph: Graph, keys: np.ndarray, most: int | None) -> Sample:
+    """All of `keys`, or about `most`. The nodes are drawn at random, so every pair has the same chance."""
+    owners = list_owners(graph)
+    if most is None or len(keys) <= most:
+        return Sample(owners, keys, 1.0)
+    lists_per_pair = 1 if graph.directed or graph.side is not None else 2
+    count = math.ceil(len(owners) * most / len(keys) / lists_per_pair)
+    owners = np.sort(np.random.default_rng(0).choice(owners, count, replace=False))
+    chosen = keys[keys_that(graph, keys, lambda pairs: _on_lists(graph, pairs, owners).any(axis=0))]
+    return Sample(owners, chosen, len(chosen) / len(keys))
 
-    The longest list has as many rows as there are test links.
+
+def list_figures(split: Split, sample: Sample, scores: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
+    """For each model, precision and recall of its best K candidates, and of each node's best 10.
+
+    The longest list has as many rows as there are test links. The best K of all candidates are estimated by the best
+    K times `sample.share` of the sample, and a short list that would rest on a handful of rows gets no figure.
     """
-    graph, test = split.graph, split.sets["test"]
+    graph, test, (owners, keys, share) = split.graph, split.sets["test"], sample
     links = test.part(Role.POSITIVE)
     order = np.random.default_rng(0).permutation(len(keys))  # so that ties fall at random, not by the nodes' ids
     pairs, is_link = graph.pairs_of(keys[order]), np.isin(keys, graph.keys(links))[order]
-    total = len(links) + test.missed
-    lengths = [*(length for length in _LENGTHS if length < total), total]
-    owners, figures = list_owners(graph), {}
-    wanted = _count_on_lists(graph, links, owners) * total / len(links)
+    total, least = len(links) + test.missed, 1 if share == 1 else _LEAST_SAMPLED_ROWS
+    lengths = [*(length for length in _LENGTHS if least / share <= length < total), total]
+    wanted, figures = max(_on_lists(graph, links, owners).sum(), 1) * total / len(links), {}
     for model, values in scores.items():
         right, found = is_link[best_overall(values[order], total).places], {}
         for length in lengths:
-            found[f"precision@{length}"] = right[:length].sum() / length
-            found[f"recall@{length}"] = right[:length].sum() / total
+            rows = math.ceil(length * share)
+            found[f"precision@{length}"] = right[:rows].sum() / rows
+            found[f"recall@{length}"] = right[:rows].sum() * (length / rows) / total
         right = is_link[best_per_node(graph, pairs, values[order], owners, PER_NODE).places]
         found[f"node_precision@{PER_NODE}"] = right.sum() / max(len(right), 1)
         found[f"node_recall@{PER_NODE}"] = right.sum() / wanted
@@ -48,12 +70,12 @@ def list_figures(split: Split, keys: np.ndarray, scores: Mapping[str, np.ndarray
 
 
 def coverage(split: Split, keys: np.ndarray) -> float:
-    """The share of the test links that are candidates. No list can hold the others."""
+    """The share of the test links that are among the sorted `keys`. No list can hold the others."""
     test = split.sets["test"]
-    found = np.isin(split.graph.keys(test.part(Role.POSITIVE)), keys)
+    found = among_sorted(split.graph.keys(test.part(Role.POSITIVE)), keys)
     return float(found.sum() / (len(found) + test.missed))
 
 
-def _count_on_lists(graph: Graph, links: Pairs, owners: np.ndarray) -> int:
-    ends = links.source if graph.directed else torch.cat([links.source, links.target])
-    return int(np.isin(ends.numpy(), owners).sum())
+def _on_lists(graph: Graph, pairs: Pairs, owners: np.ndarray) -> np.ndarray:
+    """Booleans [1 or 2, P]: for each end on whose list a pair may stand, whether it is one of `owners`."""
+    return np.isin(pairs.ends()[: 1 if graph.directed else 2], owners, kind="table")

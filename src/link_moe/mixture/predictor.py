@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from link_moe.experts.base import Expert
+from link_moe.gate.inputs import GateInputs
 from link_moe.gate.module import GateModule
 from link_moe.graph import Budget, Graph, Pairs
 from link_moe.heuristics.scores import Heuristics
@@ -44,9 +45,8 @@ class Predictor:
     def opinions(self, graph: Graph, pairs: Pairs) -> Opinions:
         table = Heuristics(graph, pairs, self.budget).table()
         inputs = self.gate.gather(graph, pairs, table, lambda name, asked: self.alone(name, graph, asked))
-        with torch.no_grad():
-            weights = torch.cat([self.gate.eval().weights(chunk) for chunk in inputs.chunks()])
-        found = Opinions(self.gate.score(inputs).numpy(), inputs.logits.numpy(), weights.numpy(), table)
+        score, weights = self._mixed(inputs)
+        found = Opinions(score, inputs.logits.numpy(), weights, table)
         if self.for_ways_back is not None and (back := is_way_back(graph, pairs)).any():
             column = list(self.experts).index(self.for_ways_back)
             found.logits[back, column] = self.alone(self.for_ways_back, graph, pairs[torch.from_numpy(back)])
@@ -62,6 +62,21 @@ class Predictor:
             pairs = graph.pairs_of(keys[start : start + PAIRS_PER_PASS])
             yield pairs, self.opinions(graph, pairs)
             advance()
+
+    def forget_graphs(self) -> None:
+        """Free what the experts have prepared, to make room for another graph."""
+        for expert in self.experts.values():
+            expert._prepared_graphs.clear()
+
+    def _mixed(self, inputs: GateInputs) -> tuple[np.ndarray, np.ndarray]:
+        """What `gate.score` and `gate.weights` give, from one pass through the gate."""
+        gate, scores, weights = self.gate, [], []
+        with gate._evaluating():
+            for chunk in inputs.chunks():
+                shares = gate.weights(on_device := chunk.to(gate.device))
+                scores.append((shares * gate.calibrated(on_device)).sum(dim=1).cpu())
+                weights.append(shares.cpu())
+        return gate._require_finite(torch.cat(scores).double()).numpy(), torch.cat(weights).numpy()
 
 
 def count_passes(keys: np.ndarray) -> int:

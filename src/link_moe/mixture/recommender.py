@@ -1,8 +1,9 @@
 """Ranked, explained lists of the links that a graph lacks."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,10 +12,11 @@ import pandas as pd
 import torch
 
 from link_moe.data.id_pairs import as_text
-from link_moe.data.negatives import count_non_links, present_nodes
+from link_moe.data.negatives import both_present, count_non_links, keys_that
 from link_moe.data.nodes import NodeIds
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import distinct_keys
 from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.explanations import carrying_experts, checkable_evidence
 from link_moe.mixture.lists import Listing, best_overall, best_per_node, candidate_keys, keys_from, list_owners
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
 _MOST_ROWS = 10_000_000
 _MOST_PAIRS_FOR_NODES = 20_000_000
+_LEAST_TO_THIN = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,32 @@ class Recommender:
             owners, top = None, top or _DEFAULT_TOP
         keys = self._keys(owners, per_node or top or 0, every_pair=for_nodes is not None)
         if owners is None:  # no model of a timed graph has learned when a node without links will get one
-            keys = keys[present_nodes(self.graph)[np.stack(self.graph.pairs_of(keys).ends())].all(axis=0)]
-        scores, weights = np.empty(len(keys)), np.empty((len(keys), len(self.predictor.experts)), np.float32)
+            keys = keys[keys_that(self.graph, keys, partial(both_present, self.graph))]
+
+        def listed(keys: np.ndarray, scores: np.ndarray) -> Listing:
+            if owners is None or per_node is None:
+                return best_overall(scores, top or 0)
+            return best_per_node(self.graph, self.graph.pairs_of(keys), scores, owners, per_node)
+
+        keys, scores, weights = self._contenders(keys, listed, progress)
+        listing = listed(keys, scores)
+        if owners is not None and top is not None:
+            listing = _best_of(listing, scores, top)
+        return self._explained(listing, self.graph.pairs_of(keys), scores, weights, missing)
+
+    def _contenders(
+        self, keys: np.ndarray, listed: Callable[[np.ndarray, np.ndarray], Listing], progress: Progress
+    ) -> list[np.ndarray]:
+        """Keys, scores and the gate's weights. Beaten pairs are dropped on the way, so memory follows the list."""
+        held = [[keys[:0], np.empty(0), np.empty((0, len(self.predictor.experts)), np.float32)]]
         with progress("scoring", count_passes(keys)) as advance:
-            done = 0
             for pairs, opinions in self.predictor.passes(self.graph, keys, advance):
-                rows, done = slice(done, done + len(pairs)), done + len(pairs)
-                scores[rows], weights[rows] = opinions.score, opinions.weights
-        pairs = self.graph.pairs_of(keys)
-        if owners is None or per_node is None:
-            listing = best_overall(scores, top or 0)
-        else:
-            listing = best_per_node(self.graph, pairs, scores, owners, per_node)
-            listing = listing if top is None else _best_of(listing, scores, top)
-        return self._explained(listing, pairs, scores, weights, missing)
+                held.append([self.graph.keys(pairs), opinions.score, opinions.weights])
+                if sum(len(part[0]) for part in held[1:]) > max(len(held[0][0]), _LEAST_TO_THIN):
+                    columns = _joined(held)
+                    kept = distinct_keys(listed(*columns[:2]).places)  # in the keys' order, which settles ties
+                    held = [[column[kept] for column in columns]]
+        return _joined(held)
 
     def _found(self, for_nodes: Any) -> np.ndarray:
         """An id on both sides of a two-sided graph means the source."""
@@ -124,6 +139,10 @@ class Recommender:
         }
         listed = Pairs(torch.from_numpy(source), torch.from_numpy(target))
         return pd.DataFrame(columns | checkable_evidence(self.known, self.nodes, listed))
+
+
+def _joined(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _best_of(listing: Listing, scores: np.ndarray, top: int) -> Listing:

@@ -14,32 +14,37 @@ from link_moe.gate.negatives import NEGATIVES
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.heuristics.strata import Strata
 from link_moe.mixture.calibration import Calibration
-from link_moe.mixture.list_figures import coverage, list_figures, listable_keys
+from link_moe.mixture.list_figures import coverage, list_figures, listable_keys, sample_of
 from link_moe.mixture.predictor import Predictor, count_passes
 from link_moe.mixture.progress import Progress
 
 
 @dataclass(frozen=True)
 class ListReport:
+    """Where the figures are estimates, from the candidates of a random sample of the nodes, `sampled_*` count those."""
+
     figures: dict[str, dict[str, float]]
     candidates: int
     possible: int
     coverage: float
+    sampled_nodes: int = 0
+    sampled_candidates: int = 0
 
 
 def measure_lists(predictor: Predictor, split: Split, progress: Progress) -> ListReport:
     keys, names = listable_keys(split), ["mixture", *predictor.experts, *HEURISTICS]
-    columns = [np.empty((len(names), 0))]
-    with progress("lists", count_passes(keys)) as advance:
-        for pairs, opinions in predictor.passes(split.graph, keys, advance):
+    sample, columns = sample_of(split.graph, keys, predictor.budget.most_listed), [np.empty((len(names), 0))]
+    with progress("lists", count_passes(sample.keys)) as advance:
+        for pairs, opinions in predictor.passes(split.graph, sample.keys, advance):
             logits = [
                 predictor.alone(name, split.graph, pairs) if np.isnan(column).any() else column
                 for name, column in zip(predictor.experts, opinions.logits.T, strict=True)
             ]
             columns.append(np.vstack([opinions.score, *logits, opinions.heuristics.T[: len(HEURISTICS)]]))
         scores = dict(zip(names, np.hstack(columns), strict=True))
-        figures = list_figures(split, keys, scores)
-    return ListReport(figures, len(keys), count_non_links(split.seen), coverage(split, keys))
+        figures = list_figures(split, sample, scores)
+    sampled = (len(sample.owners), len(sample.keys)) if sample.share < 1 else (0, 0)
+    return ListReport(figures, len(keys), count_non_links(split.seen), coverage(split, keys), *sampled)
 
 
 def calibrate(
@@ -52,6 +57,8 @@ def calibrate(
     others = predictor.gate.score(negatives.inputs).numpy(), negatives.pair_set.weight
     advance()
     known, test = split.known, split.sets.get("test")
+    if split.serving_graph is not split.graph:
+        predictor.forget_graphs()
     rng = np.random.default_rng(derived_seed(seed, "open pairs"))
     pairs, weight = Strata(split.serving_graph, known).draw(NEGATIVES, rng)
     open_pairs = predictor.opinions(split.serving_graph, pairs).score, weight

@@ -19,16 +19,20 @@ def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tupl
     a neighbour of u, or on u's side.
     """
     graph = graph.simple()
-    rows = np.repeat(np.arange(graph.num_nodes), graph.degree)
-    indices = graph.indices[np.lexsort((-graph.degree[graph.indices], rows))]
+    by_degree = np.argsort(-graph.degree, kind="stable")
+    indices = neighbours_in_order(graph, by_degree)
     # Without sides, every node is a side of its own.
     side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy().astype(np.int64)
-    by_degree = np.argsort(-graph.degree, kind="stable")
     popular = tuple(by_degree if graph.side is None else by_degree[side[by_degree] != own] for own in (0, 1))
     places = np.concatenate([[0], quota.cumsum()])
     found = np.full(places[-1], -1, np.int32)
     in_parallel(_propose, graph.indptr, indices, side, suggested, popular, places, found)
-    return np.concatenate([[0], (found >= 0).cumsum()])[places], found[found >= 0]
+    return places - np.flatnonzero(found < 0).searchsorted(places), found[found >= 0]
+
+
+def neighbours_in_order(graph: Graph, order: np.ndarray) -> np.ndarray:
+    """The `indices` of an undirected graph, with each node's neighbours as they stand in `order`."""
+    return order.astype(np.int32)[graph.adjacency()[order].tocsc().indices]
 
 
 @kernel

@@ -7,11 +7,36 @@ from link_moe.graph import Pairs
 from link_moe.graph.features import Matrix
 from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel, summing_kernel
 
+_VALUES_AT_ONCE = 2**18
+_COMPACT_ONE = 2**15 - 1
+
 
 def unit_rows(matrix: Matrix) -> Matrix:
     """Each row scaled to length 1. A row of zeros stays so."""
-    length = np.sqrt((matrix.astype(np.float64) ** 2).sum(axis=1))
-    return sparse.diags_array((1 / np.where(length > 0, length, 1)).astype(np.float32)) @ matrix
+    is_dense = isinstance(matrix, np.ndarray)
+    blocks = _blocks(matrix) if is_dense else [matrix]
+    length = np.sqrt(np.concatenate([(block.astype(np.float64) ** 2).sum(axis=1) for block in blocks]))
+    scale = (1 / np.where(length > 0, length, 1)).astype(np.float32)
+    return np.multiply(matrix, scale[:, None], order="C") if is_dense else sparse.diags_array(scale) @ matrix
+
+
+def compact_rows(matrix: Matrix) -> Matrix:
+    """Dense unit rows in half the memory, as 16-bit fractions for `row_dots`. Sparse ones stay as they are."""
+    if not isinstance(matrix, np.ndarray):
+        return matrix
+    compact = np.empty(matrix.shape, np.int16)
+    for rounded, block in zip(_blocks(compact), _blocks(matrix), strict=True):
+        rounded[:] = np.rint(block * _COMPACT_ONE)
+    return compact
+
+
+def summed_rows(weights: sparse.csr_array, matrix: Matrix) -> Matrix:
+    """`weights @ matrix`, on all threads if the matrix is dense."""
+    if not isinstance(matrix, np.ndarray):
+        return weights @ matrix
+    sums = np.zeros((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))
+    in_parallel(_sum_rows, _parts(weights), np.ascontiguousarray(matrix), sums)
+    return sums
 
 
 def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
@@ -20,6 +45,7 @@ def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
     dots = np.empty(len(pairs))
     if isinstance(left, np.ndarray):
         in_parallel(_dense_dots, left, right, source, target, dots)
+        dots /= _COMPACT_ONE ** [left.dtype, right.dtype].count(np.int16)
     else:
         if left.size < right.size:  # stored entries; the rows scanned for every pair should be the short ones
             left, right, source, target = right, left, target, source
@@ -35,12 +61,29 @@ def sparse_dense_dots(left: sparse.csr_array, right: np.ndarray, rows: np.ndarra
     return dots
 
 
+def _blocks(matrix: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(matrix, matrix.size // _VALUES_AT_ONCE + 1)
+
+
 def _parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (
         matrix.indptr.astype(np.int64, copy=False),
         matrix.indices.astype(np.int32, copy=False),
         matrix.data,
     )
+
+
+@kernel
+def _sum_rows(
+    worker: int, workers: int, weights: tuple[np.ndarray, np.ndarray, np.ndarray], matrix: np.ndarray, sums: np.ndarray
+) -> None:
+    indptr, columns, values = weights
+    for row in range(len(sums) * worker // workers, len(sums) * (worker + 1) // workers):
+        total = sums[row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            weight, other = values[entry], matrix[columns[entry]]
+            for place in range(len(total)):
+                total[place] += weight * other[place]
 
 
 @kernel

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.directions import rows, ways
@@ -13,6 +15,7 @@ from link_moe.graph.kernels.parallel import checked_ends, in_parallel, kernel
 
 _PERMUTATIONS, _REGISTER_BITS = 128, 8
 _REGISTERS = 2**_REGISTER_BITS
+_OVERLAPS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,35 @@ class Sketches:
                 smaller = larger
         return cls(minima, registers)
 
-    def overlaps(self, pairs: Pairs) -> np.ndarray:
+    def on(self, device: torch.device) -> "TensorSketches":
+        arrays = (self.minima.view(np.int32), self.registers, _EMPTY_TERMS)
+        return TensorSketches(*(torch.from_numpy(array).to(device) for array in arrays))
+
+    def overlaps(self, pairs: Pairs) -> Tensor:
         """[P, k, k]: estimates of |B_i(source) & B_j(target)|. A self pair's diagonal has the balls' sizes."""
         source, target = checked_ends(pairs, self.minima.shape[1])
         sizes = np.empty((len(pairs), len(self.minima), len(self.minima)), np.float32)
         in_parallel(_overlaps, self.minima, self.registers, _EMPTY_TERMS, source, target, sizes)
-        return sizes
+        return torch.from_numpy(sizes)
+
+
+@dataclass(frozen=True)
+class TensorSketches:
+    """The same in torch, for a GPU: an overlap is estimated there, with no word from the host."""
+
+    minima: Tensor
+    registers: Tensor
+    empty_terms: Tensor
+
+    def overlaps(self, pairs: Pairs) -> Tensor:
+        return torch.cat([self._overlaps(some) for some in pairs.chunks(_OVERLAPS_AT_ONCE // len(self.minima) ** 2)])
+
+    def _overlaps(self, pairs: Pairs) -> Tensor:
+        equal = (self.minima[:, None, pairs.source] == self.minima[:, pairs.target]).sum(dim=-1)  # [k, k, P]
+        ranks = torch.maximum(self.registers[:, None, pairs.source], self.registers[:, pairs.target])
+        empty = (ranks == 0).sum(dim=-1)
+        total = self.empty_terms[empty] + ranks.float().neg_().exp2_().sum(dim=-1) - empty
+        return (equal / _PERMUTATIONS * _REGISTERS**2 / (2 * math.log(2) * total)).float().permute(2, 0, 1)
 
 
 def _empty_term(empty: int) -> float:

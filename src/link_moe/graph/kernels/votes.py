@@ -13,18 +13,20 @@ VOTES = (
 _MOST_SHARED, _LONGEST_ROW = 12, 200
 
 
-def votes(graph: Graph, pairs: Pairs) -> np.ndarray:
+def votes(graph: Graph, pairs: Pairs, busiest: int | None = None) -> np.ndarray:
     """Float32 [P, len(VOTES)], from each pair's source u, with c(b) = CN(u, b) and J(b) their Jaccard index.
 
     Over the neighbours b of the target: the sums of RA(u, b) / d_b, of J and of J^4, and the largest J and c.
     Over those that are neighbours of u too: the sum and the largest of J, the sums of c and of 1 / (1 + c), and
     the mean number of links from one to the others, over the first few that are no hubs.
     Over all nodes b: the sums of J and of J^4, and the largest J. Never b = u.
+    A common neighbour with more than `busiest` links is left out of c and RA, so that no hub makes the work quadratic.
     """
     graph = graph.simple()
     source, target = checked_ends(pairs, graph.num_nodes)
     found = np.empty((len(pairs), len(VOTES)), np.float32)
-    in_parallel(_vote, graph.indptr, graph.indices, *group_by(source, graph.num_nodes), target, found)
+    groups = group_by(source, graph.num_nodes)
+    in_parallel(_vote, graph.indptr, graph.indices, busiest or graph.num_nodes, *groups, target, found)
     return found
 
 
@@ -34,6 +36,7 @@ def _vote(
     workers: int,
     indptr: np.ndarray,
     indices: np.ndarray,
+    busiest: int,
     starts: np.ndarray,
     members: np.ndarray,
     other: np.ndarray,
@@ -53,6 +56,8 @@ def _vote(
         count = 0
         for middle in indices[indptr[anchor] : indptr[anchor + 1]]:
             table[middle, 3], share = 1, np.float32(1) / degree[middle]
+            if degree[middle] > busiest:
+                continue
             for entry in range(np.uint64(indptr[middle]), np.uint64(indptr[middle + 1])):
                 node = np.uint32(indices[entry])
                 reached[count] = node

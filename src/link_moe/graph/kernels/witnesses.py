@@ -3,6 +3,7 @@
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.nearby import neighbours_in_order
 from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel
 
 
@@ -13,8 +14,7 @@ def witnesses(graph: Graph, pairs: Pairs, count: int) -> tuple[np.ndarray, np.nd
     """
     graph = graph.simple()
     source, target = checked_ends(pairs, graph.num_nodes)
-    rows = np.repeat(np.arange(graph.num_nodes), graph.degree)
-    indices = graph.indices[np.lexsort((graph.degree[graph.indices], rows))]
+    indices = neighbours_in_order(graph, np.argsort(graph.degree, kind="stable"))
     shared, inner = np.full((len(pairs), count), -1), np.full((len(pairs), 2), -1)
     in_parallel(_find, graph.indptr, indices, *group_by(target, graph.num_nodes), source, shared, inner)
     return shared, inner

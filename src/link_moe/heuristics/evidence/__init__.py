@@ -22,22 +22,26 @@ class Evidence:
 
     def __init__(self, graph: Graph, budget: Budget, content: Content | None) -> None:
         self.graph, simple = graph, graph.simple()
-        self.parts: list[Part] = [Structure(simple, budget), Resemblance(simple)]
+        self.parts: list[Part] = [Structure(simple, budget), Resemblance(simple, budget)]
         if content is not None:
-            self.parts.append(Similarity(simple, content))
+            self.parts.append(Similarity(simple, content, budget))
         if graph.directed:
-            self.parts.append(Direction(graph))
+            self.parts.append(Direction(graph, budget))
         if graph.link_times is not None:
             self.parts.append(Recency(simple))
 
     def of(self, pairs: Pairs) -> np.ndarray:
         """Float32 [P, evidence_width]. On an undirected graph it is the same for (u, v) and (v, u)."""
-        described = [part.describe(pairs) for part in self.parts]
-        whole, first, second = (
-            np.vstack([column for part in described for column in part[place]], dtype=np.float32) for place in range(3)
-        )
+        described = [
+            [[column.astype(np.float32) for column in side] for side in part.describe(pairs)] for part in self.parts
+        ]
+        per_end = sum(len(from_source) for _, from_source, _ in described)
+        rows = np.vstack([column for place in range(3) for part in described for column in part[place]])
+        del described
+        first, second = np.split(rows[-2 * per_end :], 2)
         swap = self._swapped(pairs, first, second)
-        return np.vstack([whole, np.where(swap, second, first), np.where(swap, first, second)]).T
+        first[:], second[:] = np.where(swap, second, first), np.where(swap, first, second)
+        return rows.T
 
     def _swapped(self, pairs: Pairs, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The source comes first where that means something, and else the end of lower degree."""

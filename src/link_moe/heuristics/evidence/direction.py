@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from link_moe.graph import Graph, Pairs
+from link_moe.graph import Budget, Graph, Pairs
 from link_moe.graph.kernels.neighbours import directed_neighbour_counts, neighbour_counts
 from link_moe.heuristics.evidence.part import Description, both_ways
 from link_moe.heuristics.evidence.resemblance import Resemblance
@@ -13,11 +13,11 @@ class Direction:
 
     width = 9 + 2 * 3 + Resemblance.width
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, budget: Budget) -> None:
         self.graph, size = graph, graph.num_nodes
         source, target = graph.links.ends()
         self.halves = Graph(np.stack([source, target + size]), 2 * size)
-        self.resemblance = Resemblance(self.halves)
+        self.resemblance = Resemblance(self.halves, budget)
         sent, received = self.halves.degree.reshape(2, size)
         returned = np.bincount(source, graph.contains(both_ways(graph.links)[1]), size)
         self.node_facts = np.stack([np.log1p(sent), np.log1p(received), returned / (sent + received - returned + 1)])

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from link_moe.graph import Graph, Pairs
+from link_moe.graph import Budget, Graph, Pairs
 from link_moe.graph.kernels.neighbours import neighbour_counts
 from link_moe.graph.kernels.rows import sparse_dense_dots
 from link_moe.graph.kernels.votes import VOTES, votes
@@ -16,13 +16,19 @@ _MOST_HUBS, _RIDGES = 1024, (0.3, 3.0)
 class Resemblance:
     width = 2 * 23
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        hubs = np.argsort(-graph.degree, kind="stable")[:_MOST_HUBS]
+    def __init__(self, graph: Graph, budget: Budget) -> None:
+        self.graph, self.busiest_voter = graph, budget.busiest_voter
+        every_node = graph.num_nodes <= budget.all_hubs_up_to
+        hubs = np.argsort(-graph.degree, kind="stable")[: None if every_node else _MOST_HUBS]
         self.place = np.full(graph.num_nodes, -1)
         self.place[hubs] = np.arange(len(hubs))
         self.to_hubs = sparse.csr_array(graph.adjacency()[:, hubs])
-        gram, unit = (self.to_hubs.T @ self.to_hubs).toarray(), max(graph.degree[hubs].mean(), 1)
+        if every_node:  # many links among few nodes, for which the dense product is the quicker
+            columns = self.to_hubs.toarray()
+            gram = columns.T @ columns
+        else:
+            gram = (self.to_hubs.T @ self.to_hubs).toarray()
+        unit = max(graph.degree[hubs].mean(), 1)
         self.regressions = [ease(gram, ridge * unit) for ridge in _RIDGES]
 
     def describe(self, pairs: Pairs) -> Description:
@@ -30,7 +36,7 @@ class Resemblance:
         return Description([], *([*self._votes(way, common), *self._predictions(way)] for way in both_ways(pairs)))
 
     def _votes(self, pairs: Pairs, common: np.ndarray) -> Columns:
-        vote = dict(zip(VOTES, np.ascontiguousarray(votes(self.graph, pairs).T), strict=True))
+        vote = dict(zip(VOTES, np.ascontiguousarray(votes(self.graph, pairs, self.busiest_voter).T), strict=True))
         own_degree, other_degree = (self.graph.degree[end] for end in pairs.ends())
         return [
             np.log(vote["resource"] + 1e-4),

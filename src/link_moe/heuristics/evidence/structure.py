@@ -7,7 +7,7 @@ from link_moe.graph.kernels.neighbours import neighbour_counts, three_step_walks
 from link_moe.graph.kernels.pagerank import pagerank
 from link_moe.graph.kernels.rows import row_dots, unit_rows
 from link_moe.heuristics.content import smoothed
-from link_moe.heuristics.evidence.part import Columns, Description
+from link_moe.heuristics.evidence.part import Columns, Description, view_of
 from link_moe.heuristics.scores import Heuristics
 
 _DIFFUSION_WIDTH, _DIFFUSION_STEPS = 128, (4, 12)
@@ -24,7 +24,7 @@ class Structure:
         self.diffused = []
         for steps in _DIFFUSION_STEPS:
             noise = smoothed(graph, noise, steps)
-            self.diffused.append(unit_rows(noise - noise.mean(axis=0)))
+            self.diffused.append(view_of(unit_rows(noise - noise.mean(axis=0)), budget))
 
     def describe(self, pairs: Pairs) -> Description:
         graph, tolerance, ends = self.graph, self.budget.ppr_tolerance, pairs.ends()
