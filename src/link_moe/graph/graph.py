@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from link_moe.digests import digest
+from link_moe.graph.entries import Columns, KeySpace, distinct_keys, dropped, find, mirrored
 from link_moe.graph.features import Features
+from link_moe.graph.kernels.components import component_labels
 from link_moe.graph.pairs import Pairs
 from link_moe.graph.shape import Budget, GraphShape
+
+_ON_HOST = ("indptr", "indices", "degree", "components", "link_times", "num_links", "digest")
 
 
 class Graph:
@@ -61,7 +64,7 @@ class Graph:
         edge_weight: Any = None,
         edge_time: Any = None,
     ) -> None:
-        ends, types = _host(edge_index, np.int64), _host(edge_type, np.int64)
+        ends, types = _host(edge_index, np.int64, copy=None), _host(edge_type, np.int64, copy=None)
         if ends.ndim != 2 or len(ends) != 2:
             raise ValueError(f"edge_index needs shape [2, E], but has {list(ends.shape)}.")
         features = x if x is None or isinstance(x, Features) else Features(x)
@@ -82,8 +85,8 @@ class Graph:
         )
         if self._side is not None and self._side.shape != (num_nodes,):
             raise ValueError(f"side needs shape [{num_nodes}], but has {list(self._side.shape)}.")
-        links = Pairs.from_array(ends.T if types is None else np.vstack([ends, types]).T)
-        self.__dict__.update(self._entries(links, _host(edge_weight, np.float32), _host(edge_time, np.float64)))
+        columns = [*ends] if types is None else [*np.vstack([ends, types])]
+        self.__dict__.update(self._entries(columns, _host(edge_weight, np.float32), _host(edge_time, np.float64)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A Graph is immutable. Use graph.attach({name}=...) for a copy that holds it.")
@@ -103,11 +106,11 @@ class Graph:
     @cached_property
     def edge_index(self) -> Tensor:
         """[2, E], sorted by source and then target."""
-        return self._tensor(np.stack(self._columns[:2]))
+        return torch.from_numpy(self._space.unpack(self._keys)[:2]).to(self.device)
 
     @cached_property
     def edge_type(self) -> Tensor | None:
-        return self._tensor(self._columns[2]) if self.num_relations else None
+        return self._tensor(self._keys % self.num_relations) if self.num_relations else None
 
     @cached_property
     def edge_weight(self) -> Tensor | None:
@@ -124,19 +127,17 @@ class Graph:
     @cached_property
     def links(self) -> Pairs:
         """Each link once."""
-        rows = np.stack(self._columns, axis=1)
-        return Pairs.from_array(rows if self.directed else rows[rows[:, 0] <= rows[:, 1]]).to(self.device)
+        return self.pairs_of(self._keys[self._listed()]).to(self.device)
 
     # Host arrays, for the kernels.
 
     @cached_property
     def indptr(self) -> np.ndarray:
-        degree = np.bincount(self._columns[0], minlength=self.num_nodes)
-        return _frozen(np.concatenate([[0], degree.cumsum()]))
+        return _frozen(self._space.row_starts(self._keys))
 
     @cached_property
     def indices(self) -> np.ndarray:
-        return _frozen(self._columns[1].astype(np.int32))
+        return _frozen(self._space.targets(self._keys, self.degree))
 
     @cached_property
     def degree(self) -> np.ndarray:
@@ -144,13 +145,12 @@ class Graph:
 
     @cached_property
     def components(self) -> np.ndarray:
-        return _frozen(connected_components(self.adjacency(), directed=False)[1])
+        return _frozen(component_labels(self.indptr, self.indices, self.directed))
 
     @cached_property
     def link_times(self) -> np.ndarray | None:
         """When each of `links` appeared."""
-        source, target = self._columns[:2]
-        return None if self._times is None else _frozen(self._times[self.directed | (source <= target)])
+        return None if self._times is None else _frozen(self._times[self._listed()])
 
     def adjacency(self) -> sparse.csr_array:
         """A one for each entry, whatever its weight."""
@@ -169,8 +169,9 @@ class Graph:
 
     @cached_property
     def num_links(self) -> int:
-        source, target = self._columns[:2]
-        return len(source) if self.directed else int((source <= target).sum())
+        if self.directed:
+            return len(self._keys)
+        return int(self._listed().sum()) if self.num_relations else len(self._keys) // 2
 
     @property
     def shape(self) -> GraphShape:
@@ -186,44 +187,40 @@ class Graph:
 
     def contains(self, pairs: Pairs) -> np.ndarray:
         """Whether each pair is a link."""
-        return self._find(self._pack(pairs))[1]
+        return find(self._keys, self._space.pack(_columns(pairs)))[1]
 
     def keys(self, pairs: Pairs) -> np.ndarray:
         """An integer for each pair, equal for two pairs exactly when they name the same link."""
-        keys = self._pack(pairs)
-        return keys if self.directed else np.minimum(keys, self._pack(pairs, reverse=True))
+        columns = _columns(pairs)
+        keys = self._space.pack(columns)
+        return keys if self.directed else np.minimum(keys, self._space.pack(mirrored(columns)))
 
     def pairs_of(self, keys: np.ndarray) -> Pairs:
         """The inverse of `keys`. An undirected pair comes with its smaller index first."""
-        return Pairs.from_array(np.stack(self._unpack(keys), axis=1))
+        return Pairs(*torch.from_numpy(self._space.unpack(keys)))
 
     # Derived graphs.
 
     def without(self, links: Pairs) -> "Graph":
         """This graph less `links` and, if undirected, their mirror copies. Attachments are kept."""
-        keys = self._pack(links)
-        if not self.directed:
-            keys = np.concatenate([keys, self._pack(links, reverse=True)])
-        places, found = self._find(keys)
-        keep = np.ones(len(self._keys), dtype=bool)
-        keep[places[found]] = False
-        weights, times = (None if values is None else values[keep] for values in (self._weights, self._times))
-        return self._changed(_keys=self._keys[keep], _weights=weights, _times=times)
+        unwanted = self._space.both_ways(_columns(links))
+        keys, weights, times = dropped(unwanted, self._keys, self._weights, self._times)
+        return self._changed(_keys=keys, _weights=weights, _times=times)
 
     def plus(self, links: Pairs) -> "Graph":
         """This graph and `links`. Those that are new weigh 1, and are as late as its latest."""
-        added = self.pairs_of(distinct_keys(self.keys(links[torch.from_numpy(~self.contains(links))])))
+        added = distinct_keys(self.keys(links)[~self.contains(links)])
         weights = None if self._weights is None else np.append(self._weights, np.ones(len(added), np.float32))
         times = None if self._times is None else np.append(self._times, np.full(len(added), self._times.max()))
-        entries = self._entries(Pairs.concat(self.pairs_of(self._keys), added), weights, times)
+        entries = self._entries([*self._space.unpack(np.append(self._keys, added))], weights, times)
         return self._changed(attached=MappingProxyType({}), **entries)
 
     def attach(self, **work: Any) -> "Graph":
         """This graph with more entries in `attached`. For `Expert.prepare`."""
-        return self._changed(attached=MappingProxyType({**self.attached, **work}))
+        return self._changed(_ON_HOST, attached=MappingProxyType({**self.attached, **work}))
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Graph":
-        return self if torch.device(device) == self.device else self._changed(device=torch.device(device))
+        return self if torch.device(device) == self.device else self._changed(_ON_HOST, device=torch.device(device))
 
     def simple(self) -> "Graph":
         """The undirected, untyped graph of which nodes are adjacent."""
@@ -232,78 +229,45 @@ class Graph:
     @cached_property
     def _simplified(self) -> "Graph":
         kept: dict[str, Any] = {"x": self._features, "side": self._side, "edge_time": self._times}
-        return Graph(np.stack(self._columns[:2]), self.num_nodes, **kept).to(self.device)
+        return Graph(self._space.unpack(self._keys)[:2], self.num_nodes, **kept).to(self.device)
 
-    @cached_property
-    def _columns(self) -> list[np.ndarray]:
-        return self._unpack(self._keys)
+    @property
+    def _space(self) -> KeySpace:
+        return KeySpace(self.num_nodes, self.num_relations, self.directed)
 
-    def _changed(self, **fields: Any) -> "Graph":
+    def _listed(self) -> np.ndarray:
+        """Which entries stand for their link: all if directed, else those whose source is not the larger end."""
+        return self.directed | (np.repeat(np.arange(self.num_nodes, dtype=np.int32), self.degree) <= self.indices)
+
+    def _changed(self, still_valid: tuple[str, ...] = (), **fields: Any) -> "Graph":
         other = copy.copy(self)
         for name in self.__dict__:
-            if isinstance(getattr(Graph, name, None), cached_property):
+            if isinstance(getattr(Graph, name, None), cached_property) and name not in still_valid:
                 del other.__dict__[name]
         other.__dict__.update(fields)
         return other
 
-    def _entries(self, links: Pairs, weights: np.ndarray | None, times: np.ndarray | None) -> dict[str, Any]:
+    def _entries(self, columns: Columns, weights: np.ndarray | None, times: np.ndarray | None) -> dict[str, Any]:
         for name, values in (("edge_weight", weights), ("edge_time", times)):
-            if values is not None and values.shape != (len(links),):
-                raise ValueError(f"{name} needs shape [{len(links)}], but has {list(values.shape)}.")
-        keys, (source, target) = self._pack(links), links.ends()
-        keep = (source != target) | (self.num_relations > 0)
-        if self._side is not None and (self._side[source] == self._side[target]).any():
+            if values is not None and values.shape != columns[0].shape:
+                raise ValueError(f"{name} needs shape [{len(columns[0])}], but has {list(values.shape)}.")
+        keys, weights, times = self._space.merge(columns, weights, times)
+        if self._side is not None and (self._side[columns[0]] == self._side[columns[1]]).any():
             raise ValueError("A link of a two-sided graph joins two nodes of the same side.")
-        listed, place = np.unique(keys[keep], return_inverse=True)
-        keys = listed if self.directed else distinct_keys(np.append(listed, self._pack(links, reverse=True)[keep]))
-        if weights is not None:
-            weights = self._largest(keys, listed, np.bincount(place, weights[keep])).astype(np.float32)
-        if times is not None:
-            times = -self._largest(keys, listed[place], -times[keep])
         return {"_keys": keys, "_weights": weights, "_times": times}
-
-    def _largest(self, keys: np.ndarray, listed: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """For each of `keys`, the largest value listed for it or, if undirected, for its mirror copy."""
-        merged = np.full(len(keys), -np.inf)
-        np.maximum.at(merged, keys.searchsorted(listed), values)
-        if self.directed:
-            return merged
-        return np.maximum(merged, merged[keys.searchsorted(self._pack(self.pairs_of(keys), reverse=True))])
-
-    def _pack(self, pairs: Pairs, reverse: bool = False) -> np.ndarray:
-        if (pairs.relation is not None) != (self.num_relations > 0):
-            raise ValueError("Pairs need a relation exactly when the graph has edge types.")
-        source, target = pairs.ends()[:: -1 if reverse else 1]
-        relation = 0 if pairs.relation is None else pairs.relation.cpu().numpy()
-        try:
-            return np.asarray(np.ravel_multi_index((source, target, relation), self._radix), np.int64)
-        except ValueError as error:
-            raise ValueError(f"An index lies outside {self.num_nodes} nodes or their relations.") from error
-
-    def _unpack(self, keys: np.ndarray) -> list[np.ndarray]:
-        return list(np.unravel_index(keys, self._radix))[: 3 if self.num_relations else 2]
-
-    @property
-    def _radix(self) -> tuple[int, int, int]:
-        return self.num_nodes, self.num_nodes, max(self.num_relations, 1)
-
-    def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places = self._keys.searchsorted(keys)
-        return places, self._keys.searchsorted(keys, side="right") > places
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)
 
 
-def distinct_keys(keys: np.ndarray) -> np.ndarray:
-    """`np.unique`, which hashes when asked for the values alone, and is then many times slower."""
-    return np.unique(keys, return_counts=True)[0]
+def _columns(pairs: Pairs) -> Columns:
+    return pairs.ends() if pairs.relation is None else (*pairs.ends(), pairs.relation.cpu().numpy())
 
 
-def _host(values: Any, dtype: type) -> Any:
+def _host(values: Any, dtype: type, copy: bool | None = True) -> Any:
     if values is None:
         return None
-    return np.array(values.detach().cpu().numpy() if isinstance(values, Tensor) else values, dtype=dtype)
+    return np.array(values.detach().cpu().numpy() if isinstance(values, Tensor) else values, dtype=dtype, copy=copy)
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:

@@ -1,19 +1,24 @@
 """The heuristics on a logarithmic scale, which keeps their order and suits a neural network."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
 
 from link_moe.graph import Budget, Graph, Pairs
 from link_moe.graph.kernels.distance import directed_distances, distances
 from link_moe.graph.kernels.neighbours import degrees, directed_degrees, directed_neighbour_counts, neighbour_counts
 from link_moe.graph.kernels.pagerank import directed_pagerank, pagerank
+from link_moe.graph.kernels.parallel import checked_ends
 from link_moe.graph.kernels.rows import row_dots, unit_rows
 from link_moe.graph.kernels.walks import KATZ_DECAY, directed_katz, katz
 
 HEURISTICS = ("cn", "aa", "ra", "sp", "katz", "ppr")
 COLUMNS = (*HEURISTICS, "low_degree", "high_degree", "cosine")
 _LONGEST_PATH = 50  # in a ring or a road map, each far pair would search most of the graph
+_PAIRS_AT_ONCE = 2**22  # a kernel needs about 100 bytes a pair, and shares more work in a larger batch
 
 
 class Heuristics:
@@ -29,7 +34,10 @@ class Heuristics:
         self._graph, self._pairs, self._budget = graph, pairs, budget
 
     def table(self) -> np.ndarray:
-        return np.stack([getattr(self, column)() for column in COLUMNS], axis=1)
+        table = np.empty((len(self._pairs), len(COLUMNS)))
+        for place, column in enumerate(COLUMNS):
+            table[:, place] = getattr(self, column)()
+        return table
 
     def cn(self) -> np.ndarray:
         return np.log1p(self._counts[:, 0])
@@ -42,17 +50,17 @@ class Heuristics:
 
     def sp(self) -> np.ndarray:
         hops = directed_distances if self._graph.directed else distances
-        return np.log(1 / np.maximum(hops(self._graph, self._pairs, _LONGEST_PATH), 0.5) + 0.05)
+        return np.log(1 / np.maximum(self._in_chunks(hops, _LONGEST_PATH), 0.5) + 0.05)
 
     def katz(self) -> np.ndarray:
         steps, index = self._budget.katz_steps, directed_katz if self._graph.directed else katz
-        return np.log(index(self._graph, self._pairs, steps) + KATZ_DECAY ** (steps + 1))
+        return np.log(self._in_chunks(index, steps) + KATZ_DECAY ** (steps + 1))
 
     def ppr(self) -> np.ndarray:
         tolerance = self._budget.ppr_tolerance
         if self._graph.directed:
-            return np.log(directed_pagerank(self._graph, self._pairs, tolerance) + tolerance / 10)
-        return np.log(pagerank(self._graph, self._pairs, tolerance).mean(axis=1) + tolerance / 10)
+            return np.log(self._in_chunks(directed_pagerank, tolerance) + tolerance / 10)
+        return np.log(self._in_chunks(pagerank, tolerance).mean(axis=1) + tolerance / 10)
 
     def low_degree(self) -> np.ndarray:
         return np.log1p(self._degrees[:, 0])
@@ -62,17 +70,29 @@ class Heuristics:
 
     def cosine(self) -> np.ndarray:
         """Of the features as stored, and 0 where there are none."""
-        if self._graph.features is None:
-            return np.zeros(len(self._pairs))
-        rows = unit_rows(self._graph.features.matrix)
-        return row_dots(rows, rows, self._pairs)
+        return self._in_chunks(_cosines)
 
     @cached_property
     def _degrees(self) -> np.ndarray:
-        return (directed_degrees if self._graph.directed else degrees)(self._graph, self._pairs)
+        return self._in_chunks(directed_degrees if self._graph.directed else degrees)
 
     @cached_property
     def _counts(self) -> np.ndarray:
         count = directed_neighbour_counts if self._graph.directed else neighbour_counts
         # Rounded, so that 1/3 + 1/6 ties with 1/2 whatever the order of the terms.
-        return count(self._graph, self._pairs).astype(np.float32).astype(np.float64)
+        return self._in_chunks(count).astype(np.float32).astype(np.float64)
+
+    def _in_chunks(self, measure: Callable[..., np.ndarray], *settings: Any) -> np.ndarray:
+        chunks = list(self._pairs.chunks(_PAIRS_AT_ONCE)) or [self._pairs]
+        return np.concatenate([measure(self._graph, chunk, *settings) for chunk in chunks])
+
+
+def _cosines(graph: Graph, pairs: Pairs) -> np.ndarray:
+    if graph.features is None:
+        return np.zeros(len(pairs))
+    matrix = graph.features.matrix
+    if 2 * len(pairs) < graph.num_nodes:  # then only the rows of the pairs are scaled
+        matrix = matrix[np.concatenate(checked_ends(pairs, graph.num_nodes))]
+        pairs = Pairs(*torch.arange(2 * len(pairs)).view(2, len(pairs)))
+    rows = unit_rows(matrix)
+    return row_dots(rows, rows, pairs)

@@ -8,6 +8,7 @@ from scipy import sparse
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.parallel import checked_ends
 
+Rows = tuple[np.ndarray, np.ndarray]  # indptr and indices
 Measure = Callable[[sparse.csr_array, sparse.csr_array, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -24,7 +25,7 @@ def ways(graph: Graph) -> list[sparse.csr_array]:
     return list(out_and_in(graph)) if graph.directed else [graph.simple().adjacency()]
 
 
-def rows(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+def rows(matrix: sparse.csr_array) -> Rows:
     """`indptr` and `indices` with the types that a `Graph` gives them, so that a kernel compiles once."""
     indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
     indptr.flags.writeable = indices.flags.writeable = False

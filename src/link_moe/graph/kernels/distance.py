@@ -5,15 +5,26 @@ from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.directions import from_busier_end, rows
+from link_moe.graph.kernels.hubs import busiest
+from link_moe.graph.kernels.landmarks import NUM_LANDMARKS, RADIUS, lengths_through
 from link_moe.graph.kernels.parallel import checked_ends, group_by, in_parallel, kernel
+from link_moe.graph.kernels.prefetch import prefetch
+
+_BLOCK = 256  # threads take turns at runs of this many pairs
 
 
 def distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray:
     """[P]: the number of links on a shortest path, or infinity where there is none of at most `longest` links."""
     graph = graph.simple()
     source, target = checked_ends(pairs, graph.num_nodes)
-    hops = np.empty(len(pairs))
-    in_parallel(_search, graph.indptr, graph.indices, graph.components, source, target, float(longest), hops)
+    links, row_ends = (graph.indptr, graph.indices), np.tile(graph.indptr[1:], (2, 1))
+    if 100 * len(pairs) > len(graph.indices):  # landmarks read every link, which a small batch does not repay
+        landmarks = busiest(links, links, NUM_LANDMARKS)
+        hops = lengths_through(landmarks, links, source, target)
+        row_ends[1, landmarks] = graph.indptr[landmarks]
+    else:
+        hops = np.full(len(pairs), np.inf)
+    in_parallel(_search, *links, row_ends, graph.components, source, target, float(longest), hops)
     return hops
 
 
@@ -35,44 +46,77 @@ def _search(
     workers: int,
     indptr: np.ndarray,
     indices: np.ndarray,
+    row_ends: np.ndarray,
     components: np.ndarray,
     source: np.ndarray,
     target: np.ndarray,
     longest: float,
     hops: np.ndarray,
 ) -> None:
-    # Each side of each pair has its own stamp, so nothing is cleared between pairs.
-    seen_by = np.full(len(components), -1, np.int64)
-    queue = np.empty((2, len(components)), np.int32)
-    head, tail, cost = np.empty(2, np.int64), np.empty(2, np.int64), np.empty(2, np.int64)
-    for pair in range(len(hops) * worker // workers, len(hops) * (worker + 1) // workers):
-        u, v = source[pair], target[pair]
-        if u == v or components[u] != components[v]:
-            hops[pair] = 0.0 if u == v else np.inf
+    """Look for a path shorter than `hops`. With `row_ends[1]`, a landmark's row is empty, so no search crosses one."""
+    seen_by, stamp = np.zeros(len(components), np.uint8), 0
+    queues = np.empty((2, len(components) + 1), np.uint32)  # the loop writes before it knows whether to keep
+    for first in range(worker * _BLOCK, len(hops), workers * _BLOCK):
+        last = min(first + _BLOCK, len(hops))
+        for pair in range(first, last):
+            prefetch(indices, indptr[np.uint64(source[pair])])
+            prefetch(indices, indptr[np.uint64(target[pair])])
+        for pair in range(first, last):
+            u, v, known = np.uint64(source[pair]), np.uint64(target[pair]), hops[pair]
+            if u == v or components[u] != components[v]:
+                hops[pair] = 0.0 if u == v else np.inf
+                continue
+            # Each side of each pair has its own stamp. Bytes fit in the cache, and are cleared when stamps run out.
+            if stamp == 254:
+                seen_by[:], stamp = 0, 0
+            stamp += 2
+            around = (known <= RADIUS + 2) & (row_ends[0, u] == row_ends[1, u]) & (row_ends[0, v] == row_ends[1, v])
+            limit, way = min(longest, known - 1), np.uint64(around)
+            found = _meet(indptr, indices, row_ends, way, seen_by, queues, stamp, u, v, limit)
+            hops[pair] = min(found, known if known <= longest else np.inf)
+
+
+@kernel
+def _meet(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    row_ends: np.ndarray,
+    way: int,
+    seen_by: np.ndarray,
+    queues: np.ndarray,
+    stamp: int,
+    u: int,
+    v: int,
+    longest: float,
+) -> float:
+    """Widen the side with fewer links to follow, a whole level at a time, until it meets the other."""
+    mine, theirs, side, steps = np.uint8(stamp - 1), np.uint8(stamp), np.uint64(0), 0
+    seen_by[u], seen_by[v], queues[0, 0], queues[1, 0] = mine, theirs, u, v
+    # A side's level is queue[head:tail]. Its links are counted only until they outnumber the other side's.
+    head, tail, counted, cost = 0, 1, 1, row_ends[way, u] - indptr[u]
+    far = (head, tail, counted, row_ends[way, v] - indptr[v])
+    while steps < longest:
+        while counted < tail and cost <= far[3]:
+            node = queues[side, np.uint64(counted)]
+            prefetch(indices, indptr[node])
+            counted, cost = counted + 1, cost + row_ends[way, node] - indptr[node]
+        if cost > far[3]:
+            (head, tail, counted, cost), far = far, (head, tail, counted, cost)
+            mine, theirs, side = theirs, mine, side ^ np.uint64(1)
             continue
-        for side, node in enumerate((u, v)):
-            seen_by[node], queue[side, 0] = 2 * pair + side, node
-            head[side], tail[side], cost[side] = 0, 1, indptr[node + 1] - indptr[node]
-        steps, met = 0, False
-        while not met and steps < longest:
-            side = 0 if cost[0] <= cost[1] else 1
-            mine, theirs = 2 * pair + side, 2 * pair + 1 - side
-            end, next_cost = tail[side], 0
-            for place in range(head[side], tail[side]):
-                for entry in range(indptr[queue[side, place]], indptr[queue[side, place] + 1]):
-                    node = indices[entry]
-                    if seen_by[node] == theirs:
-                        met = True
-                        break
-                    if seen_by[node] != mine:
-                        seen_by[node], queue[side, end] = mine, node
-                        end += 1
-                        next_cost += indptr[node + 1] - indptr[node]
-                if met:
-                    break
-            head[side], tail[side], cost[side] = tail[side], end, next_cost
-            steps += 1
-        hops[pair] = steps if met else np.inf
+        steps, end = steps + 1, np.uint64(tail)
+        for place in range(np.uint64(head), np.uint64(tail)):
+            node = queues[side, place]
+            for entry in range(np.uint64(indptr[node]), np.uint64(row_ends[way, node])):
+                neighbour = np.uint32(indices[entry])
+                seen = seen_by[neighbour]
+                if seen == theirs:
+                    return float(steps)
+                if steps < longest:
+                    seen_by[neighbour], queues[side, end] = mine, neighbour
+                    end += np.uint64(seen != mine)
+        head, tail, counted, cost = tail, np.int64(end), tail, 0
+    return np.inf
 
 
 @kernel

@@ -4,8 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.kernels.common import common_sums
 from link_moe.graph.kernels.directions import from_busier_end, out_and_in, rows
 from link_moe.graph.kernels.parallel import checked_ends, ends_by_degree, group_by, in_parallel, kernel
+from link_moe.graph.kernels.prefetch import prefetch_rows
 
 
 def degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
@@ -26,16 +28,15 @@ def neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
     A neighbour of degree 1, which only a self pair has, adds nothing to AA.
     """
     graph = graph.simple()
-    low, high = ends_by_degree(graph, pairs)
     links = (graph.indptr, graph.indices)
-    return _common(links + links, graph.degree, high, low)
+    return common_sums(links, links, graph.degree, *checked_ends(pairs, graph.num_nodes))
 
 
 def directed_neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
     """The same over the w with u -> w -> v, where d_w is the in-degree plus the out-degree."""
 
     def count(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return _common(rows(ahead) + rows(behind), np.diff(ahead.indptr) + np.diff(behind.indptr), anchor, other)
+        return common_sums(rows(ahead), rows(behind), np.diff(ahead.indptr) + np.diff(behind.indptr), anchor, other)
 
     return from_busier_end(count, graph, pairs)
 
@@ -53,45 +54,6 @@ def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
     return counts
 
 
-def _common(links: tuple[np.ndarray, ...], degree: np.ndarray, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
-    shares = np.stack([(degree > 1) / np.log(np.maximum(degree, 2)), 1 / np.maximum(degree, 1)], axis=1)
-    counts = np.empty((len(anchor), 3))
-    in_parallel(_count_common, *links, shares, *group_by(anchor, len(degree)), other, counts)
-    return counts
-
-
-@kernel
-def _count_common(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    back_indptr: np.ndarray,
-    back_indices: np.ndarray,
-    shares: np.ndarray,
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Mark the neighbours of each anchor once, then scan the shorter row of each of its pairs."""
-    marked_by = np.full(len(shares), -1, np.int32)
-    for anchor in range(worker, len(shares), workers):
-        if starts[anchor] == starts[anchor + 1]:
-            continue
-        for entry in range(indptr[anchor], indptr[anchor + 1]):
-            marked_by[indices[entry]] = anchor
-        for pair in members[starts[anchor] : starts[anchor + 1]]:
-            common = adamic_adar = resource = 0.0
-            for entry in range(back_indptr[other[pair]], back_indptr[other[pair] + 1]):
-                node = back_indices[entry]
-                if marked_by[node] == anchor:
-                    common += 1
-                    adamic_adar += shares[node, 0]
-                    resource += shares[node, 1]
-            counts[pair, 0], counts[pair, 1], counts[pair, 2] = common, adamic_adar, resource
-
-
 @kernel
 def _count_three(
     worker: int,
@@ -105,24 +67,26 @@ def _count_three(
     counts: np.ndarray,
 ) -> None:
     """Walk two steps from each anchor once, then one step from the other end of each of its pairs."""
-    reached_by = np.full(len(damping), -1, np.int32)
-    arrivals = np.empty((len(damping), 2))
+    arrivals = np.zeros((len(damping), 2))
     for anchor in range(worker, len(damping), workers):
         if starts[anchor] == starts[anchor + 1]:
             continue
-        for first in indices[indptr[anchor] : indptr[anchor + 1]]:
-            for entry in range(indptr[first], indptr[first + 1]):
-                second = indices[entry]
-                if reached_by[second] != anchor:
-                    reached_by[second] = anchor
-                    arrivals[second, 0] = arrivals[second, 1] = 0.0
+        firsts = indices[indptr[anchor] : indptr[anchor + 1]]
+        prefetch_rows(indptr, indices, firsts)
+        for first in firsts:
+            share = damping[first]
+            for entry in range(np.uint64(indptr[first]), np.uint64(indptr[first + 1])):
+                second = np.uint32(indices[entry])
                 arrivals[second, 0] += 1
-                arrivals[second, 1] += damping[first]
+                arrivals[second, 1] += share
         for pair in members[starts[anchor] : starts[anchor + 1]]:
             raw = damped = 0.0
-            for entry in range(indptr[other[pair]], indptr[other[pair] + 1]):
-                second = indices[entry]
-                if reached_by[second] == anchor:
-                    raw += arrivals[second, 0]
-                    damped += arrivals[second, 1] * damping[second]
+            for entry in range(np.uint64(indptr[other[pair]]), np.uint64(indptr[other[pair] + 1])):
+                second = np.uint32(indices[entry])
+                raw += arrivals[second, 0]
+                damped += arrivals[second, 1] * damping[second]
             counts[pair, 0], counts[pair, 1] = raw, damped
+        for first in firsts:
+            for entry in range(np.uint64(indptr[first]), np.uint64(indptr[first + 1])):
+                second = np.uint32(indices[entry])
+                arrivals[second, 0] = arrivals[second, 1] = 0.0

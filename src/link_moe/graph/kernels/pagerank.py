@@ -5,9 +5,17 @@ from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.directions import out_and_in, rows
-from link_moe.graph.kernels.parallel import checked_ends, ends_by_degree, group_by, in_parallel, kernel, runs_within
+from link_moe.graph.kernels.parallel import (
+    checked_ends,
+    ends_by_degree,
+    for_each_worker,
+    group_by,
+    in_parallel,
+    kernel,
+    runs_within,
+)
+from link_moe.graph.kernels.push import RESTART, Slots, empty_slots, release, settle
 
-RESTART = 0.15
 _LONGEST_WALK = 100  # one walk in ten million is longer
 
 
@@ -24,7 +32,8 @@ def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
     start, end = np.concatenate([low, high[tied]]), np.concatenate([high, low[tied]])
     estimates = np.zeros(len(start))
     links = (graph.indptr, graph.indices)
-    in_parallel(_push_and_pull, *links, *links, tolerance, *group_by(start, graph.num_nodes), end, estimates)
+    states, groups = for_each_worker(graph.degree.astype(np.int32)), group_by(start, graph.num_nodes)
+    in_parallel(_push_and_pull, *links, *links, states, tolerance, *groups, end, estimates)
     per_degree = estimates[: len(pairs)]
     per_degree[tied] = (per_degree[tied] + estimates[len(pairs) :]) / 2
     source, target = pairs.ends()
@@ -41,8 +50,8 @@ def directed_pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarra
     """
     (out, into), (source, target) = out_and_in(graph), checked_ends(pairs, graph.num_nodes)
     degree, per_degree = np.diff(out.indptr), np.zeros(len(pairs))
-    groups = group_by(source, graph.num_nodes)
-    in_parallel(_push_and_pull, *rows(out), *rows(into), tolerance, *groups, target, per_degree)
+    states, groups = for_each_worker(degree.astype(np.int32)), group_by(source, graph.num_nodes)
+    in_parallel(_push_and_pull, *rows(out), *rows(into), states, tolerance, *groups, target, per_degree)
     # The push loses the walkers who reach a dead end. To restart them is to divide by the share that is kept.
     step, kept = sparse.diags_array((1 - RESTART) / np.maximum(degree, 1)) @ out, np.ones(graph.num_nodes)
     for _ in range(_LONGEST_WALK):
@@ -77,25 +86,28 @@ def _push_and_pull(
     indices: np.ndarray,
     back_indptr: np.ndarray,
     back_indices: np.ndarray,
+    states: np.ndarray,
     tolerance: float,
     starts: np.ndarray,
     members: np.ndarray,
     other: np.ndarray,
     per_degree: np.ndarray,
 ) -> None:
-    amounts, lists, seen_by = push_scratch(indptr)
-    degree, pushed, residual = amounts[0], amounts[1], amounts[2]
-    for start in range(worker, len(degree), workers):
-        if starts[start] == starts[start + 1] or degree[start] == 0:
+    state, slots = states[worker], empty_slots(len(indptr) - 1)
+    pushed, residual, degree = slots[0][0], slots[0][1], slots[1][1]
+    for start in range(worker, len(state), workers):
+        if starts[start] == starts[start + 1] or state[start] == 0:
             continue
-        touched = push(indptr, indices, tolerance, start, amounts, lists, seen_by)
+        filled = settle(indptr, indices, tolerance, start, state, slots)
         for pair in members[starts[start] : starts[start + 1]]:
             end, inflow = other[pair], 0.0
             for node in back_indices[back_indptr[end] : back_indptr[end + 1]]:
-                inflow += (pushed[node] + residual[node]) / degree[node]
-            per_degree[pair] = RESTART * ((end == start) + (1 - RESTART) * inflow) / max(degree[end], 1.0)
-        for node in touched:
-            pushed[node] = residual[node] = 0.0
+                slot = ~state[np.uint32(node)]
+                if slot >= 0:
+                    inflow += (pushed[slot] + residual[slot]) / degree[slot]
+            end_degree = max(indptr[end + 1] - indptr[end], 1)
+            per_degree[pair] = RESTART * ((end == start) + (1 - RESTART) * inflow) / end_degree
+        release(state, slots, filled)
 
 
 @kernel
@@ -127,12 +139,13 @@ def _push_rows(
 
 
 @kernel
-def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    num_nodes = len(indptr) - 1
-    amounts = np.zeros((4, num_nodes))
-    amounts[0] = indptr[1:] - indptr[:-1]
-    # One spare place in each list, because the inner loop writes before it knows whether to keep.
-    return amounts, np.empty((3, num_nodes + 1), np.uint32), np.full(num_nodes, -1, np.int32)
+def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots, np.ndarray]:
+    """For `push`. The rows of the first are each node's degree, pushed amount and residual."""
+    amounts = np.zeros((3, len(indptr) - 1))
+    state = np.empty(len(indptr) - 1, np.int32)
+    for node in range(len(state)):
+        amounts[0, node] = state[node] = indptr[node + 1] - indptr[node]
+    return amounts, empty_slots(len(state)), state
 
 
 @kernel
@@ -142,31 +155,12 @@ def push(
     tolerance: float,
     start: int,
     amounts: np.ndarray,
-    lists: np.ndarray,
-    seen_by: np.ndarray,
+    slots: Slots,
+    state: np.ndarray,
 ) -> np.ndarray:
     """Returns the nodes whose amounts the caller must clear: `start`, its neighbours, and then the rest."""
-    degree, pushed, residual, shares = amounts[0], amounts[1], amounts[2], amounts[3]
-    touched, active, waiting = lists[0], lists[1], lists[2]
-    residual[start], touched[0], active[0], seen_by[start] = 1.0, start, start, start
-    num_touched, num_active = 1, 1
-    # Whole rounds, not a queue: the result then does not depend on the order of the nodes.
-    while num_active:
-        for place in range(num_active):
-            node = active[place]
-            shares[place] = (1 - RESTART) * residual[node] / degree[node]
-            pushed[node] += residual[node]
-            residual[node] = 0.0
-        num_waiting = 0
-        for place in range(num_active):
-            node, share = active[place], shares[place]
-            for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-                neighbour = np.uint32(indices[entry])
-                before, limit = residual[neighbour], tolerance * degree[neighbour]
-                residual[neighbour] = before + share
-                touched[num_touched] = waiting[num_waiting] = neighbour
-                num_touched += seen_by[neighbour] != start
-                num_waiting += (before < limit) & (before + share >= limit)
-                seen_by[neighbour] = start
-        active, waiting, num_active = waiting, active, num_waiting
-    return touched[:num_touched]
+    touched = slots[1][0, : settle(indptr, indices, tolerance, start, state, slots)]
+    for slot, node in enumerate(touched):
+        amounts[1, node], amounts[2, node] = slots[0][0, slot], slots[0][1, slot]
+    release(state, slots, len(touched))
+    return touched

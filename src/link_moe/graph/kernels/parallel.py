@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
 import torch
 
-from link_moe.graph import Graph, Pairs
+from link_moe.graph.pairs import Pairs
+
+if TYPE_CHECKING:  # a graph finds its components with a kernel
+    from link_moe.graph import Graph
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 summing_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})  # adds in SIMD lanes
@@ -28,6 +31,11 @@ def in_parallel(work: Callable[..., None], *arguments: Any) -> None:
             other.result()
 
 
+def for_each_worker(row: np.ndarray) -> np.ndarray:
+    """A copy for each thread. NumPy asks for large pages and Numba does not, which tells on scattered reads."""
+    return np.tile(row, (torch.get_num_threads(), 1))
+
+
 def runs_within(sizes: np.ndarray, limit: int = 2**22) -> list[np.ndarray]:
     """The indices of `sizes`, cut into runs that each add up to at most `limit` and one item more."""
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff((sizes.cumsum() - sizes) // limit)) + 1)
@@ -36,12 +44,12 @@ def runs_within(sizes: np.ndarray, limit: int = 2**22) -> list[np.ndarray]:
 def checked_ends(pairs: Pairs, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Kernels check no bounds, so every index passes through here first."""
     source, target = pairs.ends()
-    if len(pairs) and (min(source.min(), target.min()) < 0 or max(source.max(), target.max()) >= num_nodes):
+    if len(pairs) and max(end.view(np.uint64).max() for end in (source, target)) >= num_nodes:  # -1 wraps around
         raise IndexError(f"A pair names a node outside the {num_nodes} of the graph.")
     return source, target
 
 
-def ends_by_degree(graph: Graph, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+def ends_by_degree(graph: "Graph", pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's end of lower degree and its end of higher degree, the same for (u, v) and (v, u)."""
     return _order_ends(graph.degree, *checked_ends(pairs, graph.num_nodes))
 
