@@ -11,7 +11,7 @@ from link_moe.analysis.grouping import groups_table, ranges
 from link_moe.analysis.standings import contributions_table, mean_with_interval
 from link_moe.analysis.study import Study
 from link_moe.data.pair_set import PairSet, Role
-from tests.support import communities, graph_of, pairs_of
+from tests.support import communities, graph_of, pairs_of, quick
 
 
 def four_links(missed=0):
@@ -159,3 +159,11 @@ def test_a_runs_comparison_and_contributions_agree_with_its_metrics(finished_run
     added = analysis.contributions(finished_run).set_index("expert")
     assert added.alone.to_dict() == pytest.approx({expert: merit[expert] for expert in added.index})
     assert added.weight.sum() == pytest.approx(1)
+
+
+def test_a_gain_is_the_loss_when_the_gate_may_not_use_the_expert(tmp_path, split_folder):
+    """Of two experts, what is left is the other alone."""
+    metrics = link_moe.fit(split_folder, out=tmp_path / "run", **quick("cn", "ppr")).metrics["test"]
+    mixture, cn, ppr = (metrics[model]["expected_mrr"] for model in ("mixture", "cn", "ppr"))
+    gains = analysis.contributions(tmp_path / "run").set_index("expert").gain
+    assert gains.to_dict() == pytest.approx({"cn": mixture - ppr, "ppr": mixture - cn})

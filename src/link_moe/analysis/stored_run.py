@@ -16,6 +16,7 @@ from link_moe.mixture.cache import read_cache
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.mixture import load
 from link_moe.mixture.recommender import Recommender
+from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.mixture.settings import GATE
 from link_moe.mixture.stored_models import read_model
@@ -56,9 +57,9 @@ class StoredRun:
 
     @property
     def curves(self) -> dict[str, pd.DataFrame]:
-        """Of the models that took a training step in this run."""
+        """Of the models that trained in this run for more than a step or an epoch."""
         found = {name: read_curves(self.folder, self.manifest, name) for name in (*self.experts, GATE)}
-        return {name: curves for name, curves in found.items() if curves is not None and len(curves)}
+        return {name: curves for name, curves in found.items() if curves is not None and len(curves) > 1}
 
     @cached_property
     def recommender(self) -> Recommender:
@@ -70,19 +71,21 @@ class StoredRun:
         if experts != self.experts:
             allowed = torch.tensor([name in experts for name in self.experts])
             inputs = replace(inputs, available=allowed.expand(len(inputs), -1))
-        return self._with_ways_back(self._gate.score(inputs).numpy(), experts)
+        return self._amended(self._gate.score(inputs).numpy(), experts)
 
     def _out_of_fold(self) -> np.ndarray:
         saved = self.manifest["models"][GATE]
         path = self.folder.logits_file(GATE, saved["recipe"], self.part)
-        return self._with_ways_back(read_cache(path, self._held_out.pair_set, saved["digest"]), self.experts)
+        return self._amended(read_cache(path, self._held_out.pair_set, saved["digest"]), self.experts)
 
-    def _with_ways_back(self, mixed: np.ndarray, experts: list[str]) -> np.ndarray:
-        name, pair_set = self.manifest["config"]["for_ways_back"], self._held_out.pair_set
-        if name not in experts:
-            return mixed
-        alone = self._held_out.inputs.logits[:, self.experts.index(name)].numpy()
-        return np.where(is_way_back(pair_set.graph, pair_set.pairs), on_the_gates_scale(pair_set.graph, alone), mixed)
+    def _amended(self, mixed: np.ndarray, experts: list[str]) -> np.ndarray:
+        """The gate's scores as the mixture gives them, for ways back along a link and for repeats of one."""
+        config, pair_set = self.manifest["config"], self._held_out.pair_set
+        graph, pairs = pair_set.graph, pair_set.pairs
+        if config["for_ways_back"] in experts:
+            alone = self._held_out.inputs.logits[:, self.experts.index(config["for_ways_back"])].numpy()
+            mixed = np.where(is_way_back(graph, pairs), on_the_gates_scale(graph, alone), mixed)
+        return with_repeats(graph, pairs, mixed, config.get("repeat_floor"))
 
     def _weights(self) -> np.ndarray:
         pair_set = self._held_out.pair_set

@@ -31,7 +31,7 @@ def render(run: StoredRun) -> str:
     environment.filters.update(
         number=_number,
         percent=lambda share: _number(100 * share, ".1f"),
-        points=lambda share: _number(100 * share, "+z.1f"),
+        points=lambda share: _number(100 * share, "+z.2f" if abs(share) < 0.001 else "+.1f"),
         heat=lambda share: to_hex(_HEAT(share)),
         counted=counted,
         shown=shown,
@@ -45,7 +45,7 @@ def _contents(run: StoredRun) -> dict[str, Any]:
     k, typed = study.chosen_k(None), pair_set.pairs.relation is not None
     measure = "MRR" if typed else "expected MRR"
     comparison, contributions = comparison_table(study, run.metrics), contributions_table(study, run.costs)
-    answer = Answer.of(comparison, len(pair_set.rows(Role.POSITIVE)) + pair_set.missed)
+    answer = Answer.of(comparison, study.experts, len(pair_set.rows(Role.POSITIVE)) + pair_set.missed)
     colours = colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
     colours.setdefault(answer.heuristic.model, GREY)
     contributions = contributions.sort_values("gain", ascending=False, kind="stable")
@@ -79,8 +79,13 @@ def _contents(run: StoredRun) -> dict[str, Any]:
     }
 
 
-def _reliability_chart(run: StoredRun) -> str:
-    scores = run.study.scores[MIXTURE][run.study.pair_set.rows(Role.POSITIVE)]
+def _reliability_chart(run: StoredRun) -> str | None:
+    """Only new links of the training graph can check probabilities that were fitted for such links."""
+    test = run.study.pair_set
+    same_graph = test.graph.digest == run.manifest["digests"]["training-graph"]
+    if not same_graph or test.graph.contains(test.part(Role.POSITIVE)).any():
+        return None
+    scores = run.study.scores[MIXTURE][test.rows(Role.POSITIVE)]
     return reliability_chart(reliability(run.recommender.calibration, scores, MISSING))
 
 

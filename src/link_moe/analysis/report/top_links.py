@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 
 from link_moe.analysis.report.neighbourhoods import neighbourhood_chart
-from link_moe.data.negatives import count_non_links, every_non_link, present_nodes
+from link_moe.data.negatives import both_present, count_non_links, every_non_link
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.graph.kernels.nearby import nearby_nodes
@@ -33,7 +33,7 @@ class TopLinks(NamedTuple):
 def top_links(recommender: Recommender) -> TopLinks:
     graph, known, nodes = recommender.graph, recommender.known, recommender.nodes
     pairs, owners = shortlist(known)
-    pairs = pairs[torch.from_numpy(present_nodes(graph)[np.stack(pairs.ends())].all(axis=0))]
+    pairs = pairs[torch.from_numpy(both_present(graph, pairs))]
     sizes = len(pairs), count_non_links(known) if owners else len(pairs), owners
     if not len(pairs):
         return TopLinks([], *sizes)
@@ -61,7 +61,7 @@ def shortlist(graph: Graph) -> tuple[Pairs, int]:
     """Every non-link of a small graph. Else the nearest partners of the best-linked nodes, and the count of those."""
     if count_non_links(graph, with_absent=True) <= SHORTLIST:
         return graph.pairs_of(every_non_link(graph)), 0
-    simple, budget = graph.simple(), SHORTLIST // 2 if graph.directed else SHORTLIST
+    simple, budget = graph.simple(), SHORTLIST // 3 if graph.directed else SHORTLIST
     owners = np.argsort(-simple.degree, kind="stable")[: budget // _FEWEST_PARTNERS]
     quota = np.zeros(graph.num_nodes, np.int64)
     quota[owners] = min(budget // len(owners), graph.num_nodes)
