@@ -1,9 +1,11 @@
 import io
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pandas as pd
 import pytest
 import torch
+from lightning.pytorch.loggers import WandbLogger
 
 from link_moe import Expert
 from link_moe.data.sources import load_split
@@ -85,6 +87,8 @@ def test_a_checkpoint_never_silently_overrides_or_meets_other_data(small_gcn, re
         (["fit", *config("gcn"), "--model.depth", 3], "depth"),
         (["fit", *config("gcn"), "--model.lr", -1], "lr"),
         (["fit", *config("gcn"), "--trainer.accelerator", "abacus"], "abacus"),
+        (["fit", *config("gcn"), "--trainer.precision", "bf16-true"], "unknown precision 'bf16-true'"),
+        (["fit", *config("gcn"), "--trainer.strategy", "fsdp"], "unknown strategy 'fsdp'"),
         (["fit", *config("gcn"), "--data.source", "gone.csv"], "gone.csv: no such file"),
         (["fit", *config("mlp"), "--data.source", "ring.csv"], "needs node features"),
         (["fit", *config("gcn"), "--trainer.limit_train_batches", 0.5], "limit_train_batches"),
@@ -148,3 +152,12 @@ def test_predict_spares_its_pairs_file(small_gcn, ring_file, refusal):
 
 def test_a_flag_overrides_the_file_wherever_it_stands(ring_file, cli):
     assert "runs/fit/ring/" in cli("fit", "--data.source", ring_file, *config("cn")).out
+
+
+def test_another_logger_gets_the_figures_and_the_csv_log_stays(ring_file, cli, monkeypatch):
+    run = MagicMock()
+    monkeypatch.setattr(WandbLogger, "experiment", run)
+    fitted = table(cli("fit", *config("cn"), "--data.source", ring_file, "--trainer.logger", "WandbLogger"))
+    [sent] = [call.args[0] for call in run.log.call_args_list if "valid/auroc" in call.args[0]]
+    logged = pd.read_csv(Path(fitted["checkpoint"]).parents[1] / "metrics.csv")
+    assert logged["valid/auroc"].dropna().tolist() == pytest.approx([sent["valid/auroc"]])

@@ -42,7 +42,6 @@ _NOISE = (
     ".*will run with no optimizer",
     "The dirpath has changed",
     r"It is recommended to use `self.log\('(valid|test|load|gate)/",  # every rank has the same figures
-    ".*find_unused_parameters=True was specified",
     r"(?s).*(JsonargparseDeprecationWarning|will be removed in v5)",
 )
 

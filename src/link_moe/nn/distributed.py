@@ -14,13 +14,16 @@ from link_moe.digests import derived_seed
 class AnyModelDDP(DDPStrategy):
     """Also for a model whose steps leave some parameters unused, or which has none."""
 
-    def __init__(self) -> None:
-        super().__init__(find_unused_parameters=True)
-
     def configure_ddp(self) -> None:
         assert self.model is not None
-        if any(each.requires_grad for each in self.model.parameters()):
+        self._learned = [each for each in self.model.parameters() if each.requires_grad]
+        if self._learned:
             super().configure_ddp()
+
+    def backward(self, closure_loss: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
+        """An empty sum gives every parameter a gradient. DDP's search for unused ones warns if it finds none."""
+        nothing = sum(each.flatten()[:0].sum() for each in self._learned)
+        return super().backward(closure_loss + nothing, *arguments, **keywords)
 
 
 class RanksAgree(Callback):
