@@ -26,13 +26,14 @@ SHARED = ROOT.parent / "shared"
 T_EDGES = [(0, 2), (1, 2), (0, 3), (3, 4), (1, 4), (2, 5), (0, 6), (5, 7)]
 RING = [(f"n{i:02}", f"n{(i + step) % 30:02}") for i in range(30) for step in (1, 2)]
 
-BUILT_IN = built_in_names()
+BUILT_IN = [name for name in built_in_names() if not expert_class(name).needs_edge_types]  # for untyped graphs
+TYPED_ONLY = [name for name in built_in_names() if name not in BUILT_IN]
 EVERY_LEARNED = tuple(name for name in BUILT_IN if name not in HEURISTICS)
 LEARNED = ("gcn", "mlp", "ncn", "ncnc", "ranker")  # enough for tests of what is built around the experts
-_SMALL = {"hidden_dim": 24, "max_epochs": 3}
+_SMALL = {"hidden_dim": 24, "rank": 12, "passes": 3, "max_epochs": 3}
 QUICK = {
     name: {option: value for option, value in _SMALL.items() if option in option_names(expert_class(name))}
-    for name in EVERY_LEARNED
+    for name in (*EVERY_LEARNED, *TYPED_ONLY)
 } | {
     "ranker": {"hidden_dim": 24, "steps": 100, "lr": 0.01, "most_folds": 5, "non_links": 3000, "num_topics": 4},
     "gate": {"max_epochs": 2},

@@ -1,4 +1,4 @@
-"""The synthetic `demo` graph, whose links come from mechanisms that suit different experts."""
+"""The synthetic demo graphs, whose links come from mechanisms that suit different experts."""
 
 import numpy as np
 from scipy import sparse
@@ -6,6 +6,7 @@ from scipy import sparse
 from link_moe.graph import Graph
 
 _NODES, _TOPICS, _WORDS_PER_TOPIC = 1000, 40, 12
+DEMO_RELATIONS = ("member_of", "part_of", "works_for", "based_in", "lives_in", "located_in", "citizen_of", "knows")
 
 
 def demo_graph() -> Graph:
@@ -33,3 +34,25 @@ def demo_graph() -> Graph:
     followers = np.stack([rng.integers(_NODES, size=800), celebrities])
 
     return Graph(np.hstack([alike, together, followers]), _NODES, x=counts)
+
+
+def typed_demo_graph() -> Graph:
+    """People, teams, firms, towns and countries, numbered in that order, with the relations `DEMO_RELATIONS`."""
+    rng = np.random.default_rng(0)
+    people, teams, firms, towns, countries = np.split(np.arange(300), [220, 264, 282, 295])
+    team, firm, town, country = np.zeros((4, 300), np.int64)
+    team[people], firm[teams] = np.resize(teams, len(people)), np.resize(firms, len(teams))
+    town[firms], country[towns] = np.resize(towns, len(firms)), np.resize(countries, len(towns))
+
+    # Rules: a person works for the team's firm, mostly lives in its town, and is a citizen of that town's country.
+    firm[people] = firm[team[people]]
+    town[people] = np.where(rng.random(len(people)) < 0.8, town[firm[people]], rng.choice(towns, len(people)))
+    country[people] = country[town[people]]
+
+    # Most members of a team know each other, and knowing is mutual.
+    mates = np.triu((team[people, None] == team[people]) & (rng.random((len(people),) * 2) < 0.6), 1)
+    facts = [(people, team), (teams, firm), (people, firm), (firms, town), (people, town), (towns, country)]
+    links = [np.stack([heads, answer[heads]]) for heads, answer in [*facts, (people, country)]]
+    links.append(np.stack((mates | mates.T).nonzero()))
+    relation = np.repeat(np.arange(len(links)), [each.shape[1] for each in links])
+    return Graph(np.hstack(links), directed=True, edge_type=relation)

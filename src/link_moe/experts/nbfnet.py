@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.errors import require_positive
-from link_moe.experts.base import Expert
+from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.frontiers import background_layer, costs, plan
 from link_moe.nn.bellman_ford import BellmanFordStep, oriented
 from link_moe.nn.layers import mlp, rows_of
 from link_moe.nn.pieces import in_pieces
+from link_moe.nn.relational_local import LocalPaths, mean_sizes
+from link_moe.nn.relational_paths import RelationalPaths
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ _ROWS_AT_ONCE = 2**17
 _ROWS_PER_MESSAGE = 1 / 32  # roughly, in time and in memory
 
 
-class NBFNet(Expert):
+class NBFNet(TypedExpert):
     """Score a pair by a learned sum over the paths between its ends, without node features.
 
         h_w = q if w is the source, else 0;   L Bellman-Ford steps
@@ -30,38 +32,49 @@ class NBFNet(Expert):
 
     The pairs of a source share its propagation, and only the nodes on paths to their targets are computed.
     On a directed graph inverse links are a second relation, and h(v given u) stands alone.
+    With typed links, the relation is the query of `RelationalPaths`, whose logits are s, and
+
+        logit(h, r, t) = (s(t given h and r) + s(h given t and the inverse of r)) / 2
+
     After Zhu et al. 2021 (arXiv:2106.06935).
 
     Args:
-        hidden_dim: The width H of a state.
+        hidden_dim: The width H of a state; by default 16, or 32 with typed links.
         num_layers: The steps L, and so the longest path.
         rows_per_link: A dense graph gets fewer steps, down to 2, so that an average link needs no more node states.
+        batch_size: Links in a step; by default 256, or 64 typed ones.
     """
 
-    supports_direction = True
     supports_unseen_nodes = True
     pairs_per_decode = 2**20  # so that all the pairs of a source meet
     depth: Tensor
 
     def __init__(
         self,
-        hidden_dim: int = 16,
+        hidden_dim: int | None = None,
         num_layers: int = 6,
         rows_per_link: int = 500,
         lr: float = 0.005,
         max_epochs: int = 15,
         patience: int = 6,
-        batch_size: int | None = 256,
+        batch_size: int | None = None,
+        rivals: int = 16,
         **kwargs: Any,
     ) -> None:
-        super().__init__(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, **kwargs)
+        super().__init__(
+            lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, rivals=rivals, **kwargs
+        )
         require_positive(hidden_dim=hidden_dim, num_layers=num_layers, rows_per_link=rows_per_link)
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
         self.rows_per_link = rows_per_link
 
     def build(self, shape: GraphShape) -> None:
-        width = self.hidden_dim
+        width = self.hidden_dim or (32 if shape.num_relations else 16)
+        self.batch_size = self.batch_size or (64 if shape.num_relations else 256)
+        if shape.num_relations:
+            self.paths = RelationalPaths(shape.num_relations, width, self.num_layers)
+            return
         self.register_buffer("depth", torch.tensor(self.num_layers))
         self.query = nn.Parameter(torch.randn(width))
         self.steps = nn.ModuleList(BellmanFordStep(width, shape.directed) for _ in range(self.num_layers))
@@ -69,28 +82,41 @@ class NBFNet(Expert):
 
     def pretrain(self, graph: Graph) -> None:
         links = graph.links[torch.randperm(graph.num_links)[:200]]
-        while self.depth > 2 and self._work(graph, links).mean() > self.rows_per_link:
-            self.depth -= 1
-        if self.depth < self.num_layers:
-            log.info("NBFNet takes %d steps, not %d, to stay within rows_per_link", self.depth, self.num_layers)
+        if graph.num_relations:
+            self.paths.depth.fill_(depth := self._typed_depth(graph, links))
+        else:
+            while self.depth > 2 and self._work(graph, links).mean() > self.rows_per_link:
+                self.depth -= 1
+            depth = int(self.depth)
+        if depth < self.num_layers:
+            log.info("NBFNet takes %d steps, not %d, to stay within rows_per_link", depth, self.num_layers)
 
     def encode(self, graph: Graph) -> Any:
         """The nodes' scales, and their states before and after each step when there is no source."""
+        if graph.num_relations:
+            return LocalPaths(self.paths, graph)
         scales = torch.from_numpy(np.log1p(graph.simple().degree)).to(self.query)[:, None]
         scales = scales / scales.mean().clamp(min=0.01)
         [everyone] = oriented([background_layer(graph)], graph)
-        background = [self.query.new_zeros(graph.num_nodes, self.hidden_dim)]
+        background = [self.query.new_zeros(graph.num_nodes, len(self.query))]
         for step in self.steps[: int(self.depth)]:
             background.append(step(background[-1], everyone, self.query, scales))
         return scales, background
 
     def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
+        if graph.num_relations:
+            return state.both_ways(pairs).mean(dim=0)
         asked = pairs if graph.directed else Pairs.concat(pairs, pairs.flipped())
         order = asked.source.argsort(stable=True)
         by_source = asked[order]
         h = in_pieces(partial(self.propagate, state, graph), by_source, self._work(graph, by_source), _ROWS_AT_ONCE)
         h = rows_of(h, order.argsort()).unflatten(0, (-1, len(pairs))).mean(dim=0)
         return self.head(torch.cat([h, self.query.expand_as(h)], dim=1)).squeeze(-1)
+
+    def training_views(self, graph: Graph, triples: Pairs) -> Tensor:
+        """Each half learns to rank as well, so that one propagation can answer a question alone."""
+        halves = self.encode(graph).both_ways(triples)
+        return torch.cat([halves.mean(dim=0, keepdim=True), halves])
 
     def propagate(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
         """h(target given source), [P, H]."""
@@ -101,3 +127,10 @@ class NBFNet(Expert):
 
     def _work(self, graph: Graph, pairs: Pairs) -> np.ndarray:
         return costs(graph, pairs, int(self.depth)) @ np.array([1, _ROWS_PER_MESSAGE])
+
+    def _typed_depth(self, graph: Graph, links: Pairs) -> int:
+        """Counted upwards, since a deep plan of a dense graph is itself costly. A triple has two propagations."""
+        for depth in range(3, self.num_layers + 1):
+            if 2 * mean_sizes(graph, links, depth) @ [1, _ROWS_PER_MESSAGE] > self.rows_per_link:
+                return depth - 1
+        return self.num_layers

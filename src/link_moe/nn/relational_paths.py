@@ -33,12 +33,17 @@ class RelationalPaths(nn.Module):
 
     def forward(self, graph: Graph, sources: Tensor, relation: Tensor) -> Tensor:
         """Logits [B, N], from memberships `sources` [B, N] and `relation` [B], which is below 2 R."""
-        inbox = Inbox.of(graph)
+        inbox = self.inbox(graph)
         x = boundary = sources.T.contiguous()[:, :, None] * self.query(relation)  # [N, B, H]
         for step in self.steps[: int(self.depth)]:
             heard = relational_sum(inbox, x.flatten(1), step.scales.repeat(1, len(relation))).view_as(x)
             x = x + step.activate(step.mix(x, heard + boundary) + step.bias)
         return self.read(x, relation).T
+
+    def inbox(self, graph: Graph) -> Inbox:
+        if 2 * graph.num_relations != self.query.num_embeddings:
+            raise ValueError(f"The graph has {graph.num_relations} relations, not {self.query.num_embeddings // 2}.")
+        return Inbox.of(graph)
 
     def read(self, x: Tensor, relation: Tensor) -> Tensor:
         """Logits [..., B] of the states x [..., B, H]."""

@@ -10,6 +10,8 @@ from link_moe.graph.kernels.typed_sums import Inbox, scaled_sums, scaled_sums_gr
 
 def relational_sum(inbox: Inbox, table: Tensor, scales: Tensor) -> Tensor:
     """For each row of `inbox`, the sum of `table[sender] * scales[relation]`. Both have one width."""
+    if inbox.senders.max(initial=0) >= len(table) or inbox.relations.max(initial=0) >= len(scales):
+        raise IndexError("A link names a node or a relation that has no vector.")  # the kernels check no bounds
     table = table.to(scales.dtype)
     if table.is_cpu:
         return _Fused.apply(table.contiguous(), scales.contiguous(), inbox)

@@ -19,7 +19,8 @@ class Inbox:
     @classmethod
     def of(cls, graph: Graph) -> "Inbox":
         """A row for each node. The triple (h, r, t) reaches t by relation r, and h by its inverse r + R."""
-        head, tail, relation = graph.links.array().T
+        assert graph.edge_type is not None
+        (head, tail), relation = graph.edge_index.cpu().numpy(), graph.edge_type.cpu().numpy()
         indptr, order = group_by(np.concatenate([tail, head]), graph.num_nodes)
         senders, relations = np.concatenate([head, tail]), np.concatenate([relation, relation + graph.num_relations])
         return cls(indptr, senders[order].astype(np.int32), relations[order].astype(np.int32))
