@@ -20,6 +20,7 @@ from link_moe.mixture.folder import Manifest, RunFolder
 from link_moe.mixture.predictor import PAIRS_PER_PASS, Predictor
 from link_moe.mixture.progress import logged_progress
 from link_moe.mixture.recommender import Recommender
+from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.settings import GATE, registered_spelling
 from link_moe.mixture.stored_models import read_model
 from link_moe.nn.hardware import Hardware
@@ -45,6 +46,7 @@ class Mixture:
         saved = manifest["models"][GATE]
         gate = read_model(folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0].to(device)
         config = manifest["config"]
+        self._repeat_floor = config.get("repeat_floor")
         self._predictor = Predictor(experts, gate, Budget(**config["budget"]), config["for_ways_back"])
         known = with_held_out(self._graph, folder.pair_sets(manifest).values())
         self._recommender = Recommender(self._predictor, folder.calibration(manifest), self._nodes, self._graph, known)
@@ -110,7 +112,8 @@ class Mixture:
             return
         for pairs, opinions in self._predictor.passes(self._graph, keys):
             parts = np.stack([opinions.logits, opinions.weights], axis=2).reshape(len(pairs), -1)
-            yield np.column_stack([opinions.score, parts]) if details else opinions.score[:, None]
+            score = with_repeats(self._graph, pairs, opinions.score, self._repeat_floor)
+            yield np.column_stack([score, parts]) if details else score[:, None]
 
 
 def load(run: str | Path, accelerator: str = "cpu") -> Mixture:
