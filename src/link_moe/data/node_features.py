@@ -1,7 +1,7 @@
 """Node features as a user gives them, and their join to the nodes by id."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from link_moe.data.feature_tables.cells import read_cells
-from link_moe.data.feature_tables.columns import encode
-from link_moe.data.feature_tables.header import find_table
+from link_moe.data.feature_tables.matching import match_table
+from link_moe.data.feature_tables.recipes import Recipe, encode, layout_of
+from link_moe.data.feature_tables.table import find_table
 from link_moe.data.matrices import is_matrix_file, origin_of, read_features
 from link_moe.data.nodes import NodeIds
 from link_moe.errors import LinkMoeError, counted
@@ -30,6 +31,7 @@ class NodeFeatures:
     nodes: NodeIds
     rows: Features
     id_column: str | None = None  # a matrix has none
+    recipe: Recipe | None = field(default=None, repr=False)  # how a table became `rows`, in values fit for JSON
 
     @property
     def ids(self) -> np.ndarray:
@@ -73,11 +75,36 @@ class NodeFeatures:
         )
 
 
-def read_node_features(source: Any, encoding: str = "utf-8") -> NodeFeatures:
-    """From a table joined by id, or from a matrix whose row i belongs to the id `i`; in a file or in memory."""
-    given = Path(source) if isinstance(source, str | Path) else source
-    if isinstance(given, pd.DataFrame) or (isinstance(given, Path) and not is_matrix_file(given)):
-        table = find_table(read_cells(given, encoding))
-        return NodeFeatures(origin_of(source), NodeIds(table.ids.tolist()), Features(encode(table)), table.id_label)
+def read_node_features(source: Any, encoding: str = "utf-8", recipe: Recipe | None = None) -> NodeFeatures:
+    """From a table joined by id, or from a matrix whose row i belongs to the id `i`; in a file or in memory.
+
+    With the `recipe` of an earlier table, the rows have that table's columns.
+    """
+    origin = origin_of(source)
+    if _is_table(source):
+        given = source if isinstance(source, pd.DataFrame) else Path(source)
+        cells = read_cells(given, encoding, recipe["separator"] if recipe else None)
+        table = match_table(cells, layout_of(recipe)) if recipe else find_table(cells)
+        matrix, recipe = encode(table, recipe)
+        return NodeFeatures(origin, NodeIds(table.ids.tolist()), Features(matrix), table.label(table.key), recipe)
+    if recipe:
+        raise LinkMoeError(
+            f"{origin}: the run was trained on a table of features, so give one with its columns, not a matrix"
+        )
     rows = read_features(source)
-    return NodeFeatures(origin_of(source), NodeIds.numbered(rows.matrix.shape[0]), rows)
+    return NodeFeatures(origin, NodeIds.numbered(rows.matrix.shape[0]), rows)
+
+
+def read_features_for_run(source: Any, encoding: str, recipe: Recipe | None, width: int) -> NodeFeatures:
+    """A new graph's features, for a run whose own had `width` columns, and were a matrix if they have no `recipe`."""
+    expected = f"the run was trained on a matrix with {counted(width, 'column')} of features"
+    if recipe is None and _is_table(source):
+        raise LinkMoeError(f"{origin_of(source)}: {expected}, so give a .npy or .npz like it, not a table")
+    features = read_node_features(source, encoding, recipe)
+    if (found := features.rows.matrix.shape[1]) != width:
+        raise LinkMoeError(f"{features.origin}: {expected}, but this one has {found:,}")
+    return features
+
+
+def _is_table(source: Any) -> bool:
+    return isinstance(source, pd.DataFrame) or (isinstance(source, str | Path) and not is_matrix_file(Path(source)))

@@ -56,7 +56,7 @@ class Cells:
         return f"{self.origin}, {self.unit} {record.place}"
 
 
-def read_cells(source: Path | pd.DataFrame, encoding: str) -> Cells:
+def read_cells(source: Path | pd.DataFrame, encoding: str, likely_separator: str | None = None) -> Cells:
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "features")
     suffix = source.suffix.lower()
@@ -66,7 +66,7 @@ def read_cells(source: Path | pd.DataFrame, encoding: str) -> Cells:
         return _from_workbook(source)
     if suffix in (".xls", ".ods", ".json", ".jsonl", ".pt", ".pkl", ".zip"):
         raise LinkMoeError(f"{source}: features cannot be {suffix}; save them as CSV, .xlsx, Parquet, .npy or .npz")
-    return _from_text(source, read_lines(source, encoding))
+    return _from_text(source, read_lines(source, encoding), likely_separator)
 
 
 def _require_size(origin: object, rows: int, columns: int) -> None:
@@ -77,9 +77,9 @@ def _require_size(origin: object, rows: int, columns: int) -> None:
         )
 
 
-def _from_text(path: Path, lines: list[str]) -> Cells:
+def _from_text(path: Path, lines: list[str], likely_separator: str | None) -> Cells:
     samples = {each: _sample(path, lines, each) for each in _SEPARATORS}
-    separator = max(samples, key=lambda each: _merit(samples[each], each))
+    separator = max(samples, key=lambda each: (_merit(samples[each], each), each == likely_separator))
     _require_size(path, sum(not line.isspace() for line in lines), _usual_width(samples[separator])[0])
     return Cells(str(path), list(_records(path, lines, separator)), "line", separator)
 

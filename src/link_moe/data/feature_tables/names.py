@@ -2,6 +2,8 @@
 
 import re
 
+COMMENT_SIGNS = "#% \xa0"
+
 _ID_NAMES = ("nodeid", "node", "nodename", "vertexid", "vertex", "id", "nodes", "ids")
 _WEAK_ID_NAMES = ("name", "names", "key")
 _ENDS_IN_ID = re.compile(r"[^\W\d]+([ _.-](?i:id)|(?<=[a-z])I[dD])")
@@ -26,6 +28,11 @@ def ends_in_id(name: str) -> bool:
 def may_number_rows(name: str) -> bool:
     """No name, `#`, or one such as `Unnamed: 0` and `index`."""
     return bool(_ROW_NUMBER.fullmatch(_letters(name)))
+
+
+def folded(name: str) -> str:
+    """What stays of a name in any letter case, and at the start of a header that is a comment."""
+    return (name.lstrip(COMMENT_SIGNS) or name).strip().casefold()
 
 
 def _letters(name: str) -> str:

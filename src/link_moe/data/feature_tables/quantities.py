@@ -66,9 +66,8 @@ def evident_mark(cells: np.ndarray) -> str | None:
     return votes.most_common(1)[0][0] if votes else None
 
 
-def read_numbers(cells: np.ndarray, table_mark: str | None, separator: str | None) -> np.ndarray:
-    """`table_mark` is the decimal mark that the other columns show."""
-    mark = evident_mark(cells) or _likely_mark(cells, table_mark, separator)
+def read_numbers(cells: np.ndarray, mark: str, earlier_units: list[str]) -> tuple[np.ndarray, list[str]]:
+    """The values, and the units of those that are not zero. A bare number has an empty unit."""
     values, units = np.empty(len(cells)), defaultdict(list)
     for index, cell in enumerate(cells):
         found = _number_parts(cell)
@@ -82,11 +81,20 @@ def read_numbers(cells: np.ndarray, table_mark: str | None, separator: str | Non
         values[index] = sign * float(digits + (found["exponent"] or "")) / (100 if unit == "%" else 1)
         if values[index]:
             units[unit].append(cell)
-    if len(units) > 1 and ("%" in units or len(units.keys() - {""}) > 1):
+    if _clash(set(units)):
         clashing = [alike for unit, alike in units.items() if unit or "%" in units]
         cell, *_, other = (alike[0] for alike in sorted(clashing, key=len))
         raise CellError(cell, f"is in another unit than {other!r}")
-    return values
+    for unit, alike in units.items():
+        if _clash({unit, *earlier_units}):
+            raise CellError(
+                alike[0], f"is in another unit than the run's table, which had {max(earlier_units) or 'none'}"
+            )
+    return values, sorted(units)
+
+
+def _clash(units: set[str]) -> bool:
+    return len(units) > 1 and ("%" in units or len(units - {""}) > 1)
 
 
 def _number_parts(cell: str) -> re.Match[str] | None:
@@ -99,8 +107,8 @@ def _marks(cell: str) -> str:
     return "".join(mark for mark in _DIGITS if _DIGITS[mark].fullmatch(found["digits"])) if found else ""
 
 
-def _likely_mark(cells: np.ndarray, table_mark: str | None, separator: str | None) -> str:
-    """For a column in which each mark stands before three digits."""
+def likely_mark(cells: np.ndarray, table_mark: str | None, separator: str | None) -> str:
+    """For a column in which each mark stands before three digits. `table_mark` is what other columns show."""
     points, commas = ([cell for cell in cells if mark in cell] for mark in ".,")
     mark = table_mark or ("." if separator == "," else None)
     if mark is None and separator == ";":
@@ -116,26 +124,28 @@ def _likely_mark(cells: np.ndarray, table_mark: str | None, separator: str | Non
     return mark
 
 
-def read_dates(cells: np.ndarray) -> np.ndarray:
-    """Days since 1970, in UTC."""
+def read_dates(cells: np.ndarray, was_day_first: bool | None) -> tuple[np.ndarray, bool | None]:
+    """Days since 1970 in UTC, and whether the day comes first, if these cells or earlier ones show it."""
     found = [_YEAR_LAST.fullmatch(cell) for cell in cells]
-    day_first = _is_day_first([each for each in found if each])
-    ordered = [_year_first(each, day_first) if each else cell for cell, each in zip(cells, found, strict=True)]
+    day_first = _is_day_first([each for each in found if each], was_day_first)
+    ordered = [_year_first(each, bool(day_first)) if each else cell for cell, each in zip(cells, found, strict=True)]
     dates = pd.to_datetime(pd.Series(ordered, dtype=object), format="mixed", utc=True, errors="coerce")
     for cell in cells[dates.isna().to_numpy()][:1]:
         raise CellError(cell, "is not a valid date")
-    return dates.dt.tz_localize(None).to_numpy("datetime64[s]").astype(np.float64) / 86_400
+    return dates.dt.tz_localize(None).to_numpy("datetime64[s]").astype(np.float64) / 86_400, day_first
 
 
-def _is_day_first(dates: list[re.Match[str]]) -> bool:
+def _is_day_first(dates: list[re.Match[str]], was_day_first: bool | None) -> bool | None:
     day_first = [date for date in dates if int(date[1]) > 12 or date[2] == "."]
     month_first = [date for date in dates if int(date[3]) > 12]
     if day_first and month_first:
         raise CellError(month_first[0][0], f"and {day_first[0][0]!r} cannot both be dates; write dates as 2024-01-31")
+    if day_first or month_first:
+        return bool(day_first)
     unsure = [date for date in dates if int(date[1]) != int(date[3])]
-    if unsure and not day_first and not month_first:
+    if unsure and was_day_first is None:
         raise CellError(unsure[0][0], "may start with the day or the month; write dates as 2024-01-31")
-    return bool(day_first)
+    return was_day_first
 
 
 def _year_first(date: re.Match[str], day_first: bool) -> str:
