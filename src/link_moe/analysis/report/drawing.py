@@ -18,7 +18,7 @@ _EXPERT_COLOURS = (
     *("#0d9488", "#f59e0b", "#e11d48", "#38bdf8", "#84cc16", "#c084fc", "#92400e", "#f9a8d4", "#166534"),
     *("#fde047", "#0369a1", "#ea580c", "#5eead4", "#86198f", "#a8a262", "#fca5a5", "#44403c", "#c7d2fe"),
 )
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",  # the browser sets the text, in any script
     "svg.hashsalt": "link-moe",
     "text.parse_math": False,

@@ -26,7 +26,7 @@ _HEAT = LinearSegmentedColormap.from_list("heat", ["#f6f7fd", "#b4baf7", ACCENT,
 
 def render(run: StoredRun) -> str:
     environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("link_moe.analysis.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters.update(
         number=_number,
