@@ -1,15 +1,23 @@
 PYTHON ?= python3
 DATA ?= demo
+LINK_MOE_DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test test-gpu bench lint install
 
 demo: $(INSTALLED)
 	$(BIN)/link-moe run "$(DATA)"
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/gpu.py
+
+bench: $(INSTALLED)-bench
+	$(BIN)/python -m benchmarks.speed "$(LINK_MOE_DATA)"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -22,4 +30,8 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(INSTALLED)-bench: $(INSTALLED)
+	$(BIN)/pip install --constraint constraints.txt --editable ".[bench]"
 	touch $@

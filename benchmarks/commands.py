@@ -11,22 +11,33 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 CONFIGS = Path(__file__).resolve().parents[1] / "experts"
 FITS = {"fit": ("gcn", "ncn", "ncnc", "buddy", "neognn"), "seal": ("seal",)}
 
 
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float  # the peak resident memory
+
+
+def cost_of(command: list[str], **process_options) -> Cost:
+    start = time.monotonic()
+    _, status, usage = os.wait4(subprocess.Popen(command, **process_options).pid, 0)
+    if status:
+        sys.exit(f"failed: {' '.join(command)}")
+    gigabytes = usage.ru_maxrss * 1024 / 1e9  # Linux counts in KiB
+    return Cost(time.monotonic() - start, usage.ru_utime + usage.ru_stime, gigabytes)
+
+
 def measure(label: str, arguments: list[str], **environment: str) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        start = time.monotonic()
         command = [sys.executable, "-m", "link_moe", *arguments]
-        process = subprocess.Popen(command, cwd=scratch, env=os.environ | environment, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: link-moe {' '.join(arguments)}")
-    seconds, gigabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9  # Linux counts in KiB
-    print(f"== {label}: {seconds:.0f} CPU s, {time.monotonic() - start:.0f} s, {gigabytes:.2f} GB", flush=True)
-    return seconds
+        cost = cost_of(command, cwd=scratch, env=os.environ | environment, stderr=subprocess.DEVNULL)
+    print(f"== {label}: {cost.cpu_seconds:.0f} CPU s, {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB", flush=True)
+    return cost.cpu_seconds
 
 
 def main(data: str, *jobs: str) -> None:

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from sklearn.metrics import log_loss
 from torch.nn import functional as F
 
-from link_moe.nn.layers import Dropout, Standardise
+from link_moe.graph.sparse import SparseMatrix
+from link_moe.nn.layers import Dropout, FeatureLinear, Standardise
 from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, softmax_ranking
 
 
@@ -56,3 +58,16 @@ def test_the_strongest_negatives_are_capped_at_the_next():
     positive, capped = torch.randn(4), torch.tensor([0.0, 2, 2, 1, 2])
     found = softmax_ranking(positive, torch.tensor([0.0, 50, 2, 1, 9]), 9, capped=2)
     torch.testing.assert_close(found, softmax_ranking(positive, capped, 9))
+
+
+@pytest.mark.parametrize("share", [0.2, 0.7, 1.0])
+def test_dropout_on_sparse_features_matches_the_dense_product_and_its_gradient(share):
+    matrix = sparse.random_array((30, 20), density=0.2, random_state=0, format="csr", dtype=np.float32)
+    layer, upstream = FeatureLinear(20, 4, share, bias=False), torch.randn(30, 4)
+    torch.manual_seed(0)
+    found = layer(SparseMatrix.from_scipy(matrix, torch.device("cpu")))
+    torch.manual_seed(0)
+    matrix.data = layer.dropout(torch.tensor(matrix.data)).numpy()
+    expected = torch.tensor(matrix.toarray()) @ layer.weight
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(out, layer.weight, upstream) for out in (found, expected)))

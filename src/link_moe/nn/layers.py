@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from link_moe.data.batches import drawn_seed
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.hashing import fill_dropout_mask
-from link_moe.graph.sparse import SparseMatrix
+from link_moe.graph.sparse import Pattern, SparseMatrix
 
 
 def mlp(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
@@ -67,8 +67,17 @@ class FeatureLinear(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor | SparseMatrix) -> Tensor:
-        x = self.dropout(x) if isinstance(x, Tensor) else SparseMatrix(x.pattern, self.dropout(x.values))
+        x = self.dropout(x) if isinstance(x, Tensor) else self._dropped(x)
         return x @ self.weight if self.bias is None else x @ self.weight + self.bias
+
+    def _dropped(self, x: SparseMatrix) -> SparseMatrix:
+        """Where dropout zeroes most entries, removing them costs less than multiplying by them."""
+        pattern, values = x.pattern, self.dropout(x.values)
+        if not self.training or self.dropout.p < 0.5 or values.device.type != "cpu" or values.requires_grad:
+            return SparseMatrix(pattern, values)
+        kept = np.flatnonzero((values != 0).numpy())
+        rest = Pattern(kept.searchsorted(pattern.indptr), pattern.indices[kept], pattern.num_columns, pattern.device)
+        return SparseMatrix(rest, rows_of(values, torch.from_numpy(kept)))
 
 
 class NodeInput(nn.Module):

@@ -13,13 +13,13 @@ def component_labels(indptr: np.ndarray, indices: np.ndarray, directed: bool) ->
         parent[node] = node
     for node in range(len(parent)):
         for entry in range(indptr[node], indptr[node + 1]):
-            first, second = node, np.int64(indices[entry])
+            first, second = node, int(indices[entry])
             if second > first and not directed:
                 break  # the mirror copy will do
             while parent[first] != parent[second]:
                 if parent[first] < parent[second]:
                     first, second = second, first
-                above = np.int64(parent[first])
+                above = int(parent[first])
                 parent[first] = parent[second]
                 first = above
     count = 0

@@ -115,7 +115,7 @@ def _meet(
                 if steps < longest:
                     seen_by[neighbour], queues[side, end] = mine, neighbour
                     end += np.uint64(seen != mine)
-        head, tail, counted, cost = tail, np.int64(end), tail, 0
+        head, tail, counted, cost = tail, np.int64(end).item(), tail, 0
     return np.inf
 
 

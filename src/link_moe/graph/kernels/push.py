@@ -67,7 +67,7 @@ def release(state: np.ndarray, slots: Slots, filled: int) -> None:
 
 
 @kernel
-def _give_slots(receivers: np.ndarray, size: int, state: np.ndarray, slots: Slots, filled: int) -> int:
+def _give_slots(receivers: np.ndarray, size: int, state: np.ndarray, slots: Slots, filled: int) -> np.int64:
     """Replace the first `size` nodes by their slots. To need no branch, it writes and then decides whether to keep."""
     (amounts, lists), free = slots, np.uint64(filled)
     for place in range(size):
