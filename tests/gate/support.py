@@ -12,7 +12,7 @@ from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.heuristics.scores import COLUMNS
 from tests.support import graph_of
 
-GRAPH = graph_of([(0, 1)], 100_000)
+GRAPH = graph_of([(99_998, 99_999)], 100_000)
 
 
 def planted(name, links, pool, seed, negatives=50, own_negatives=0, distort=lambda logits: logits):

@@ -151,7 +151,7 @@ class Expert(PairScorer):
         if not list(self.parameters()):
             return None
         # On a large graph one node's gradient is so small that any decay would empty its row.
-        tables = [each.table for each in self.modules() if isinstance(each, NodeInput) and hasattr(each, "table")]
+        tables = self._node_tables()
         shared = [each for each in self.parameters() if not any(each is table for table in tables)]
         groups: list[dict[str, Any]] = [{"params": shared, "weight_decay": self.weight_decay}, {"params": tables}]
         return torch.optim.Adam(groups, lr=self.lr, fused=True)
@@ -165,6 +165,14 @@ class Expert(PairScorer):
         if self.trainer.early_stopping_callbacks:
             return callbacks
         return [*callbacks, EarlyStopping(MONITOR, mode="max", patience=self.patience, strict=False)]
+
+    @property
+    def _scores_unseen_nodes(self) -> bool:
+        """Without features, a table with a row for each node stands in for them."""
+        return self.supports_unseen_nodes and not self._node_tables()
+
+    def _node_tables(self) -> list[Tensor]:
+        return [each.table for each in self.modules() if isinstance(each, NodeInput) and hasattr(each, "table")]
 
     @property
     def _split(self) -> Split:
