@@ -10,7 +10,8 @@ from lightning.pytorch.loggers import WandbLogger
 from link_moe import Expert
 from link_moe.data.sources import load_split
 from link_moe.experts.gcn import GCN
-from tests.support import BUILT_IN, ROOT, all_pairs, write_rows
+from tests.support import BUILT_IN, QUICK, ROOT, TYPED_ONLY, all_pairs, write_rows
+from tests.typed.graphs import company, write_triple_folder
 
 GATE = ROOT / "configs" / "gate" / "default.yaml"
 PAPER = GATE.with_stem("paper")
@@ -49,6 +50,13 @@ def test_the_four_commands_work_exactly_as_written(cli):
 def test_every_expert_has_a_configuration_that_fits_and_reloads(split_folder, cli, name):
     arguments = (*config(name), f"--data.source={split_folder}")
     fitted = table(cli("fit", *arguments, "--trainer.max_epochs", 2))
+    assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
+
+
+@pytest.mark.parametrize("name", [*TYPED_ONLY, "nbfnet"])
+def test_every_expert_of_triples_has_a_configuration_that_fits_and_reloads(tmp_path, cli, name):
+    arguments = (*config(name), f"--data.source={write_triple_folder(tmp_path / 'triples', company(''))}")
+    fitted = table(cli("fit", *arguments, *(f"--model.{option}={value}" for option, value in QUICK[name].items())))
     assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
 
 

@@ -6,10 +6,10 @@ from torch import nn
 
 from link_moe import Expert, check_expert
 from link_moe.experts.registry import expert_class
-from tests.support import BUILT_IN
+from tests.support import BUILT_IN, TYPED_ONLY
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [*BUILT_IN, *TYPED_ONLY])
 def test_every_built_in_expert_passes(name):
     epochs = expert_class(name)().max_epochs
     check_expert(name, **({"max_epochs": epochs // 6 + 1} if epochs > 1 else {}))
@@ -102,3 +102,44 @@ FAULTS = {
 def test_a_faulty_expert_is_caught(fault):
     with pytest.raises(AssertionError, match=f"^Faulty .*{fault}"):
         check_expert(type("Faulty", (Sound,), FAULTS[fault]))
+
+
+class SoundTyped(Expert):
+    """With the base class's own training."""
+
+    needs_edge_types = supports_edge_types = supports_direction = True
+
+    def __init__(self):
+        super().__init__(lr=0.1, max_epochs=4)
+
+    def build(self, shape):
+        self.roles = nn.Parameter(torch.zeros(shape.num_nodes, shape.num_relations))
+
+    def decode(self, state, graph, pairs):
+        return self.roles[pairs.source, pairs.relation] + self.roles[pairs.target, pairs.relation]
+
+
+def test_a_sound_expert_of_triples_passes():
+    check_expert(SoundTyped)
+
+
+def with_one_relation(self, state, graph, pairs):
+    return self.roles[pairs.source, 0]
+
+
+def with_loud_noise(self, state, graph, pairs):
+    return SoundTyped.decode(self, state, graph, pairs) + 10 * (pairs.target + pairs.source).remainder(16)
+
+
+TYPED_FAULTS = {
+    "declares both": {"supports_direction": False},
+    "entities are renamed": {"supports_unseen_nodes": True},
+    "with another relation": {"decode": with_one_relation},
+    "did not learn planted triples": {"decode": with_loud_noise},
+}
+
+
+@pytest.mark.parametrize("fault", TYPED_FAULTS)
+def test_a_faulty_expert_of_triples_is_caught(fault):
+    with pytest.raises(AssertionError, match=f"^Faulty .*{fault}"):
+        check_expert(type("Faulty", (SoundTyped,), TYPED_FAULTS[fault]))

@@ -1,5 +1,7 @@
 """The experts of typed links against dense maths."""
 
+from unittest.mock import patch
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -90,6 +92,16 @@ def test_nbfnets_local_scoring_is_the_dense_pass_both_ways(depth, limit, monkeyp
     assert_same_in_both_passes(logits(expert, graph, pairs), (dense[r, h, t] + dense[R + r, t, h]) / 2, expert)
 
 
+def test_nbfnet_trains_on_a_thinned_graph_and_its_first_view_is_its_score():
+    expert, shares = built(NBFNet(hidden_dim=6, num_layers=2, link_dropout=0.3), GRAPH), []
+    with patch.object(expert, "encode", wraps=expert.encode) as encode:
+        for _ in range(20):
+            views = expert.training_views(GRAPH, EVERY[:50])
+            shares.append(encode.call_args.args[0].num_links / GRAPH.num_links)
+    assert np.mean(shares) == pytest.approx(0.7, abs=0.08)
+    torch.testing.assert_close(views[0], logits(expert, encode.call_args.args[0], EVERY[:50]))
+
+
 def test_a_dense_typed_graph_gets_fewer_steps():
     depths = []
     for reference in (nx.cycle_graph(300), nx.gnp_random_graph(300, 0.1, seed=0)):
@@ -162,7 +174,7 @@ def complex_loss(expert):
 
 
 def test_complex_has_three_cross_entropies_and_n3():
-    expert = built(ComplEx(rank=4, penalty=0.3, relation_weight=2.0, dropout=0.0), GRAPH)
+    expert = built(ComplEx(rank=4, penalty=0.3, relation_weight=2.0), GRAPH)
     expert.table.data.normal_()
     (h, t, r), scores = GRAPH.links.array().T, complex_scores(*expert.table.split([N, R]))
     heads, tails, kinds = (-scores.log_softmax(dim)[h, t, r].mean() for dim in range(3))
@@ -171,12 +183,15 @@ def test_complex_has_three_cross_entropies_and_n3():
     assert_same_in_both_passes(complex_loss(expert), expected, expert)
 
     expert.mean_table.normal_()
-    expected = complex_scores(*expert.mean_table.split([N, R])).flatten() + expert.bias
-    torch.testing.assert_close(logits(expert.eval(), GRAPH, EVERY), expected)
+    expert.pretrain(GRAPH)
+    loops = torch.eye(N)[..., None] * (A[:R].diagonal(dim1=1, dim2=2).sum(dim=1) == 0)
+    assert 0 < loops.sum() < N * R
+    expected = complex_scores(*expert.mean_table.split([N, R])) + expert.bias - 10 * loops
+    torch.testing.assert_close(logits(expert.eval(), GRAPH, EVERY), expected.flatten())
 
 
 def test_complex_lets_drawn_entities_stand_for_all():
-    expert = built(ComplEx(rank=4, dropout=0.0), GRAPH)
+    expert = built(ComplEx(rank=4), GRAPH)
     exact = complex_loss(expert).item()
     expert.rivals = 8
     sampled = [complex_loss(expert).item() for _ in range(20)]

@@ -11,9 +11,10 @@ from link_moe.data.batches import TrainingBatch
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.nn.layers import Dropout, rows_of
+from link_moe.nn.layers import rows_of
 from link_moe.nn.relational_layers import as_complex, as_real, triple_product
 
+_LOOP_COST = 10.0
 _RECENCY = 3  # step n weighs about n to this power in the mean of the tables
 
 
@@ -23,32 +24,34 @@ class ComplEx(TypedExpert):
         logit(h, r, t) = Re sum of e_h * w_r * conj(e_t) + b
         loss = cross-entropies of h, t and r, each given the other two, + penalty * sum(|e_h|^3 + |w_r|^3 + |e_t|^3)
 
-    Adagrad trains the tables, and scoring reads their mean over the steps. After Trouillon et al. 2016, with N3
-    (Lacroix et al. 2018, arXiv:1806.07297) and relation prediction (Chen et al. 2021, arXiv:2110.02834).
+    Adagrad trains the tables, and scoring reads their mean over the steps. Where like entities are linked, the
+    product also links each to itself, so (h, r, h) loses 10 unless r has such a triple in training.
+    After Trouillon et al. 2016, with N3 (Lacroix et al. 2018, arXiv:1806.07297) and relation prediction
+    (Chen et al. 2021, arXiv:2110.02834).
 
     Args:
         rank: The complex numbers in a vector.
         penalty: The weight of N3.
         relation_weight: Of the cross-entropy of r, where those of h and t have a half each.
-        dropout: On both tables.
         passes: Over the triples in an epoch.
         rivals: Of more entities than this, each step draws so many to stand for them all.
     """
 
     needs_edge_types = True
     masks_targets = False  # it never sees a link
+    pairs_per_decode = 512  # so that their wide vectors stay in the cache
     mean_table: Tensor
+    loop_costs: Tensor
 
     def __init__(
         self,
-        rank: int = 100,
-        penalty: float = 0.015,
-        relation_weight: float = 1.0,
-        dropout: float = 0.0,
-        passes: int = 15,
+        rank: int = 200,
+        penalty: float = 0.025,
+        relation_weight: float = 1.5,
+        passes: int = 12,
         rivals: int = 512,
-        lr: float = 0.1,
-        max_epochs: int = 3,
+        lr: float = 0.2,
+        max_epochs: int = 2,
         batch_size: int | None = 256,
         **kwargs: Any,
     ) -> None:
@@ -58,7 +61,6 @@ class ComplEx(TypedExpert):
         self.rank = rank
         self.penalty = penalty
         self.relation_weight = relation_weight
-        self.dropout = Dropout(dropout)
         self.passes = passes
 
     def build(self, shape: GraphShape) -> None:
@@ -66,13 +68,18 @@ class ComplEx(TypedExpert):
         self.table = nn.Parameter(1e-3 * torch.randn(sum(self.sizes), 2 * self.rank))
         self.bias = nn.Parameter(torch.zeros(()))
         self.register_buffer("mean_table", self.table.detach().clone())
+        self.register_buffer("loop_costs", torch.full([shape.num_relations], _LOOP_COST))
+
+    def pretrain(self, graph: Graph) -> None:
+        self.loop_costs[graph.links[graph.links.source == graph.links.target].relation] = 0
 
     def encode(self, graph: Graph) -> Any:
         """The entities' vectors and the relations'."""
-        return (self.dropout(self.table) if self.training else self.mean_table).split(self.sizes)
+        return (self.table if self.training else self.mean_table).split(self.sizes)
 
     def decode(self, state: tuple[Tensor, Tensor], graph: Graph, pairs: Pairs) -> Tensor:
-        return triple_product(*state, pairs) + self.bias
+        loops = (pairs.source == pairs.target) * self.loop_costs[pairs.relation]
+        return triple_product(*state, pairs) + self.bias - loops
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[TrainingBatch]:
         for _ in range(self.passes):

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, NoReturn
 from unittest.mock import patch
 
@@ -11,23 +11,21 @@ import torch
 from torch import Tensor
 
 from link_moe.data.batches import TrainingBatch
-from link_moe.data.edge_list import split_graph
 from link_moe.data.module import LinkDataModule
-from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import Role
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
+from link_moe.experts.planted import NUM_NODES, planted, planted_triples
 from link_moe.experts.registry import expert_class
 from link_moe.graph import Graph, Pairs
 from link_moe.metrics import figures
 from link_moe.nn.options import complete_options
 from link_moe.nn.training import train
 
-_GROUPS, _GROUP_SIZE = 10, 12
-_NUM_NODES = _GROUPS * _GROUP_SIZE + 1  # the last is isolated
 _LEAST_AUROC = 0.8
-_LEAST_ORIENTED = 0.65  # a symmetric score gets 0.5
+_LEAST_MRR = 0.12  # of triples, where random scores get 0.045
+_LEAST_AHEAD = 0.65  # a score that is blind to the difference gets 0.5
 
 
 def check_expert(expert: type[Expert] | str, **options: Any) -> None:
@@ -35,25 +33,57 @@ def check_expert(expert: type[Expert] | str, **options: Any) -> None:
 
     It checks the options, the shape of the logits, their independence of batch, order and direction, saving and
     loading, determinism, what the class declares about masking, features, unseen nodes and direction, and that it
-    learns.
+    learns. An expert that supports typed links is checked on a typed graph too, or only there if it needs them.
 
     Args:
         expert: A subclass of `Expert`, or a registry name.
         options: Constructor arguments, to make the model small or its training short.
     """
     model_class = expert_class(expert) if isinstance(expert, str) else expert
-    _Check(model_class, options, _planted(with_features=True)).run()
-    if model_class.supports_direction:
-        _Check(model_class, options, _planted(with_features=True, directed=True)).run_directed()
+    if not model_class.needs_edge_types:
+        _Check(model_class, options, planted(with_features=True)).run()
+        if model_class.supports_direction:
+            _Check(model_class, options, planted(with_features=True, directed=True)).run_directed()
+    if model_class.needs_edge_types or model_class.supports_edge_types:
+        _Check(model_class, options, planted_triples(model_class.needs_features)).run_typed()
 
 
 class _Check:
     def __init__(self, model_class: type[Expert], options: dict[str, Any], split: Split) -> None:
         self.model_class, self.options, self.split = model_class, options, split
-        nodes = torch.arange(0, _NUM_NODES, 6)
-        self.pairs = Pairs.concat(Pairs(*torch.cartesian_prod(nodes, nodes).T), self.split.graph.links[:50])
+        nodes = torch.arange(0, NUM_NODES, 6)
+        grid, kinds = torch.cartesian_prod(nodes, nodes).T, split.graph.num_relations
+        relation = torch.arange(len(nodes) ** 2) % kinds if kinds else None
+        self.pairs = Pairs.concat(Pairs(grid[0], grid[1], relation), split.graph.links[:50])
 
     def run(self) -> None:
+        expert, test = self.checked(), self.split.sets["test"]
+        self.check_declarations(expert)
+        auroc = figures(test, expert.score(test.graph, test.pairs))["auroc"]
+        if auroc < _LEAST_AUROC:
+            self.fail(f"did not learn planted groups: its AUROC is {auroc:.2f}, and {_LEAST_AUROC} is needed")
+
+    def run_directed(self) -> None:
+        expert, links = self.trained(self.split), self.split.sets["test"].part(Role.POSITIVE)
+        self.check_independence(expert)
+        self.check_saving(expert)
+        self.check_ahead(expert, links, links.flipped(), "supports_direction", "their reverses")
+
+    def run_typed(self) -> None:
+        if reason := self.model_class.unsuited_to(self.split.graph):
+            self.fail(f"{reason}; an expert of triples declares both supports_edge_types and supports_direction")
+        expert, test = self.checked(), self.split.sets["test"]
+        if expert.supports_unseen_nodes:
+            self.check_renaming(expert)
+        links = test.part(Role.POSITIVE)
+        assert links.relation is not None
+        others = Pairs(links.source, links.target, (links.relation + 1) % test.graph.num_relations)
+        self.check_ahead(expert, links, others, "supports_edge_types", "the same pairs with another relation")
+        if (mrr := figures(test, expert.score(test.graph, test.pairs))["mrr"]) < _LEAST_MRR:
+            self.fail(f"did not learn planted triples: its MRR is {mrr:.2f}, and {_LEAST_MRR} is needed")
+
+    def checked(self) -> Expert:
+        """A trained expert that keeps the promises which hold on every kind of graph."""
         try:
             self.options = complete_options(self.model_class.__name__, self.model_class, self.options)
         except LinkMoeError as error:
@@ -65,24 +95,25 @@ class _Check:
         self.check_masking(expert)
         self.check_determinism()
         self.check_saving(expert)
-        self.check_declarations(expert)
-        test = self.split.sets["test"]
-        auroc = figures(test, expert.score(test.graph, test.pairs))["auroc"]
-        if auroc < _LEAST_AUROC:
-            self.fail(f"did not learn planted groups: its AUROC is {auroc:.2f}, and {_LEAST_AUROC} is needed")
+        return expert
 
-    def run_directed(self) -> None:
-        expert, test = self.trained(self.split), self.split.sets["test"]
-        self.check_independence(expert)
-        self.check_saving(expert)
-        links = test.part(Role.POSITIVE)
-        lead = expert.score(test.graph, links) - expert.score(test.graph, links.flipped())
-        oriented = (lead.round(decimals=4).sign().mean().item() + 1) / 2
-        if oriented < _LEAST_ORIENTED:
+    def check_ahead(self, expert: Expert, links: Pairs, others: Pairs, flag: str, what: str) -> None:
+        lead = expert.score(self.split.graph, links) - expert.score(self.split.graph, others)
+        ahead = (lead.round(decimals=4).sign().mean().item() + 1) / 2
+        if ahead < _LEAST_AHEAD:
             self.fail(
-                f"declares supports_direction, but puts {oriented:.0%} of planted links above their reverses "
-                f"(a tie counts half), and {_LEAST_ORIENTED:.0%} is needed"
+                f"declares {flag}, but puts {ahead:.0%} of planted links above {what} "
+                f"(a tie counts half), and {_LEAST_AHEAD:.0%} is needed"
             )
+
+    def check_renaming(self, expert: Expert) -> None:
+        graph, pairs = self.split.graph, self.pairs
+        name = torch.from_numpy(np.random.default_rng(0).permutation(NUM_NODES))
+        x = None if graph.features is None else graph.x[name.argsort()]
+        renamed = Graph(name[graph.edge_index], NUM_NODES, x=x, directed=True, edge_type=graph.edge_type)
+        found = expert.score(renamed, Pairs(name[pairs.source], name[pairs.target], pairs.relation))
+        fault = "declares supports_unseen_nodes, but its logits change when the entities are renamed"
+        self.require_close(found, expert.score(graph, pairs), fault)
 
     def check_shapes(self) -> None:
         expert, graph = self.model_class(**self.options), self.split.graph
@@ -152,15 +183,15 @@ class _Check:
         experts = [expert]
         if not expert.needs_features:
             try:
-                experts.append(self.trained(_planted(with_features=False), max_epochs=1))
+                experts.append(self.trained(planted(with_features=False), max_epochs=1))
             except Exception as error:
                 self.fail(f"fails on a graph without features; set needs_features = True if it must ({error!r})")
         for known, x in zip(experts, (self.split.graph.x, None), strict=False):
             if known.supports_unseen_nodes:
-                edges = torch.cat([self.split.graph.edge_index, torch.tensor([[0], [_NUM_NODES]])], dim=1)
+                edges = torch.cat([self.split.graph.edge_index, torch.tensor([[0], [NUM_NODES]])], dim=1)
                 larger = Graph(edges, x=None if x is None else torch.cat([x, x[:1]]))
                 try:
-                    known.score(larger, Pairs(torch.tensor([1]), torch.tensor([_NUM_NODES])))
+                    known.score(larger, Pairs(torch.tensor([1]), torch.tensor([NUM_NODES])))
                 except Exception as error:
                     self.fail(f"declares supports_unseen_nodes, but cannot score a new node ({error!r})")
 
@@ -181,19 +212,3 @@ class _Check:
 
     def fail(self, fault: str) -> NoReturn:
         raise AssertionError(f"{self.model_class.__name__} {fault}")
-
-
-@cache
-def _planted(with_features: bool, directed: bool = False) -> Split:
-    """Dense groups with a few links between them, and noisy features that name the group.
-
-    Directed links run from a group's earlier members to its later ones, and more features then name that place.
-    """
-    rng, group = np.random.default_rng(0), np.arange(_NUM_NODES - 1) // _GROUP_SIZE
-    linked = rng.random((len(group), len(group))) < np.where(group[:, None] == group, 0.7, 0.003)
-    x = rng.random((_NUM_NODES, 3 * _GROUPS)) < 0.03
-    x[:-1] |= (np.arange(3 * _GROUPS) // 3 == group[:, None]) & (rng.random(x[:-1].shape) < 0.8)
-    if directed:
-        x = np.hstack([x, np.arange(_NUM_NODES)[:, None] % _GROUP_SIZE > np.arange(_GROUP_SIZE)])
-    whole = Graph(np.triu(linked, 1).nonzero(), _NUM_NODES, x=x if with_features else None, directed=directed)
-    return split_graph("planted groups", NodeIds.numbered(_NUM_NODES), whole, seed=0)

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 2**17
 _ROWS_PER_MESSAGE = 1 / 32  # roughly, in time and in memory
+_TYPED_COST = 3  # a triple needs two propagations, and its rivals more
 
 
 class NBFNet(TypedExpert):
@@ -43,6 +44,8 @@ class NBFNet(TypedExpert):
         num_layers: The steps L, and so the longest path.
         rows_per_link: A dense graph gets fewer steps, down to 2, so that an average link needs no more node states.
         batch_size: Links in a step; by default 256, or 64 typed ones.
+        rivals: The wrong answers drawn for each typed question; by default 16, or fewer among under 256 entities.
+        link_dropout: The share of the other typed links that a training step hides, as a sparser graph would.
     """
 
     supports_unseen_nodes = True
@@ -58,13 +61,16 @@ class NBFNet(TypedExpert):
         max_epochs: int = 15,
         patience: int = 6,
         batch_size: int | None = None,
-        rivals: int = 16,
+        rivals: int | None = None,
+        link_dropout: float = 0.2,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, rivals=rivals, **kwargs
-        )
-        require_positive(hidden_dim=hidden_dim, num_layers=num_layers, rows_per_link=rows_per_link)
+        super().__init__(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, **kwargs)
+        require_positive(hidden_dim=hidden_dim, num_layers=num_layers, rows_per_link=rows_per_link, rivals=rivals)
+        if not 0 <= link_dropout < 1:
+            raise ValueError(f"link_dropout must be at least 0 and below 1, not {link_dropout}")
+        self.given_rivals = rivals
+        self.link_dropout = link_dropout
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
         self.rows_per_link = rows_per_link
@@ -73,6 +79,7 @@ class NBFNet(TypedExpert):
         width = self.hidden_dim or (32 if shape.num_relations else 16)
         self.batch_size = self.batch_size or (64 if shape.num_relations else 256)
         if shape.num_relations:
+            self.rivals = self.given_rivals or min(max(shape.num_nodes // 16, 4), 16)
             self.paths = RelationalPaths(shape.num_relations, width, self.num_layers)
             return
         self.register_buffer("depth", torch.tensor(self.num_layers))
@@ -81,7 +88,7 @@ class NBFNet(TypedExpert):
         self.head = mlp([2 * width, 64, 1])
 
     def pretrain(self, graph: Graph) -> None:
-        links = graph.links[torch.randperm(graph.num_links)[:200]]
+        links = graph.links[torch.randperm(graph.num_links)[: 1000 if graph.num_relations else 200]]
         if graph.num_relations:
             self.paths.depth.fill_(depth := self._typed_depth(graph, links))
         else:
@@ -114,8 +121,9 @@ class NBFNet(TypedExpert):
         return self.head(torch.cat([h, self.query.expand_as(h)], dim=1)).squeeze(-1)
 
     def training_views(self, graph: Graph, triples: Pairs) -> Tensor:
-        """Each half learns to rank as well, so that one propagation can answer a question alone."""
-        halves = self.encode(graph).both_ways(triples)
+        """On a thinned graph. Each half learns to rank as well, so that one propagation can answer a question alone."""
+        hidden = graph.links[torch.rand(graph.num_links, device=graph.device) < self.link_dropout]
+        halves = self.encode(graph.without(hidden)).both_ways(triples)
         return torch.cat([halves.mean(dim=0, keepdim=True), halves])
 
     def propagate(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
@@ -129,8 +137,8 @@ class NBFNet(TypedExpert):
         return costs(graph, pairs, int(self.depth)) @ np.array([1, _ROWS_PER_MESSAGE])
 
     def _typed_depth(self, graph: Graph, links: Pairs) -> int:
-        """Counted upwards, since a deep plan of a dense graph is itself costly. A triple has two propagations."""
+        """Counted upwards, since a deep plan of a dense graph is itself costly."""
         for depth in range(3, self.num_layers + 1):
-            if 2 * mean_sizes(graph, links, depth) @ [1, _ROWS_PER_MESSAGE] > self.rows_per_link:
+            if _TYPED_COST * mean_sizes(graph, links, depth) @ [1, _ROWS_PER_MESSAGE] > self.rows_per_link:
                 return depth - 1
         return self.num_layers
