@@ -15,6 +15,7 @@ from link_moe.data.pair_set import PairSet
 from link_moe.data.ranks import ALONE, Ranks
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive
+from link_moe.experts.memory import least_memory, too_large
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.hardware import full_precision
 from link_moe.nn.layers import NodeInput
@@ -121,6 +122,10 @@ class Expert(PairScorer):
             return "does not support directed graphs"
         return None
 
+    def peak_memory(self, graph: Graph) -> float:
+        """About the most bytes that training and scoring hold, from options and sizes. Called before `build`."""
+        return least_memory(graph)
+
     # What it gets.
 
     def training_graph(self, batch: TrainingBatch) -> Graph:
@@ -134,7 +139,8 @@ class Expert(PairScorer):
 
     def setup(self, stage: str) -> None:
         graph = self._split.graph
-        if reason := self.unsuited_to(graph):
+        device = self.trainer.strategy.root_device
+        if reason := self.unsuited_to(graph) or (stage == "fit" and too_large(self, graph, device)):
             raise LinkMoeError(f"{self._split.name}: {type(self).__name__} {reason}")
         if self.blueprint is None:
             self.construct(asdict(graph.shape))
