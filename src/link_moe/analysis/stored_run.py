@@ -14,13 +14,13 @@ from link_moe.gate.module import GateModule
 from link_moe.heuristics.columns import column_names, heuristic_names
 from link_moe.mixture.cache import read_cache
 from link_moe.mixture.folder import RunFolder
-from link_moe.mixture.mixture import load
 from link_moe.mixture.recommender import Recommender
 from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.mixture.settings import GATE
 from link_moe.mixture.stored_models import read_model
 from link_moe.mixture.training_logs import read_cost, read_curves
+from link_moe.mixture.view import View
 from link_moe.mixture.ways_back import is_way_back, on_the_gates_scale
 
 
@@ -33,7 +33,10 @@ class StoredRun:
         self.metrics = self.folder.metrics(self.manifest)
         self.part = "test" if "test" in self.metrics else "valid"
         self.caches = RunCaches(str(run), fold=None)
-        self.experts = self.caches.experts
+        self.experts = [
+            name for name in self.caches.experts if name in self.metrics[self.part]
+        ]  # on a new graph, fewer
+        self._columns = [self.caches.experts.index(name) for name in self.experts]
         self._held_out = self.caches.sets[self.part]
         saved = self.manifest["models"][GATE]
         self._gate = read_model(self.folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0]
@@ -46,7 +49,7 @@ class StoredRun:
         if not pair_set.graph.num_features:
             columns.pop(COSINE, None)
         scores = {MIXTURE: self._mixed(self.experts) if self.part == "test" else self._out_of_fold()}
-        scores |= dict(zip(self.experts, inputs.logits.double().numpy().T, strict=True))
+        scores |= dict(zip(self.experts, inputs.logits.numpy().T[self._columns], strict=True))
         scores |= {name: columns[name] for name in heuristics}
         return Study(pair_set, self.experts, heuristics, scores, columns, self._weights(), self._mixed)
 
@@ -64,12 +67,12 @@ class StoredRun:
     @cached_property
     def recommender(self) -> Recommender:
         """The one thing here that loads the experts."""
-        return load(self.folder.path)._recommender
+        return View.of(self.folder.path).recommender
 
     def _mixed(self, experts: list[str]) -> np.ndarray:
         inputs = self._held_out.inputs
-        if experts != self.experts:
-            allowed = torch.tensor([name in experts for name in self.experts])
+        if experts != self.caches.experts:
+            allowed = torch.tensor([name in experts for name in self.caches.experts])
             inputs = replace(inputs, available=allowed.expand(len(inputs), -1))
         return self._amended(self._gate.score(inputs).numpy(), experts)
 
@@ -83,7 +86,7 @@ class StoredRun:
         config, pair_set = self.manifest["config"], self._held_out.pair_set
         graph, pairs = pair_set.graph, pair_set.pairs
         if config["for_ways_back"] in experts:
-            alone = self._held_out.inputs.logits[:, self.experts.index(config["for_ways_back"])].numpy()
+            alone = self._held_out.inputs.logits[:, self.caches.experts.index(config["for_ways_back"])].numpy()
             mixed = np.where(is_way_back(graph, pairs), on_the_gates_scale(graph, alone), mixed)
         return with_repeats(graph, pairs, mixed, config.get("repeat_floor"))
 
@@ -92,6 +95,7 @@ class StoredRun:
         links = self._held_out.inputs.take(pair_set.rows(Role.POSITIVE))
         with torch.no_grad():
             weights = torch.cat([self._gate.weights(chunk) for chunk in links.chunks()]).double().numpy()
-        if (name := self.manifest["config"]["for_ways_back"]) is not None:
+        weights = weights[:, self._columns]
+        if (name := self.manifest["config"]["for_ways_back"]) in self.experts:
             weights[is_way_back(pair_set.graph, links.pairs)] = np.array(self.experts) == name
         return weights

@@ -5,8 +5,9 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 
-_DATA = "A file of links, a split folder, an OGB folder, or a name such as demo or cora."
+_DATA = "A file of links, a split folder, a folder of triples, an OGB folder, or a name such as demo or cora."
 _OUT = "Where to write: CSV, or .tsv, .gz, .parquet or .xlsx by the name. By default CSV on standard output."
+_ACCELERATOR = "cpu, cuda, or auto for a GPU if there is one."
 _WANDB = "Log to this Weights & Biases project. It needs `wandb login`, or WANDB_MODE=offline."
 _SCORE = (
     "A score is any real number, and higher is likelier: "
@@ -32,6 +33,12 @@ def _run(parser: ArgumentParser) -> None:
     add = partial(parser.add_argument, type=str)
     add("--out", metavar="RUN", help="The run folder; by default runs/ and the data's name. Repeat to resume.")
     _data(parser)
+    add(
+        "--test-graph",
+        dest="test_graph",
+        metavar="FOLDER",
+        help="A second graph, of unseen nodes, to take the test figures on: triples or a split folder.",
+    )
     add("--preset", default="fast", help="The set of experts: fast, full (all that are built in) or paper (its ten).")
     add("--experts", type=str | list[str], metavar="A,B,C", help="Experts by name, in place of the preset's.")
     add("--negatives", default="random", help="What held-out links are ranked against: random, or heart (hard ones).")
@@ -49,7 +56,7 @@ def _run(parser: ArgumentParser) -> None:
         help="What the gate learns from: the valid links, or train for held-back training links, as OGB's rules ask.",
     )
     add("--checkpoints", nargs="+", metavar="FILE", help="Experts that `fit` trained on these data, mixed as they are.")
-    add("--accelerator", default="cpu", help="cpu, cuda, or auto for a GPU if there is one.")
+    add("--accelerator", default="cpu", help=_ACCELERATOR)
     add("--precision", help="32-true or bf16-mixed; by default the first on a CPU and the second on a GPU.")
     add("--wandb", metavar="PROJECT", help=_WANDB)
     parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
@@ -68,6 +75,7 @@ def _recommend(parser: ArgumentParser) -> None:
         help="How many for each node. With --top, the best of those.",
     )
     parser.add_argument("--for", action="append", metavar="NODE", help="List for this node alone. May be repeated.")
+    add("--relation", metavar="NAME", help="List typed links of this relation alone.")
     add(
         "--missing",
         type=float,
@@ -76,16 +84,24 @@ def _recommend(parser: ArgumentParser) -> None:
         help="The share of all true links that the graph is taken to lack. It sets the probabilities, not the order.",
     )
     add("--out", metavar="FILE", help=_OUT)
+    _serving(parser)
+    _encoding(parser)
 
 
 def _score(parser: ArgumentParser) -> None:
     parser.epilog = f"Writes source,target,score. {_SCORE}"
     add = partial(parser.add_argument, type=str)
     add("run", metavar="RUN", help="The folder of a finished run.")
-    add("--pairs", required=True, metavar="FILE", help="A table with the columns source and target.")
+    add(
+        "--pairs",
+        required=True,
+        metavar="FILE",
+        help="A table with the columns source, target and, if typed, relation.",
+    )
     add("--out", metavar="FILE", help=_OUT)
     add("--expert", metavar="NAME", help="One of the run's experts, or a heuristic, in place of the mixture.")
     parser.add_argument("--details", action="store_true", help="Add each expert's logit and weight.")
+    _serving(parser)
     _columns(parser)
 
 
@@ -143,4 +159,18 @@ def _columns(parser: ArgumentParser) -> None:
     add = partial(parser.add_argument, type=str | int, metavar="COLUMN")
     add("--source", help="The column of sources, by name or by number from 1, if it has no usual name.")
     add("--target", help="The column of targets, likewise.")
-    add("--encoding", type=str, default="utf-8", metavar="NAME", help="Of the text files, such as cp1252 or utf-16.")
+    add("--relation", help="The column of relations, likewise, for typed links.")
+    _encoding(parser)
+
+
+def _encoding(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding", type=str, default="utf-8", metavar="NAME", help="Of the text files, such as cp1252 or utf-16."
+    )
+
+
+def _serving(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=str)
+    add("--graph", metavar="FILE", help="Use this graph, whose nodes may be unseen, in place of the run's.")
+    add("--features", metavar="FILE", help="Of that graph's nodes, if the run learned from features.")
+    add("--accelerator", default="cpu", help=_ACCELERATOR)

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from link_moe.mixture import pipeline
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.mixture import load
 from link_moe.mixture.plan import Plan
+from link_moe.mixture.view import View
 
 if TYPE_CHECKING:
     from link_moe.analysis.tracking import Tracker
@@ -36,6 +38,10 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
     log.info("saved in %s\n", folder.path)
     manifest = folder.manifest()
     print_comparison(manifest, folder.metrics(manifest))
+    sys.stdout.flush()
+    from link_moe.analysis.report import write_report  # only now is matplotlib worth waiting for
+
+    log.info("\nthe report is %s", write_report(folder.path))
     if tracker is not None:
         tracker.log(folder.path, folder.path.resolve().name)
 
@@ -48,15 +54,18 @@ def _tracker(project: str | None) -> "Tracker | None":
     return Tracker(project)
 
 
-def recommend(run: str, out: str | None, top: int | None, per_node: int | None, missing: float, **given: Any) -> None:
+def recommend(run: str, out: str | None, graph: str | None, features: str | None, **given: Any) -> None:
+    spare_inputs(out, graph, features)
     spare_run(out, run)
-    write_table(load(run)._recommender.table(top, per_node, given["for"], missing, progress), out)
+    view = View.of(run, accelerator=given["accelerator"]).on(graph, features, given["encoding"])
+    asked = (given[name] for name in ("top", "per_node", "for", "missing"))
+    write_table(view.recommender.table(*asked, progress, given["relation"]), out)
 
 
-def score(run: str, pairs: str, out: str | None, **given: Any) -> None:
-    spare_inputs(out, pairs)
+def score(run: str, pairs: str, out: str | None, accelerator: str, **given: Any) -> None:
+    spare_inputs(out, pairs, given["graph"], given["features"])
     spare_run(out, run)
-    write_table(load(run).score(pairs, **given), out)
+    write_table(load(run, accelerator).score(pairs, **given), out)
 
 
 def split(data: str, out: str, **given: Any) -> None:
@@ -65,8 +74,10 @@ def split(data: str, out: str, **given: Any) -> None:
     log.info("%s: %s", out, pipeline.sizes(found))
 
 
-def _split(data: str, features: str | None, seed: int, negatives: str = "random", **reading: Any) -> Split:
-    return load_split(data, features, seed, Reading(**reading), negatives)
+def _split(
+    data: str, features: str | None, seed: int, negatives: str = "random", test_graph: str | None = None, **reading: Any
+) -> Split:
+    return load_split(data, features, seed, Reading(**reading), negatives, test_graph)
 
 
 def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wandb: str | None) -> None:
@@ -108,7 +119,8 @@ def experts() -> None:
             log.warning("%s", error)
             continue
         idea = inspect.cleandoc(found.__doc__ or "").partition("\n")[0]
-        rows.append((name, package_of(name), "features" if found.needs_features else "-", idea))
+        needs = "features" if found.needs_features else "relations" if found.needs_edge_types else "-"
+        rows.append((name, package_of(name), needs, idea))
     print_table(rows)
 
 

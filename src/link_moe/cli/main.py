@@ -19,6 +19,7 @@ _OWN_COMMANDS = {
     "run": "Train the experts and the gate on a graph, evaluate them, and save the mixture.",
     "recommend": "List the links that a run's graph most likely lacks, with the reasons.",
     "score": "Score pairs of nodes with a saved mixture.",
+    "query": "Answer a question of several hops over typed links, with and, or and not.",
     "split": "Write the split that `run` would use, as a split folder.",
     "report": "Write what a run learned as one HTML page that opens offline.",
     "benchmark": "Compare methods over datasets and seeds: --config configs/benchmarks/default.yaml",

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from link_moe.errors import LinkMoeError
-from link_moe.heuristics.scores import HEURISTICS
-from link_moe.metrics import HITS_AT
+from link_moe.heuristics.typed.scores import TYPED_HEURISTICS
+from link_moe.metrics import HITS_AMONG_50, HITS_AT
 from link_moe.mixture.list_figures import PER_NODE
 
 
@@ -31,18 +31,26 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
     }
     protocol, optimistic = manifest["protocol"], manifest["evaluation"]["valid"]["optimistic"]
     lead, columns = "expected_mrr", [("valid", "expected_mrr")]
-    if all(protocol["metric"] in figures["mixture"] for figures in metrics.values()):
+    if HITS_AMONG_50 in metrics[last]["mixture"]:
+        lead, columns = "mrr", [("valid", "mrr")]
+        titles = {"mrr": "MRR"} | {f"hits@{k}": f"Hits@{k}" for k in (1, 3, 10) if k <= hits}
+        titles[HITS_AMONG_50] = "Hits@10 of 50"
+    elif all(protocol["metric"] in figures["mixture"] for figures in metrics.values()):
         lead = protocol["metric"]
         titles, columns = {lead: titles.get(lead, lead.capitalize())} | titles, [(last, lead), ("valid", lead)]
     columns = list(dict.fromkeys([*columns, *((last, name) for name in titles)]))
     models = sorted(
-        metrics["valid"], key=lambda model: (model != "mixture", model in HEURISTICS, -metrics[last][model][lead])
+        metrics[last], key=lambda model: (model != "mixture", model in TYPED_HEURISTICS, -metrics[last][model][lead])
     )
     rows = [
         ["", *(part + "*" * (part == "valid" and optimistic) for part, _ in columns)],
         ["model", *(titles[name] for _, name in columns)],
     ]
     rows += [[model, *(f"{100 * metrics[part][model][name]:.2f}" for part, name in columns)] for model in models]
+    for model in [model for model in metrics["valid"] if model not in models]:  # it cannot score the new graph
+        rows.append(
+            [model, *(f"{100 * metrics[part][model][name]:.2f}" if part != last else "-" for part, name in columns)]
+        )
     print(f"{manifest['data']}, in percent")
     print_table(rows, numbers=range(1, len(columns) + 1))
     print()
@@ -52,6 +60,9 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
         print("  It can still be the lower figure, since its random non-links include test links.")
     print(f"Protocol: {protocol['label']}.")
     for part, counts in manifest["evaluation"].items():
+        if "entities" in counts:
+            print(f"{part}: {counts['links']:,} triples, each against {counts['entities']:,} tails and heads, filtered")
+            continue
         negatives = f"{counts['negatives']:,} fixed negatives"
         if counts["negatives_per_link"]:
             negatives = f"{counts['negatives_per_link']:,} negatives each, {counts['drawn']}"
@@ -66,7 +77,8 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
 
 def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -> None:
     links, lists = counts["links"], counts["lists"]
-    lengths = dict.fromkeys([min(100, links), links])
+    # A sample of the nodes gives no figure for a short list.
+    lengths = dict.fromkeys([next(k for k in (100, 1000, links) if f"precision@{k}" in figures["mixture"]), links])
     columns = [(f"top {length:,}", name, f"{name}@{length}") for length in lengths for name in ("precision", "recall")]
     columns += [(f"{PER_NODE} a node", name, f"node_{name}@{PER_NODE}") for name in ("precision", "recall")]
     rows = [["", *(title for title, _, _ in columns)], ["model", *(name for _, name, _ in columns)]]
@@ -75,8 +87,13 @@ def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -
     print_table(rows, numbers=range(1, len(columns) + 1))
     if lists["candidates"] < lists["possible"] or lists["coverage"] < 1:
         print(
-            f"\nEach model ranked {lists['candidates']:,} candidates of {lists['possible']:,} possible pairs. "
+            f"\nThere are {lists['candidates']:,} candidates among {lists['possible']:,} possible pairs. "
             f"They cover {lists['coverage']:.1%} of the test links."
+        )
+    if lists["sampled_nodes"]:
+        print(
+            f"The figures are estimates, from the {lists['sampled_candidates']:,} candidates "
+            f"of {lists['sampled_nodes']:,} random nodes."
         )
 
 

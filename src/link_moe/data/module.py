@@ -15,6 +15,7 @@ from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.data.thinning import thinned
+from link_moe.data.triples import in_either_order
 from link_moe.errors import LinkMoeError
 
 
@@ -31,6 +32,7 @@ class LinkDataModule(LightningDataModule):
         time: The column of times, by name or by number from 1. The oldest links then train.
         source_column: The column of sources, by name or by number from 1.
         target_column: The column of targets, likewise.
+        relation_column: The column of relations, likewise, which makes the links typed.
         encoding: The encoding of the text files.
         negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
     """
@@ -47,6 +49,7 @@ class LinkDataModule(LightningDataModule):
         time: str | int | None = None,
         source_column: str | int | None = None,
         target_column: str | int | None = None,
+        relation_column: str | int | None = None,
         encoding: str = "utf-8",
         negatives: str = "random",
     ) -> None:
@@ -58,6 +61,7 @@ class LinkDataModule(LightningDataModule):
         self.reading = Reading(
             source=source_column,
             target=target_column,
+            relation=relation_column,
             time=time,
             encoding=encoding,
             directed=directed,
@@ -101,8 +105,9 @@ class LinkDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> WholeSet:
         if self.pairs is not None:
-            rows = read_links(self.pairs, Reading(encoding=self.reading.encoding), quiet=True)
-            asked = rows.indexed(self.nodes, "is not in the graph")
+            reading = Reading(encoding=self.reading.encoding, typed=self.split.graph.num_relations > 0)
+            rows = read_links(self.pairs, reading, quiet=True)
+            asked = in_either_order(rows, self.nodes.relations).indexed(self.nodes, "is not in the graph")
             return WholeSet(PairSet.of("predict", self.split.serving_graph, {Role.POOL: asked}))
         test = self.test_dataloader().batch
         return WholeSet(test.take(np.flatnonzero(test.role != Role.POOL)))

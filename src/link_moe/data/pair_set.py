@@ -28,6 +28,7 @@ class PairSet:
         own_negatives: K if each positive has K negatives of its own, in the positives' order; 0 if shared.
         missed: positives left out because no model can score them. They count as ranked nowhere.
         fold: the fold of the training links that `graph` lacks, if any.
+        has_new_nodes: whether `graph` is another one, whose nodes no model has seen.
     """
 
     name: str
@@ -38,6 +39,7 @@ class PairSet:
     own_negatives: int = 0
     missed: int = 0
     fold: int | None = None
+    has_new_nodes: bool = False
 
     @classmethod
     def of(cls, name: str, graph: Graph, parts: dict[Role, Pairs], pool_stands_for: int = 0) -> "PairSet":
@@ -97,5 +99,5 @@ class PairSet:
 
     @cached_property
     def digest(self) -> str:
-        facts = [self.own_negatives, self.missed, self.fold]
+        facts = [self.own_negatives, self.missed, self.fold, *[True] * self.has_new_nodes]
         return digest(self.graph.digest, self.pairs.digest, self.role, self.weight, facts)

@@ -2,26 +2,29 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from link_moe.data.demo import demo_graph
+from link_moe.data.demo import DEMO_RELATIONS, demo_graph, typed_demo_graph
 from link_moe.data.edge_list import cut_edge_list, cut_graph
 from link_moe.data.folder_files import DESCRIPTION, FolderFiles
 from link_moe.data.heart import with_generated_negatives
 from link_moe.data.linked_nodes import features_for_numbered
 from link_moe.data.named import NAMES, find_named
+from link_moe.data.new_graph import Template
 from link_moe.data.node_features import NodeFeatures, read_node_features
 from link_moe.data.nodes import NodeIds
 from link_moe.data.ogb_folder import is_ogb_folder, read_ogb_folder
+from link_moe.data.pair_set import PairSet, Role
 from link_moe.data.parts import Parts
 from link_moe.data.readers import own_features, read_links
 from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.split import Split
 from link_moe.data.split_folder import read_split_folder
-from link_moe.data.triples import cut_triples, is_triple_folder, read_triple_folder
+from link_moe.data.triples import cut_table, cut_triples, is_triple_folder, read_triple_folder
 from link_moe.errors import LinkMoeError, unknown_name
-from link_moe.graph import Graph
+from link_moe.graph import Graph, Pairs
 
 log = logging.getLogger(__name__)
 
@@ -30,43 +33,70 @@ _COLUMN_FLAGS = ("source", "target", "time", "relation")
 
 
 def load_split(
-    source: Any, features: Any = None, seed: int = 0, reading: Reading = PLAIN, negatives: str = "random"
+    source: Any,
+    features: Any = None,
+    seed: int = 0,
+    reading: Reading = PLAIN,
+    negatives: str = "random",
+    test_graph: str | Path | None = None,
 ) -> Split:
     """Split a path, a dataset's name, or a table or graph in memory. A path wins over a name."""
     if negatives not in NEGATIVES:
         raise unknown_name("kind of negatives", negatives, NEGATIVES)
     if reading.bipartite and reading.directed:
         raise LinkMoeError("--bipartite links already run from a source to a target; leave out --directed")
-    if (typed := _typed_split(source, features, seed, reading, negatives)) is not None:
-        return typed
-    if features is None and not isinstance(source, str | Path):
-        features = own_features(source)
-    table = None if features is None else read_node_features(features, reading.encoding)
-    parts = _read_parts(source, table, seed, reading, negatives == "heart")
-    if negatives == "heart" and not parts.valid.own_negatives:
-        parts = with_generated_negatives(parts)
-    return parts.assembled(seed)
+    if test_graph is not None and negatives != "random":
+        raise LinkMoeError("--test-graph brings its own negatives; leave out --negatives")
+    split, table = _typed_split(source, features, seed, reading, negatives), None
+    if split is None:
+        features = own_features(source) if features is None else features
+        table = None if features is None else read_node_features(features, reading.encoding)
+        parts = _read_parts(source, table, seed, reading, negatives == "heart")
+        if negatives == "heart" and not parts.valid.own_negatives:
+            parts = with_generated_negatives(parts)
+        split = parts.assembled(seed)
+    # A folder may say what kind its graph is, without the flags.
+    reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
+    split = replace(split, reading=reading, feature_recipe=table and table.recipe)
+    return split if test_graph is None else _tested_on(split, str(test_graph), table, seed)
+
+
+def _tested_on(split: Split, name: str, features: NodeFeatures | None, seed: int) -> Split:
+    """The data's own test links stay known, under another name. One table of features serves both graphs."""
+    template = Template(split.graph, split.nodes.relations, split.reading)
+    table = features if features is not None and features.recipe is not None else None
+    sets = split.sets | {"test": template.test_set(local_path(name) or Path(name), table, seed)}
+    own = [each.part(Role.POSITIVE) for key, each in split.sets.items() if key in ("test", "left_out")]
+    if own:
+        sets["left_out"] = PairSet.of("left_out", split.graph, {Role.POSITIVE: Pairs.concat(*own)})
+    return replace(split, sets=sets)
 
 
 def _typed_split(source: Any, features: Any, seed: int, reading: Reading, negatives: str) -> Split | None:
-    folder = local_path(str(source)) if isinstance(source, str | Path) else None
-    is_folder = folder is not None and folder.is_dir()
-    if not (is_triple_folder(folder) if folder and is_folder else reading.relation is not None):
+    is_name = isinstance(source, str | Path)
+    path = local_path(str(source)) if is_name else None
+    is_demo = is_name and path is None and source == "demo-typed"
+    if not (is_triple_folder(path) if path and path.is_dir() else is_demo or reading.relation is not None):
         return None
-    origin = source if isinstance(source, str | Path) else type(source).__name__
+    origin = source if is_name else type(source).__name__
     _refuse_flags(origin, reading, ("time", "bipartite"), "typed links")
     if features is not None or negatives != "random":
-        raise LinkMoeError(
-            f"{origin}: {'--negatives' if features is None else '--features'} does not apply to typed links"
-        )
-    if folder and is_folder:
-        return read_triple_folder(folder, reading)
-    return cut_triples(read_links(folder or source, reading), seed)
+        flag = "--negatives" if features is None else "--features"
+        raise LinkMoeError(f"{origin}: {flag} does not apply to typed links")
+    if is_demo:
+        _refuse_flags(origin, reading, _COLUMN_FLAGS, "a ready-made dataset")
+        whole = typed_demo_graph()
+        nodes = NodeIds(NodeIds.numbered(whole.num_nodes).ids.tolist(), relations=DEMO_RELATIONS)
+        return cut_triples("demo-typed (synthetic)", nodes, whole, seed)
+    if path and path.is_dir():
+        return read_triple_folder(path, reading)
+    return cut_table(read_links(path or source, reading), seed)
 
 
 def local_path(name: str) -> Path | None:
     """The file or folder of this name, here or under $LINK_MOE_DATA."""
-    homes = [Path(), *(Path(home, each) for home in [os.environ.get("LINK_MOE_DATA")] if home for each in ("", "kg"))]
+    data = os.environ.get("LINK_MOE_DATA")
+    homes = [Path(), Path(data), Path(data, "kg")] if data else [Path()]
     return next((home / name for home in homes if (home / name).exists()), None)
 
 
@@ -74,7 +104,9 @@ def _read_parts(source: Any, features: NodeFeatures | None, seed: int, reading: 
     if isinstance(source, str | Path) and not Path(source).exists():
         found = demo_graph() if source == "demo" else find_named(str(source))
         if found is None:
-            raise LinkMoeError(f"{source}: no such file or folder, nor one of the datasets demo, {', '.join(NAMES)}")
+            raise LinkMoeError(
+                f"{source}: no such file or folder, nor one of the datasets demo, demo-typed, {', '.join(NAMES)}"
+            )
         if not isinstance(found, Path):
             _refuse_flags_of_dataset(source, reading, features)
             return _cut_dataset(str(source), found, features, seed)

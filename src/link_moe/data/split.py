@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from link_moe.data.negatives import count_non_links, sample_non_links
 from link_moe.data.nodes import NodeIds
 from link_moe.data.official import Official
 from link_moe.data.pair_set import PairSet, Role
+from link_moe.data.reading import PLAIN, Reading
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
@@ -42,6 +44,7 @@ class Split:
         serving_graph: what `score` uses: `graph`, all the links of a plain edge list, or the test set's own graph.
         official: the OGB dataset that this is, if any.
         repeat_floor: where a link can happen again, the log-odds of a link given only that it was one before.
+        reading, feature_recipe: how the links were read and a table of features encoded, to do the same to a new graph.
     """
 
     name: str
@@ -49,9 +52,11 @@ class Split:
     graph: Graph
     sets: dict[str, PairSet]
     serving_graph: Graph
-    negatives: str = "random"  # or "heart (published)", "heart (generated)", "ogb (published)"
+    negatives: str = "random"  # or "heart (published)", "heart (generated)", "ogb (published)", "filtered"
     official: Official | None = None
     repeat_floor: float | None = None
+    reading: Reading = PLAIN
+    feature_recipe: dict[str, Any] | None = None
 
     @cached_property
     def training_digest(self) -> str:
@@ -75,7 +80,7 @@ class Split:
 
 def with_held_out(graph: Graph, sets: Iterable[PairSet]) -> Graph:
     """The graph and the links of these sets, or the graph itself if it has them."""
-    links = Pairs.concat(*(each.part(Role.POSITIVE) for each in sets))
+    links = Pairs.concat(*(each.part(Role.POSITIVE) for each in sets if not each.has_new_nodes))
     return graph if graph.contains(links).all() else graph.plus(links)
 
 
@@ -108,7 +113,7 @@ def _seen(graph: Graph, valid: Pairs) -> Graph:
 
 
 def _hides_ways_back(graph: Graph, valid: Pairs) -> bool:
-    if not graph.directed or graph.link_times is not None:
+    if not graph.directed or graph.num_relations or graph.link_times is not None:
         return False
     in_training, held_out = (graph.contains(links.flipped()).any() for links in (graph.links, valid))
     return bool(in_training and not held_out)

@@ -33,7 +33,7 @@ def write_split_folder(split: Split, folder: Path) -> None:
     try:
         final = folder.resolve()
         present = sorted(path.name for path in final.iterdir()) if final.exists() else []
-        if present and DESCRIPTION not in present:
+        if present and ("train.txt" if split.graph.num_relations else DESCRIPTION) not in present:
             raise taken
         final.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{final.name}.", final.parent) as scratch:
@@ -59,6 +59,13 @@ def _write_files(split: Split, folder: Path) -> None:
     def write_links(name: str, pairs: Pairs, *more: np.ndarray) -> None:
         _write_columns(folder / name, *(quoted[end] for end in pairs.ends()), *more)
 
+    if graph.num_relations:
+        relations = np.array([_quoted(name) for name in nodes.relations], dtype=object)
+        parts = {"train": graph.links} | {name: each.part(Role.POSITIVE) for name, each in split.sets.items()}
+        for name, links in parts.items():
+            head, tail, relation = links.array().T
+            _write_columns(folder / f"{name}.txt", quoted[head], relations[relation], quoted[tail])
+        return
     description = Description(graph.directed, nodes.side is not None, split.negatives, nodes.digest)
     write_json(folder / DESCRIPTION, asdict(description))
     sides = [] if nodes.side is None else [np.array(SIDES)[nodes.side.astype(int)]]

@@ -14,7 +14,7 @@ from link_moe.data.delimited import read_pairs
 from link_moe.data.id_pairs import IdPairs
 from link_moe.data.linked_nodes import graph_of
 from link_moe.data.nodes import NodeIds
-from link_moe.data.pair_set import PairSet, Role
+from link_moe.data.pair_set import Role
 from link_moe.data.reading import Reading
 from link_moe.data.rivals import ranking_set
 from link_moe.data.split import Split
@@ -33,37 +33,31 @@ def is_triple_folder(folder: Path) -> bool:
 
 
 def read_triple_folder(folder: Path, reading: Reading) -> Split:
-    rows = _read_parts(folder, reading, needed=("train", "valid"))
+    rows = read_parts(folder, reading, needed=("train", "valid"))
     # Entities that only the test file names stay unknown, or that file would shape the models.
     nodes = _vocabulary(str(folder), [rows["train"], rows["valid"]])
-    graph = _graph(rows["train"], nodes)
+    graph = typed_graph(rows["train"], nodes)
     test, missed = _known_triples(rows["test"], nodes) if "test" in rows else (None, 0)
-    return _assembled(str(folder), nodes, graph, _graph(rows["valid"], nodes).links, test, missed, graph)
+    return assemble_triples(str(folder), nodes, graph, typed_graph(rows["valid"], nodes).links, test, missed, graph)
 
 
-def read_new_graph(folder: Path, reading: Reading, relations: np.ndarray) -> PairSet:
-    """The triples of `test.txt`, ranked on the graph of `train.txt` and filtered by all three files."""
-    rows = _read_parts(folder, reading, needed=("train", "test"))
-    nodes = NodeIds.collected(np.concatenate([part.ids.ravel() for part in rows.values()]), relations)
-    graphs = {name: _graph(part, nodes) for name, part in rows.items()}
-    known = graphs["train"].plus(Pairs.concat(*(graph.links for graph in graphs.values())))
-    return ranking_set("test", graphs["train"], graphs["test"].links, known)
-
-
-def cut_triples(rows: IdPairs, seed: int) -> Split:
-    """Hold out 5% and 10% of the triples, and serve on them all."""
+def cut_table(rows: IdPairs, seed: int) -> Split:
     nodes = _vocabulary(rows.origin, [rows])
-    whole = _graph(rows, nodes)
+    return cut_triples(rows.origin, nodes, typed_graph(rows, nodes), seed)
+
+
+def cut_triples(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Split:
+    """Hold out 5% and 10% of the triples, and serve on them all."""
     if whole.num_links < _LEAST_TRIPLES:
         found = counted(whole.num_links, "triple")
-        raise LinkMoeError(f"{rows.origin}: found {found}; at least {_LEAST_TRIPLES} are needed")
+        raise LinkMoeError(f"{name}: found {found}; at least {_LEAST_TRIPLES} are needed")
     order = np.random.default_rng(derived_seed(seed, "split")).permutation(whole.num_links)
     sizes = [max(whole.num_links * percent // 100, _LEAST_HELD_OUT) for percent in (5, 10)]
     valid, test = (whole.links[torch.from_numpy(np.sort(part))] for part in np.split(order, np.cumsum(sizes))[:2])
-    return _assembled(rows.origin, nodes, whole.without(Pairs.concat(valid, test)), valid, test, 0, whole)
+    return assemble_triples(name, nodes, whole.without(Pairs.concat(valid, test)), valid, test, 0, whole)
 
 
-def _assembled(
+def assemble_triples(
     name: str, nodes: NodeIds, graph: Graph, valid: Pairs, test: Pairs | None, missed: int, serving: Graph
 ) -> Split:
     if min(graph.num_links, len(valid)) < _LEAST_HELD_OUT:
@@ -78,13 +72,10 @@ def _assembled(
     return Split(name, nodes, graph, sets, serving, negatives="filtered")
 
 
-def _read_parts(folder: Path, reading: Reading, needed: tuple[str, ...]) -> dict[str, IdPairs]:
+def read_parts(folder: Path, reading: Reading, needed: tuple[str, ...]) -> dict[str, IdPairs]:
     files = {name: folder / f"{name}.txt" for name in PARTS}
     typed = replace(reading, typed=True)
     rows = {name: read_pairs(path, typed) for name, path in files.items() if name in needed or path.exists()}
-    for part in rows.values():
-        if not len(part):
-            raise LinkMoeError(f"{part.origin}: holds no triple")
     listed = {name: pd.MultiIndex.from_arrays([*part.ids.T, part.relations]) for name, part in rows.items()}
     for earlier, later in combinations(rows, 2):
         for row in np.flatnonzero(listed[later].isin(listed[earlier]))[:1]:
@@ -92,6 +83,14 @@ def _read_parts(folder: Path, reading: Reading, needed: tuple[str, ...]) -> dict
                 f"{rows[later].place(row)}: the triple is also in {earlier}.txt; the parts of a split must share none"
             )
     return rows
+
+
+def in_either_order(rows: IdPairs, relations: np.ndarray) -> IdPairs:
+    """Three columns without names are read as head, relation, tail, unless only the last holds known relations."""
+    known = set(relations)
+    if not len(rows.relations) or not known.isdisjoint(rows.relations) or known.isdisjoint(rows.ids[:, 1]):
+        return rows
+    return replace(rows, ids=np.column_stack([rows.ids[:, 0], rows.relations]), relations=rows.ids[:, 1], given=None)
 
 
 def _vocabulary(origin: str, parts: list[IdPairs]) -> NodeIds:
@@ -102,7 +101,9 @@ def _vocabulary(origin: str, parts: list[IdPairs]) -> NodeIds:
     return nodes
 
 
-def _graph(rows: IdPairs, nodes: NodeIds) -> Graph:
+def typed_graph(rows: IdPairs, nodes: NodeIds) -> Graph:
+    if not len(rows):
+        raise LinkMoeError(f"{rows.origin}: holds no triple")
     return graph_of(rows.indexed(nodes, "is not in the graph"), rows.origin, nodes)
 
 
@@ -111,8 +112,8 @@ def _known_triples(rows: IdPairs, nodes: NodeIds) -> tuple[Pairs, int]:
     known = (nodes.find(rows.ids) >= 0).all(axis=1) & (nodes.find_relations(rows.relations) >= 0)
     missed = len(set(zip(*rows.ids[~known].T, rows.relations[~known], strict=True)))
     cause = "an entity or a relation that no training or validation triple names"
-    if not known.any():
+    if len(rows) and not known.any():
         raise LinkMoeError(f"{rows.origin}: every triple has {cause}; for a new graph, use --test-graph")
     if missed:
         log.warning("%s: %s counted as missed, for %s", rows.origin, counted(missed, "triple"), cause)
-    return _graph(rows.take(np.flatnonzero(known)), nodes).links, missed
+    return typed_graph(rows.take(np.flatnonzero(known)), nodes).links, missed

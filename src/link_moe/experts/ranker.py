@@ -12,16 +12,19 @@ from torch.nn.functional import softplus
 from link_moe.data.batches import drawn_seed, link_folds, time_folds
 from link_moe.data.negatives import both_present, count_non_links
 from link_moe.errors import require_positive
+from link_moe.experts import ranker_typed as typed
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.content import Content, column_weights, topic_basis, weighted
 from link_moe.heuristics.evidence import Evidence, evidence_width
 from link_moe.heuristics.strata import Strata
+from link_moe.heuristics.typed.evidence import WIDTH
 from link_moe.nn.layers import Committee, Standardise
 
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
 _ROWS_AT_ONCE, _STEPS_AT_ONCE = 2048, 256
+_WEIGHT_DECAY = 1e-3
 _FEW_LINKS, _FEW_NODES, _NOISE_FOR_FEW_NODES = 3000, 2000, 0.3
 
 
@@ -33,7 +36,7 @@ class Fold(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """Evidence, and for the non-links sampling weights with a mean of 1."""
+    """Evidence, and for the non-links sampling weights with a mean of 1. Typed links have K rivals each: [P, K, ...]."""
 
     links: Tensor
     non_links: Tensor
@@ -49,20 +52,23 @@ class Ranker(Expert):
     described on what remains, just as a missing link is later. In a timed graph a fold is what came next. The
     non-links are drawn by strata and weighed, and in the cross-entropy they count `rivals` times as much as the links.
     All the steps are one epoch, since an epoch chosen by validation is often too early for the top of a list.
+    A typed link is described by rules and typed degrees, and competes with rival heads and tails of its own.
 
     Args:
         hidden_dim: The width of the hidden layers.
         num_layers: Hidden layers.
         members: How many networks are averaged.
-        steps: In the epoch; by default 200 to 1,250, by the size of the graph.
+        steps: In the epoch; by default 200 to 1,250, by the size of the graph, and 600 on typed links.
         most_folds: Use fewer folds than the graph's budget allows.
         non_links: How many are described, over all the folds.
         rivals: How many non-links a link competes with. More put the effort nearer the top of a list. The budget
             of a large, dense graph allows fewer.
         num_topics: The width of the dense summary of the features.
+        weight_decay: By default 0.001, and 0.01 on typed links.
     """
 
     supports_direction = True
+    supports_edge_types = True
     supports_unseen_nodes = True
     learns_reciprocity = True
     pairs_per_decode = 2**18  # the kernels share work among the pairs of a node
@@ -81,11 +87,14 @@ class Ranker(Expert):
         rivals: int = 2000,
         num_topics: int = 128,
         lr: float = 0.004,
-        weight_decay: float = 1e-3,
+        weight_decay: float | None = None,
         max_epochs: int = 1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(lr=lr, weight_decay=weight_decay, max_epochs=max_epochs, **kwargs)
+        super().__init__(
+            lr=lr, weight_decay=_WEIGHT_DECAY if weight_decay is None else weight_decay, max_epochs=max_epochs, **kwargs
+        )
+        self._has_own_decay = weight_decay is not None
         require_positive(hidden_dim=hidden_dim, num_layers=num_layers, num_topics=num_topics)
         require_positive(members=members, steps=steps, most_folds=most_folds, non_links=non_links, rivals=rivals)
         self.hidden_dim = hidden_dim
@@ -101,7 +110,10 @@ class Ranker(Expert):
 
     def build(self, shape: GraphShape) -> None:
         self.budget = shape.budget
-        width, num_features = evidence_width(shape), shape.num_features
+        width, num_features = WIDTH if shape.num_relations else evidence_width(shape), shape.num_features
+        self.memory = typed.Remembered() if shape.num_relations else None
+        if shape.num_relations and not self._has_own_decay:
+            self.weight_decay = typed.WEIGHT_DECAY
         self.register_buffer("shift", torch.zeros(num_features))
         self.register_buffer("scale", torch.ones(num_features))
         self.register_buffer("basis", torch.zeros(num_features, min(self.num_topics, num_features)))
@@ -113,9 +125,14 @@ class Ranker(Expert):
             shift, scale = (values.astype(np.float32) for values in column_weights(graph.features.matrix))
             basis = topic_basis(weighted(graph.features.matrix, shift, scale), self.basis.shape[1])
             self.shift, self.scale, self.basis = map(torch.tensor, (shift, scale, basis))
-        self.standardise.fit(*self._described(graph, np.random.default_rng(drawn_seed()))[:2])
+        if self.memory is not None:
+            self.memory.fit(graph)
+        links, non_links, _ = self._described(graph, np.random.default_rng(drawn_seed()))
+        self.standardise.fit(links, non_links.flatten(0, -2))
 
     def prepare(self, graph: Graph) -> Graph:
+        if self.memory is not None:
+            return graph.attach(evidence=self.memory.evidence(graph.to("cpu"), self.budget))
         return graph.attach(evidence=Evidence(graph.to("cpu"), self.budget, self._content(graph)))
 
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
@@ -140,6 +157,11 @@ class Ranker(Expert):
         """The examples stay on the model's device, and so does every batch."""
         self._examples = Examples(*(part.to(self.device) for part in self._described(graph, rng)))
         links, non_links, weight = self._examples
+        if graph.num_relations:
+            draws = [(len(links), self.batch_size or typed.QUESTIONS_PER_STEP)]
+            for [rows] in _random_rows(draws, self._steps(graph), rng, self.device):
+                yield Examples(links[rows], non_links[rows], weight[rows])
+            return
         if self.budget.rival_share is not None:
             self._rivals = min(self.rivals, self.budget.rival_share * count_non_links(graph) / graph.num_links)
         size = self.batch_size or min(_LINKS_PER_STEP, len(links))
@@ -154,9 +176,13 @@ class Ranker(Expert):
 
     def training_step(self, batch: Examples) -> Tensor:
         """Each member has its own loss, so that their errors differ."""
-        logits = self._opinions(torch.cat([batch.links, batch.non_links])).float() - math.log(self._rivals)
-        positive, negative = logits.split([len(batch.links), len(batch.non_links)], dim=1)
-        loss = softplus(-positive).mean() + self._rivals * (softplus(negative) * batch.weight).mean()
+        logits = self._opinions(torch.cat([batch.links, batch.non_links.flatten(0, -2)])).float()
+        positive, negative = logits.tensor_split([len(batch.links)], dim=1)
+        if self.memory is not None:
+            loss = typed.question_loss(positive, negative.unflatten(1, batch.weight.shape), batch.weight)
+        else:
+            odds = math.log(self._rivals)
+            loss = softplus(odds - positive).mean() + self._rivals * (softplus(negative - odds) * batch.weight).mean()
         self.log("train/loss", loss, on_step=True, on_epoch=False, batch_size=len(batch.links))
         return loss * self.members
 
@@ -173,11 +199,16 @@ class Ranker(Expert):
         self._examples = None
 
     def _steps(self, graph: Graph) -> int:
+        if graph.num_relations:
+            return self.steps or typed.STEPS
         # A dense graph of few nodes has few non-links, which more steps would learn by heart.
         wanted = min(_PASSES * graph.num_links // _LINKS_PER_STEP, graph.num_nodes)
         return self.steps or min(max(wanted, _LEAST_STEPS), _MOST_STEPS)
 
     def _described(self, graph: Graph, rng: np.random.Generator) -> Examples:
+        if self._examples is None and graph.num_relations:
+            parts = typed.described_questions(graph, link_folds(graph, 10, rng)[: self.most_folds], self.budget, rng)
+            self._examples = Examples(*map(torch.cat, zip(*parts, strict=True)))
         if self._examples is None:
             content, described = self._content(graph), []
             for fold in self.folds(graph, rng):

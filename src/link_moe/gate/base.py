@@ -14,10 +14,11 @@ from link_moe.data.ranks import ALONE, Ranks
 from link_moe.errors import LinkMoeError, require_positive
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.gate.readings import READINGS, ReadingName
+from link_moe.gate.readings import EVERY_COLUMN, READINGS, ReadingName
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.sparse import SparseMatrix
 from link_moe.heuristics.scores import COLUMNS
+from link_moe.heuristics.typed.scores import TYPED_COLUMNS
 from link_moe.nn.layers import Standardise
 from link_moe.nn.pieces import one_at_a_time
 from link_moe.nn.scorer import PairScorer
@@ -32,7 +33,7 @@ class Gate(PairScorer):
         top_k: Only this many experts get a weight for a pair, and the others need not score it.
     """
 
-    known_heuristics: ClassVar[tuple[str, ...]] = COLUMNS
+    known_heuristics: ClassVar[tuple[str, ...]] = EVERY_COLUMN
     branches: nn.ModuleDict
     _columns: Tensor
 
@@ -119,7 +120,8 @@ class Gate(PairScorer):
         self.standard_logits = Standardise(experts)
         self.standard_heuristics = Standardise(heuristics)
         read = set(reading.heuristics) & set(self.known_heuristics)
-        columns = [column for column, name in enumerate(COLUMNS[:heuristics]) if name in read]
+        names = TYPED_COLUMNS if blueprint.get("num_relations") else COLUMNS
+        columns = [column for column, name in enumerate(names[:heuristics]) if name in read]
         # Indexing by a list would copy it to the device in every step.
         self.register_buffer("_columns", torch.tensor(columns, dtype=torch.long), persistent=False)
         widths = {

@@ -1,6 +1,7 @@
 """Batches for the gate, from cached sets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from link_moe.data.pair_set import PairSet, Role
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.questions import drawn_questions, owning_links
 
 FOLDS = 4
 HELD_BACK = {"valid": "held_back", "gate": "held_back_gate"}  # where a run has them, the gate learns from these instead
@@ -23,7 +25,11 @@ _NEGATIVES_PER_STEP = 4096
 class GateBatch(NamedTuple):
     positives: GateInputs
     negatives: GateInputs
-    weight: Tensor  # of the negatives
+    weight: Tensor  # of the negatives: [M] if they are shared, and [P, K] if each typed link has K of its own
+
+    def of_questions(self, rows: np.ndarray) -> "GateBatch":
+        rivals = np.arange(len(self.negatives)).reshape(self.weight.shape)[rows].ravel()
+        return GateBatch(self.positives.take(rows), self.negatives.take(rivals), self.weight[rows])
 
 
 class GateData(LightningDataModule):
@@ -33,10 +39,16 @@ class GateData(LightningDataModule):
     `share` replaces all that by the paper's data: that share of the validation links and of their fixed negatives
     trains the gate, and the rest is kept back.
     If the sets hold held-back training links, those play the part of the validation links throughout.
+    A typed link meets its own rivals, with all the experts and again without those `left_out` on unseen nodes.
     """
 
     def __init__(
-        self, experts: list[str], sets: dict[str, CachedSet], fold: int | None, share: float | None = None
+        self,
+        experts: list[str],
+        sets: dict[str, CachedSet],
+        fold: int | None,
+        share: float | None = None,
+        left_out: Sequence[str] = (),
     ) -> None:
         super().__init__()
         if fold is not None and fold not in range(FOLDS):
@@ -47,11 +59,20 @@ class GateData(LightningDataModule):
         self._links, self._negatives = (sets[other if held_back else name] for name, other in HELD_BACK.items())
         self.fold = fold if share is None else None
         self.share = None if share is None else require_share(share)
+        self.num_relations = self._links.pair_set.graph.num_relations
+        self._inductive = [name not in left_out or not self.num_relations for name in experts]
+        if self.num_relations and share is not None:
+            raise LinkMoeError("the paper's recipe is for links without types")
 
     @cached_property
     def whole(self) -> GateBatch:
         """All that the gate trains on."""
         valid, negatives = self._links, self._negatives
+        if self.num_relations:
+            links, rivals, weights = drawn_questions(valid, folds_of(valid.pair_set) != self.fold)
+            if not len(links):
+                raise LinkMoeError("the validation triples ask too few questions to train and measure the gate")
+            return GateBatch(valid.inputs.take(links), valid.inputs.take(rivals.ravel()), torch.tensor(weights).float())
         if self.share is None:
             links = valid.pair_set.rows(Role.POSITIVE)
             links = links[fold_of(links) != self.fold]
@@ -81,13 +102,19 @@ class GateData(LightningDataModule):
     def digest(self) -> str:
         """Of the pairs, the experts' logits for them, and the fold or share."""
         parts = [(each.pair_set.digest, each.inputs.logits.numpy()) for each in (self._links, self._negatives)]
-        return digest(self.experts, self.share or self.fold, *parts[0], *parts[1])
+        return digest(
+            self.experts, self.share or self.fold, *parts[0], *parts[1], *[self._inductive] * (not all(self._inductive))
+        )
 
     @cached_property
     def batches(self) -> list[GateBatch]:
         """Cut once, so that each batch makes its feature products once."""
         positives, negatives, weight = self.whole
         steps = -(-len(negatives) // _NEGATIVES_PER_STEP)
+        if self.num_relations:
+            order = np.random.default_rng(0).permutation(len(positives))
+            batches = [self.whole.of_questions(rows) for rows in np.array_split(order, steps)]
+            return batches + [self._on_unseen_nodes(each) for each in batches if len(set(self._inductive)) > 1]
         some_positives = np.array_split(
             np.arange(len(positives)), min(steps, -(-len(positives) // _NEGATIVES_PER_STEP))
         )
@@ -96,6 +123,11 @@ class GateData(LightningDataModule):
             GateBatch(links[step % len(links)], negatives.take(rows), weight[rows])
             for step, rows in enumerate(np.array_split(np.arange(len(negatives)), steps))
         ]
+
+    def _on_unseen_nodes(self, batch: GateBatch) -> GateBatch:
+        mask = torch.tensor(self._inductive)
+        positives, negatives = (replace(each, available=mask.expand(len(each), -1)) for each in batch[:2])
+        return GateBatch(positives, negatives, batch.weight)
 
     def train_dataloader(self) -> Epochs:
         def shuffled(rng: np.random.Generator) -> Iterator[GateBatch]:
@@ -118,6 +150,11 @@ class GateData(LightningDataModule):
 
 def fold_of(rows: np.ndarray) -> np.ndarray:
     return rows % FOLDS
+
+
+def folds_of(pair_set: PairSet, rows: slice = slice(None)) -> np.ndarray:
+    typed = pair_set.pairs.relation is not None
+    return fold_of(owning_links(pair_set)[rows] if typed else np.arange(*rows.indices(len(pair_set))))
 
 
 def without_repeats(held_out: CachedSet) -> CachedSet:

@@ -7,6 +7,7 @@ import torch
 
 from link_moe.data.negatives import present_nodes, sample_non_links
 from link_moe.data.split import HeldOut, Split, assemble
+from link_moe.data.triples import assemble_triples
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph
@@ -27,6 +28,8 @@ def held_back_split(split: Split, seed: int) -> Split:
     links = links[present[links.source] & present[links.target]]
     if min(len(links), rest.num_links) < 2:
         raise LinkMoeError(f"{split.name}: too few training links can be held back; use --gate-links valid")
+    if whole.num_relations:
+        return assemble_triples(split.name, split.nodes, rest, links, None, 0, whole)
     negatives = sample_non_links(rest.plus(links), len(links), rng, distinct=True)
     inner = assemble(split.name, split.nodes, rest, HeldOut(links, negatives), None, seed)
     return replace(inner, serving_graph=whole)

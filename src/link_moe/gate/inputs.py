@@ -25,7 +25,7 @@ class GateInputs:
 
     Attributes:
         logits: each expert's, [P, M].
-        heuristics: the columns of `heuristics.scores.COLUMNS`, [P, S].
+        heuristics: the columns of `heuristics.columns.column_names`, [P, S].
         features: the nodes', from which each pair's x_u * x_v is made only when it is needed.
         available: whether each expert could score each pair, [P, M]; None if all could.
     """
@@ -38,8 +38,14 @@ class GateInputs:
     _kept: dict[Callable, Tensor | SparseMatrix] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, graph: Graph, pairs: Pairs, logits: list[np.ndarray], heuristics: np.ndarray) -> "GateInputs":
-        return cls(pairs, torch.from_numpy(np.stack(logits, axis=1)), torch.from_numpy(heuristics), graph.features)
+    def of(
+        cls, graph: Graph, pairs: Pairs, logits: Sequence[np.ndarray | None], heuristics: np.ndarray
+    ) -> "GateInputs":
+        """An expert whose logits are None is not available."""
+        given = torch.tensor([column is not None for column in logits])
+        table = np.stack([np.full(len(pairs), np.nan) if column is None else column for column in logits], axis=1)
+        available = None if given.all() else given.expand(len(pairs), -1)
+        return cls(pairs, torch.from_numpy(table), torch.from_numpy(heuristics), graph.features, available)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -78,10 +84,11 @@ class GateInputs:
         return values if self.available is None else values.masked_fill(~self.available, otherwise)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "GateInputs":
-        """The pairs follow only if the features are dense, since SciPy multiplies sparse ones."""
+        """The pairs follow only with dense features or relations, since SciPy multiplies sparse ones."""
         if torch.device(device) == self.logits.device:
             return self
-        names = ["logits", "heuristics", *["available"] * (self.available is not None), *["pairs"] * self._is_dense]
+        follow = self._is_dense or self.pairs.relation is not None
+        names = ["logits", "heuristics", *["available"] * (self.available is not None), *["pairs"] * follow]
         return replace(self, **{name: getattr(self, name).to(device, non_blocking=non_blocking) for name in names})
 
     @property

@@ -61,6 +61,8 @@ class _Method:
     def __call__(self, experts: Sequence[str], sets: Mapping[str, CachedSet], seed: int) -> np.ndarray:
         if "test" not in sets:
             raise LinkMoeError("there are no test pairs")
+        if sets["test"].pair_set.graph.num_relations and self.model_class not in (GateModule, MeanEnsemble):
+            raise LinkMoeError("typed links are combined by the methods gate and mean alone")
         experts, sets = select_experts(experts, sets, self.keep, self.without)
         data = GateData(experts, {name: sets[name] for name in ("valid", "gate")}, None, self.share)
         with torch.random.fork_rng(devices=[]):

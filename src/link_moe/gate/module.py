@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor, nn
@@ -11,8 +12,8 @@ from link_moe.gate.base import Gate
 from link_moe.gate.data import GateBatch
 from link_moe.gate.inputs import GateInputs
 from link_moe.metrics import expected_reciprocal_ranks
-from link_moe.nn.layers import FeatureLinear
-from link_moe.nn.losses import even_odds_offset, softmax_ranking
+from link_moe.nn.layers import FeatureLinear, rows_of
+from link_moe.nn.losses import even_odds_offset, own_softmax_ranking, softmax_ranking
 
 _PRIOR_POWER, _PRIOR_STRENGTH = 4.0, 3.0  # an expert's weight starts, and tends to stay, at its MRR to this power
 _CAPPED = 4  # a step's strongest negatives are often missing links, or a far pair that stands for thousands
@@ -27,7 +28,8 @@ class GateModule(Gate):
 
     These are equations 2 and 1 of Ma et al. 2024 (arXiv:2402.08583). Here each E_o is first calibrated by a
     learned scale and shift, and the loss is a softmax of each link against the negatives. G then leans toward the best
-    single expert, the more the less sure it is to beat that expert. The gate never calls an expert.
+    single expert, the more the less sure it is to beat that expert. On typed links, f also gets a learned vector for
+    the relation, and a link competes with its own rivals. The gate never calls an expert.
 
     Args:
         hidden_dim: The width of each branch.
@@ -79,6 +81,8 @@ class GateModule(Gate):
         self.branches = nn.ModuleDict({name: layers[name](size, width) for name, size in self._branch_widths.items()})
         self.merge = nn.Linear(width * len(self.branches), experts, bias=False)
         nn.init.zeros_(self.merge.weight)  # start from one weighting for all pairs
+        relations = blueprint.get("num_relations")
+        self.relations = nn.Parameter(torch.zeros(relations, self.merge.in_features)) if relations else None
         self.preference = nn.Parameter(torch.zeros(experts))
         self.log_scale = nn.Parameter(torch.ones(experts))
         self.shift = nn.Parameter(torch.zeros(experts))
@@ -87,7 +91,10 @@ class GateModule(Gate):
         self.register_buffer("fallback", torch.zeros(experts))  # the best expert's own share of G
 
     def votes(self, inputs: GateInputs) -> Tensor:
-        votes = self.merge(self._hidden(inputs).relu()) + self.preference + self.prior
+        hidden = self._hidden(inputs)
+        if self.relations is not None and inputs.pairs.relation is not None:
+            hidden = hidden + rows_of(self.relations, inputs.pairs.relation)
+        votes = self.merge(hidden.relu()) + self.preference + self.prior
         # In a training step the fallback is zero, and looking at it would wait for the device.
         if (self._resident and self.training) or not self.fallback.any():
             return votes
@@ -99,7 +106,7 @@ class GateModule(Gate):
 
     def setup(self, stage: str) -> None:
         if self.blueprint is None:
-            self.adapt(self._data.experts, self._data.whole.positives, self._data.whole.negatives)
+            self.adapt(self._data.experts, *self._data.whole[:2], num_relations=self._data.num_relations)
             merit = self._experts_ranks().mean(dim=1).log()
             self.prior.copy_((self._trust * _PRIOR_POWER * (merit - merit.max())).clamp(min=-10))
 
@@ -110,6 +117,9 @@ class GateModule(Gate):
         """A batch comes back in every epoch, so this rank's share of its pairs stays on the device."""
         if not isinstance(batch, GateBatch):
             return batch
+        if batch.weight.ndim == 2 and batch.positives not in self._resident:
+            share = batch.of_questions(np.arange(len(batch.weight))[self._ranks.rows(len(batch.weight))])
+            self._resident |= {whole: own.to(device) for whole, own in zip(batch[:2], share[:2], strict=True)}
         for inputs in (batch.positives, batch.negatives):
             if inputs not in self._resident:
                 self._resident[inputs] = inputs.take(self._ranks.rows(len(inputs))).to(device, non_blocking=True)
@@ -121,10 +131,15 @@ class GateModule(Gate):
 
     def training_step(self, batch: GateBatch) -> Tensor:
         mixtures = zip(self.training_logits(batch.positives), self.training_logits(batch.negatives), strict=True)
-        loss = torch.stack([softmax_ranking(*logits, self.rivals, batch.weight, _CAPPED) for logits in mixtures]).mean()
+        loss = torch.stack([self._loss(*logits, batch.weight) for logits in mixtures]).mean()
         loss = loss + _PRIOR_STRENGTH * self.preference.square().sum() / len(self._data.whole.positives)
         self._log_loss(loss, len(batch.positives))
         return loss
+
+    def _loss(self, positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
+        if weight.ndim == 2:
+            return own_softmax_ranking(positive, negative.view(weight.shape), weight)
+        return softmax_ranking(positive, negative, self.rivals, weight, _CAPPED)
 
     def on_validation_start(self) -> None:
         if self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking:
@@ -139,12 +154,12 @@ class GateModule(Gate):
             positives, negatives, weight = self._data.whole
             self.fallback.zero_()
             self._fall_back(self._reciprocal_ranks(self.score(positives), self.score(negatives)))
-            self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight)
+            self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight.flatten())
 
     def configure_optimizers(self) -> Any:
         links = len(self._data.whole.positives)
         structure = self.branches["structure"].parameters() if "structure" in self.branches else []
-        routing = [*structure, self.merge.weight]
+        routing = [*structure, self.merge.weight, *([] if self.relations is None else [self.relations])]
         groups = [
             {"params": [self.preference, self.log_scale, self.shift], "lr": self.calibration_lr},
             {"params": routing, "weight_decay": self.shrinkage / links},
@@ -174,4 +189,7 @@ class GateModule(Gate):
         return torch.stack([self._reciprocal_ranks(*logits) for logits in zip(positives, negatives, strict=True)])
 
     def _reciprocal_ranks(self, positive: Tensor, negative: Tensor) -> Tensor:
-        return expected_reciprocal_ranks(positive, negative, self._data.whole.weight, self.rivals)
+        weight = self._data.whole.weight
+        if weight.ndim == 2:
+            return 1 / (1 + (weight * (1 + (negative.view(weight.shape) - positive[:, None]).sign()) / 2).sum(dim=1))
+        return expected_reciprocal_ranks(positive, negative, weight, self.rivals)

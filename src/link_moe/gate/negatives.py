@@ -15,8 +15,11 @@ _MOST_AS_GRAPH = 2**21
 
 
 def gate_negatives(split: Split, seed: int) -> PairSet:
-    """By strata. The gate is measured against the validation set's negatives and pool, so it trains on neither."""
-    measured = split.sets["valid"].pairs
+    """By strata. The gate is measured against the validation set's negatives and pool, so it trains on neither.
+
+    On typed links it learns from each link's own rivals, and these serve only to turn scores into probabilities.
+    """
+    measured = split.sets["valid"].pairs[: 0 if split.graph.num_relations else None]
     # Those of a large set are dropped after the draw, since a graph of them all would take gigabytes.
     taken = split.seen.plus(measured) if len(measured) <= _MOST_AS_GRAPH else split.seen
     if not count_non_links(taken):

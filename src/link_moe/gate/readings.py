@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from link_moe.heuristics.scores import COLUMNS
+from link_moe.heuristics.typed.scores import TYPED_COLUMNS
 
 ReadingName = Literal["all", "features", "structure", "local", "global", "traditional", "with_logits"]
 
@@ -15,13 +16,14 @@ class Reading(NamedTuple):
 
 _LOCAL, _GLOBAL = ("cn", "aa", "ra"), ("sp", "katz", "ppr")
 STRUCTURE = (*_LOCAL, *_GLOBAL, "low_degree", "high_degree")
+EVERY_COLUMN = tuple(dict.fromkeys(COLUMNS + TYPED_COLUMNS))
 
 READINGS: dict[str, Reading] = {
-    "all": Reading(COLUMNS, "products"),
+    "all": Reading(EVERY_COLUMN, "products"),
     "features": Reading(("cosine",), "products"),
-    "structure": Reading(STRUCTURE),
+    "structure": Reading(TYPED_COLUMNS),
     "local": Reading(_LOCAL),
     "global": Reading(_GLOBAL),
     "traditional": Reading((), "sums"),
-    "with_logits": Reading(COLUMNS, "products", logits=True),
+    "with_logits": Reading(EVERY_COLUMN, "products", logits=True),
 }

@@ -17,9 +17,9 @@ _SPARSE_BELOW = 0.25
 
 
 class Features:
-    """A float32 matrix [N, F]. Its storage follows from its values, never from the form it came in."""
+    """A float32 matrix [N, F]. Its storage follows from `dense` or from its values, never from their form."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Any, dense: bool | None = None) -> None:
         if isinstance(values, Tensor):
             values = values.detach().cpu().to_dense().numpy()
         if values.ndim != 2:
@@ -27,7 +27,7 @@ class Features:
         is_sparse = sparse.issparse(values)
         filled = values.count_nonzero() if is_sparse else np.count_nonzero(values)
         self.matrix: Matrix
-        if filled < _SPARSE_BELOW * values.shape[0] * values.shape[1]:
+        if filled < _SPARSE_BELOW * values.shape[0] * values.shape[1] if dense is None else not dense:
             rows = sparse.csr_array(values, dtype=np.float32, copy=True)
             rows.sum_duplicates()
             rows.eliminate_zeros()

@@ -10,6 +10,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.nearby import nearby_nodes
 from link_moe.graph.kernels.parallel import runs_within
 from link_moe.heuristics.lookalikes import lookalikes
+from link_moe.heuristics.typed.candidates import proposed_triples
 
 PER_NODE = 30
 _PER_NEIGHBOUR = 2.0
@@ -41,6 +42,9 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     simple = graph.simple()
     slope = min(_PER_NEIGHBOUR, max(_MOST_FOR_DEGREES, simple.num_links) / max(simple.degree.sum(), 1))
     quota = np.minimum(per_node + (slope * simple.degree).astype(np.int64), graph.num_nodes)
+    if graph.num_relations:
+        triples, place = proposed_triples(graph, quota)
+        return _merged([2 * graph.keys(triples) + (place >= _TOP_SHARE * quota[triples.ends()[0]])])
     indptr, target = nearby_nodes(graph, quota, lookalikes(graph, PER_NODE, graph.shape.budget.cell_size))
     marked = []
     for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):

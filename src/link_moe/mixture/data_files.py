@@ -7,9 +7,13 @@ from typing import Any
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
+from link_moe.digests import digest
+from link_moe.files import read_json, write_json
 from link_moe.graph import Graph
 from link_moe.graph.features import Features
 from link_moe.mixture import stored_data
+
+_RECIPE = "feature-recipe.json"
 
 
 def digests_of(split: Split) -> dict[str, Any]:
@@ -18,6 +22,7 @@ def digests_of(split: Split) -> dict[str, Any]:
     return {
         "nodes": split.nodes.digest,
         "features": usual,
+        "feature-recipe": split.feature_recipe and digest(split.feature_recipe),
         "training-graph": graph.digest,
         "serving-graph": split.serving_graph.digest,
         "pairs": {name: pair_set.digest for name, pair_set in split.sets.items()},
@@ -42,12 +47,20 @@ class DataFiles:
         jobs += [(stored_data.write_features, self._features_file(key), each) for key, each in features.items()]
         jobs += [(stored_data.write_graph, self._graph_file(key), each) for key, each in graphs.items()]
         jobs += [(stored_data.write_pair_set, self._pairs_file(name), each) for name, each in split.sets.items()]
+        jobs += [(write_json, self.folder / _RECIPE, split.feature_recipe)] * bool(split.feature_recipe)
         for write, path, value in jobs:
             write(path, value)
         return {path for _, path, _ in jobs}
 
     def nodes(self) -> NodeIds:
         return stored_data.read_nodes(self.folder / "nodes.json", self.digests["nodes"])
+
+    def feature_recipe(self) -> dict[str, Any] | None:
+        if not (expected := self.digests["feature-recipe"]):
+            return None
+        recipe = read_json(self.folder / _RECIPE)
+        stored_data.require_digest(self.folder / _RECIPE, digest(recipe), expected)
+        return recipe
 
     def graphs(self, *keys: str) -> list[Graph]:
         """By their digests. What several of them share is read once."""
@@ -58,13 +71,13 @@ class DataFiles:
 
         @cache
         def graph(key: str) -> Graph:
-            own = self.digests.get("features-of-graph", {}).get(key, self.digests["features"])
+            own = self.digests["features-of-graph"].get(key, self.digests["features"])
             return stored_data.read_graph(self._graph_file(key), features(own), key)
 
         return [graph(key) for key in keys]
 
     def pair_sets(self) -> dict[str, PairSet]:
-        sets, own = self.digests["pairs"], self.digests.get("graph-of-set", {})
+        sets, own = self.digests["pairs"], self.digests["graph-of-set"]
         graphs = self.graphs(*(own.get(name, self.digests["training-graph"]) for name in sets))
         return {
             name: stored_data.read_pair_set(self._pairs_file(name), graph, sets[name])

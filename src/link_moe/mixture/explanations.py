@@ -1,6 +1,7 @@
 """The reasons for a recommended link, as columns of a table."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from link_moe.graph.kernels.distance import distances
 from link_moe.graph.kernels.neighbours import neighbour_counts
 from link_moe.graph.kernels.rows import row_dots, unit_rows
 from link_moe.graph.kernels.witnesses import witnesses
+from link_moe.heuristics.typed.witnesses import Path, best_paths
 
 _MOST_NAMES, _MOST_EXPERTS, _LEAST_WEIGHT = 5, 3, 0.1
 
@@ -26,7 +28,11 @@ def carrying_experts(names: Sequence[str], weights: np.ndarray) -> list[str]:
 
 
 def checkable_evidence(graph: Graph, nodes: NodeIds, pairs: Pairs) -> dict[str, Any]:
-    """Neighbours, paths and distances ignore the links' direction."""
+    """Neighbours, paths and distances ignore the links' direction. A triple gets the path of its best rule."""
+    if graph.num_relations:
+        paths, confidence = best_paths(graph, pairs)
+        spelled = [_spelled(nodes, head, path) for head, path in zip(pairs.source.tolist(), paths, strict=True)]
+        return {"path": spelled, "path_confidence": confidence.round(3)}
     (shared, inner), hops = witnesses(graph, pairs, _MOST_NAMES), distances(graph, pairs)
     columns = {
         "distance": pd.array(np.where(np.isfinite(hops), hops, np.nan), dtype="Int64"),
@@ -40,6 +46,15 @@ def checkable_evidence(graph: Graph, nodes: NodeIds, pairs: Pairs) -> dict[str, 
         rows = unit_rows(graph.features.matrix)
         columns["feature_similarity"] = row_dots(rows, rows, pairs).round(3)
     return columns
+
+
+def _spelled(nodes: NodeIds, head: int, path: Path) -> str:
+    """`ann -[works_in]-> sales; bo -[heads]-> sales`."""
+    count, links = len(nodes.relations), []
+    for (_, start), (relation, end) in pairwise([(0, head), *path]):
+        first, second = nodes.ids[[start, end] if relation < count else [end, start]]
+        links.append(f"{first} -[{nodes.relations[relation % count]}]-> {second}")
+    return _joined(links)
 
 
 def _named(nodes: NodeIds, rows: np.ndarray) -> list[str]:

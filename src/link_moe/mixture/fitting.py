@@ -26,6 +26,8 @@ def fit(
     time: str | int | None = None,
     source: str | int | None = None,
     target: str | int | None = None,
+    relation: str | int | None = None,
+    test_graph: str | Path | None = None,
     encoding: str = "utf-8",
     experts: str | Sequence[str] | None = None,
     preset: str = "fast",
@@ -49,6 +51,8 @@ def fit(
         time: The column of times, by name or by number from 1. The oldest links then train, and later ones test.
         source: The column of sources, likewise, if it has no usual name.
         target: The column of targets, likewise.
+        relation: The column of relations, likewise, which makes the links typed.
+        test_graph: A folder with a second graph, of unseen nodes, to take the test figures on.
         encoding: Of the text files.
         experts: Registry names, in place of the preset's.
         preset: `fast`, `full` or `paper`.
@@ -60,8 +64,8 @@ def fit(
         accelerator: `cpu`, `cuda`, or `auto` for a GPU if there is one.
         precision: `32-true` or `bf16-mixed`; by default the first on a CPU and the second on a GPU.
     """
-    seed, reading = operator.index(seed), Reading(source, target, time, encoding, directed, bipartite)
-    read = partial(load_split, data, features, seed, reading, negatives)
+    seed, reading = operator.index(seed), Reading(source, target, time, encoding, directed, bipartite, relation)
+    read = partial(load_split, data, features, seed, reading, negatives, test_graph)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch if out is None else out)
         plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)

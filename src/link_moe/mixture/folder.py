@@ -135,6 +135,9 @@ class RunFolder:
     def nodes(self, manifest: Manifest) -> NodeIds:
         return self._data(manifest).nodes()
 
+    def feature_recipe(self, manifest: Manifest) -> dict[str, Any] | None:
+        return self._data(manifest).feature_recipe()
+
     def graph(self, manifest: Manifest, name: str) -> Graph:
         """`training-graph` or `serving-graph`."""
         return self._data(manifest).graphs(manifest["digests"][name])[0]

@@ -1,5 +1,6 @@
 """Choosing the pairs to score for a list of new links, and cutting the scored pairs into lists."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +35,14 @@ def candidate_keys(graph: Graph, rows: int = 0) -> np.ndarray:
     return (near_pairs(graph) if per_node <= PER_NODE else wider_near_pairs(graph, per_node)).keys
 
 
-def keys_from(graph: Graph, nodes: np.ndarray) -> np.ndarray:
-    """Sorted keys of every non-link that starts at one of `nodes`."""
+def keys_from(graph: Graph, nodes: np.ndarray, relations: Sequence[int]) -> np.ndarray:
+    """Sorted keys of every non-link that starts at one of `nodes` and, if typed, has one of `relations`."""
     source, target = np.repeat(nodes, graph.num_nodes), np.tile(np.arange(graph.num_nodes), len(nodes))
     side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy()
-    pairs = Pairs(torch.from_numpy(source), torch.from_numpy(target))
-    return distinct_keys(graph.keys(pairs)[(side[source] != side[target]) & ~graph.contains(pairs)])
+    ends = [torch.from_numpy(end[side[source] != side[target]]) for end in (source, target)]
+    typed = [Pairs(*ends, torch.full_like(ends[0], relation)) for relation in relations]
+    pairs = Pairs.concat(*typed) if graph.num_relations else Pairs(*ends)
+    return distinct_keys(graph.keys(pairs)[~graph.contains(pairs)])
 
 
 def list_owners(graph: Graph) -> np.ndarray:

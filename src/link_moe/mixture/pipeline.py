@@ -15,15 +15,16 @@ from link_moe.data.module import LinkDataModule
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
 from link_moe.digests import derived_seed, digest
+from link_moe.errors import counted
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, package_of
-from link_moe.gate.data import FOLDS, HELD_BACK, GateData, fold_of, without_repeats
+from link_moe.gate.data import FOLDS, HELD_BACK, GateData, folds_of, without_repeats
 from link_moe.gate.held_back import held_back_split
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.gate.module import GateModule
 from link_moe.gate.negatives import gate_negatives
 from link_moe.graph import Budget
-from link_moe.heuristics.scores import COLUMNS, HEURISTICS, Heuristics
+from link_moe.heuristics.columns import column_names, heuristic_names, heuristic_table
 from link_moe.metrics import figures
 from link_moe.mixture.cache import cached, kept
 from link_moe.mixture.folder import RunFolder
@@ -34,7 +35,14 @@ from link_moe.mixture.progress import Progress
 from link_moe.mixture.protocol import protocol_of, set_description, sizes
 from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.serving import ListReport, calibrate, measure_lists
-from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
+from link_moe.mixture.settings import (
+    GATE,
+    check_options,
+    full_options,
+    left_out_on_new_nodes,
+    requested_experts,
+    suited_experts,
+)
 from link_moe.mixture.stored_data import read_calibration, read_list_report, write_calibration, write_list_report
 from link_moe.mixture.ways_back import expert_for_ways_back, is_way_back, on_the_gates_scale
 from link_moe.nn.options import Options
@@ -46,13 +54,15 @@ log = logging.getLogger(__name__)
 def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) -> None:
     """Check everything that was given before the folder is touched."""
     plan = checked(plan)
-    names = requested_experts(plan.experts, plan.preset)
-    all_options = full_options(names, plan.options)
+    for name in requested_experts(plan.experts, plan.preset):
+        expert_class(name)
+    check_options(plan.options)
     split, folder = read(), RunFolder(out)
     graph = split.graph
-    log.info(
-        "%s: %s nodes, %s features; %s", split.name, f"{graph.num_nodes:,}", f"{graph.num_features:,}", sizes(split)
-    )
+    kinds = counted(graph.num_relations, "relation") if graph.num_relations else f"{graph.num_features:,} features"
+    log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", kinds, sizes(split))
+    names = requested_experts(plan.experts, plan.preset, typed=graph.num_relations > 0)
+    all_options = full_options(names, plan.options)
     names = suited_experts(names, graph, split.name, by_name=plan.experts is not None)
     GateModule(**all_options[GATE]).require_inputs(graph.num_features)
     store = Models(folder, plan)
@@ -79,30 +89,33 @@ class _Run:
         self.folder, self.plan, self.models = store.folder, store.plan, store.records
         self.experts = [name for name in options if name != GATE]
         self.budget = learned.graph.shape.budget
-        self.heuristics_digest = digest(version("link-moe"), COLUMNS, asdict(self.budget))
+        self.heuristics_digest = digest(version("link-moe"), column_names(split.graph), asdict(self.budget))
         self.for_ways_back = expert_for_ways_back(learned, self.experts)
         self.trained: dict[str, Any] = {}
 
     def complete(self) -> None:
         split, gate_links = self.split, self.plan.gate_links
         logits = {name: self._expert_logits(name) for name in self.experts}
+        if any(each.has_new_nodes for each in split.sets.values()):
+            left_out_on_new_nodes({name: self.trained[name] for name in self.experts}, split.name)
         heuristics = self._heuristics()
         sets = {}
         for name, pair_set in split.sets.items():
-            columns = [logits[expert][name] for expert in self.experts]
+            columns = [logits[expert].get(name) for expert in self.experts]
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, columns, heuristics[name]))
         metrics = {}
         for name, mixed in self._gate_logits(sets).items():
             graph, pairs = split.sets[name].graph, split.sets[name].pairs
-            if self.for_ways_back is not None:
+            if self.for_ways_back is not None and name in logits[self.for_ways_back]:
                 alone = on_the_gates_scale(graph, logits[self.for_ways_back][name])
                 mixed = np.where(is_way_back(graph, pairs), alone, mixed)
             scores = {"mixture": with_repeats(graph, pairs, mixed, split.repeat_floor)}
-            scores |= {expert: logits[expert][name] for expert in self.experts}
-            scores |= dict(zip(HEURISTICS, heuristics[name].T, strict=False))
+            scores |= {expert: logits[expert][name] for expert in self.experts if name in logits[expert]}
+            scores |= dict(zip(heuristic_names(graph), heuristics[name].T, strict=False))
             metrics[name] = {model: figures(split.sets[name], torch.tensor(row)) for model, row in scores.items()}
         config: dict[str, Any] = {"experts": self.experts, "options": self.options, "budget": asdict(self.budget)}
         config |= {"for_ways_back": self.for_ways_back, "repeat_floor": split.repeat_floor}
+        config |= {"reading": asdict(split.reading), "left_out_on_new_nodes": self._left_out}
         evaluation = {name: set_description(split.sets[name], split.negatives, gate_links) for name in metrics}
         # A list holds new links of the training graph, so it cannot be measured on repeats or on another graph.
         listable = "test" in metrics and split.sets["test"].graph is split.graph and not evaluation["test"]["repeats"]
@@ -113,6 +126,10 @@ class _Run:
         record = {"config": config, "models": self.models, "heuristics": self.heuristics_digest, "serving": serving}
         record |= {"evaluation": evaluation, "protocol": protocol_of(split, gate_links)}
         self.folder.finish(split, self.plan.seed, metrics, **record)
+
+    @property
+    def _left_out(self) -> list[str]:
+        return [name for name in self.experts if not self.trained[name]._scores_unseen_nodes]
 
     def _serving(self, sets: dict[str, CachedSet], lists: bool) -> tuple[dict[str, str], ListReport | None]:
         split, report = self.split, None
@@ -142,7 +159,8 @@ class _Run:
             self.models[name]["package"] = package_of(name)
             logits = {}
             for set_name, pair_set in self.split.sets.items():
-                logits[set_name] = self._cached_logits(name, pair_set, partial(_score, expert, pair_set))
+                if expert._scores_unseen_nodes or not pair_set.has_new_nodes:
+                    logits[set_name] = self._cached_logits(name, pair_set, partial(_score, expert, pair_set))
                 advance()
         return logits
 
@@ -164,7 +182,8 @@ class _Run:
         options, valid, twins = self.options[GATE], sets["valid"], FOLDS * (self.plan.gate_links == "valid")
         for_training = {name: each for name, each in sets.items() if name != "test"}
         with self.progress(GATE, (twins + 1) * options["max_epochs"]) as advance:
-            data = GateData(self.experts, for_training, fold=None)
+            without = partial(GateData, self.experts, for_training, left_out=self._left_out)
+            data = without(fold=None)
             gate = self.trained[GATE] = self.store.trained(GATE, GateModule, options, data, data.digest, advance)
 
             @cache
@@ -172,22 +191,22 @@ class _Run:
                 """A gate that never saw this fold of the validation links: a twin, if the saved one did."""
                 if not twins:
                     return gate
-                rest, seed = GateData(self.experts, for_training, fold), derived_seed(self.plan.seed, GATE)
+                rest, seed = without(fold=fold), derived_seed(self.plan.seed, GATE)
                 return train(
                     partial(GateModule, **options), rest, seed, advance, validate=False, hardware=self.store.hardware
                 )
 
-            logits = {"valid": self._cached_logits(GATE, valid.pair_set, partial(_out_of_fold, blind_to, valid.inputs))}
+            logits = {"valid": self._cached_logits(GATE, valid.pair_set, partial(_out_of_fold, blind_to, valid))}
         if "test" in sets:
             logits["test"] = gate.score(sets["test"].inputs).numpy()
         return logits
 
 
-def _out_of_fold(blind_to: Callable[[int], GateModule], valid: GateInputs, chunk: slice) -> np.ndarray:
-    rows = np.arange(*chunk.indices(len(valid)))
-    logits, folds = np.empty(len(rows)), fold_of(rows)
+def _out_of_fold(blind_to: Callable[[int], GateModule], valid: CachedSet, chunk: slice) -> np.ndarray:
+    rows = np.arange(*chunk.indices(len(valid.inputs)))
+    logits, folds = np.empty(len(rows)), folds_of(valid.pair_set, chunk)
     for fold in np.unique(folds).tolist():
-        logits[folds == fold] = blind_to(fold).score(valid.take(rows[folds == fold])).numpy()
+        logits[folds == fold] = blind_to(fold).score(valid.inputs.take(rows[folds == fold])).numpy()
     return logits
 
 
@@ -196,4 +215,4 @@ def _score(expert: Expert, pair_set: PairSet, rows: slice) -> np.ndarray:
 
 
 def _table(budget: Budget, pair_set: PairSet, rows: slice) -> np.ndarray:
-    return Heuristics(pair_set.graph, pair_set.pairs[rows], budget).table()
+    return heuristic_table(pair_set.graph, pair_set.pairs[rows], budget)

@@ -11,7 +11,8 @@ from link_moe.experts.base import Expert
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.module import GateModule
 from link_moe.graph import Budget, Graph, Pairs
-from link_moe.heuristics.scores import Heuristics
+from link_moe.heuristics.columns import heuristic_column, heuristic_table
+from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.ways_back import is_way_back, on_the_gates_scale
 
 PAIRS_PER_PASS = 2**18
@@ -20,7 +21,7 @@ PAIRS_PER_PASS = 2**18
 class Opinions(NamedTuple):
     """The mixture's score [P], each expert's logit and weight [P, M], and the heuristics [P, S].
 
-    The logit is NaN where a sparse gate did not ask the expert.
+    The logit is NaN where a sparse gate did not ask the expert, or where it was left out.
     """
 
     score: np.ndarray
@@ -35,24 +36,28 @@ class Predictor:
     gate: GateModule
     budget: Budget
     for_ways_back: str | None = None
+    repeat_floor: float | None = None
+    left_out: tuple[str, ...] = ()  # the experts that cannot score this graph
 
     def alone(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
         """The logits of one expert or heuristic."""
         if name in self.experts:
             return self.experts[name].score(graph, pairs).numpy()
-        return getattr(Heuristics(graph, pairs, self.budget), name)()
+        return heuristic_column(name, graph, pairs, self.budget)
 
     def opinions(self, graph: Graph, pairs: Pairs) -> Opinions:
-        table = Heuristics(graph, pairs, self.budget).table()
-        inputs = self.gate.gather(graph, pairs, table, lambda name, asked: self.alone(name, graph, asked))
+        table = heuristic_table(graph, pairs, self.budget)
+        usable = torch.tensor([name not in self.left_out for name in self.experts]).expand(len(pairs), -1)
+        available = usable if self.left_out else None
+        inputs = self.gate.gather(graph, pairs, table, lambda name, asked: self.alone(name, graph, asked), available)
         score, weights = self._mixed(inputs)
         found = Opinions(score, inputs.logits.numpy(), weights, table)
-        if self.for_ways_back is not None and (back := is_way_back(graph, pairs)).any():
+        if self.for_ways_back and self.for_ways_back not in self.left_out and (back := is_way_back(graph, pairs)).any():
             column = list(self.experts).index(self.for_ways_back)
             found.logits[back, column] = self.alone(self.for_ways_back, graph, pairs[torch.from_numpy(back)])
             found.score[back] = on_the_gates_scale(graph, found.logits[back, column])
             found.weights[back] = np.arange(len(self.experts)) == column
-        return found
+        return found._replace(score=with_repeats(graph, pairs, found.score, self.repeat_floor))
 
     def passes(
         self, graph: Graph, keys: np.ndarray, advance: Callable[[], None] = lambda: None

@@ -19,7 +19,13 @@ def set_description(pair_set: PairSet, drawn: str, gate_links: str) -> dict[str,
     optimistic = pair_set.name == gate_links
     counts = {"links": links + pair_set.missed, "negatives": negatives, "pool": pool}
     counts["repeats"] = int(pair_set.graph.contains(pair_set.part(Role.POSITIVE)).sum())
-    return counts | {"negatives_per_link": pair_set.own_negatives, "drawn": drawn, "optimistic": optimistic}
+    counts |= {"entities": pair_set.graph.num_nodes} if pair_set.graph.num_relations else {}
+    return counts | {
+        "new_graph": pair_set.has_new_nodes,
+        "negatives_per_link": pair_set.own_negatives,
+        "drawn": drawn,
+        "optimistic": optimistic,
+    }
 
 
 def protocol_of(split: Split, gate_links: str) -> dict[str, Any]:
@@ -27,8 +33,10 @@ def protocol_of(split: Split, gate_links: str) -> dict[str, Any]:
     official = split.official
     said = [f"the gate learns from {'validation' if gate_links == 'valid' else 'held-back training'} links"]
     facts = {"gate_links": gate_links, "dataset": None, "metric": None, "within_ogb_rules": None}
+    if any(each.has_new_nodes for each in split.sets.values()):
+        said.append("the test links are on a new graph")
     if official is None:
-        return facts | {"label": said[0]}
+        return facts | {"label": "; ".join(said)}
     if official.uses_validation:
         said.append("validation links join the graph at test time")
     if split.repeat_floor is not None:

@@ -14,18 +14,27 @@ import torch
 from link_moe.data.id_pairs import as_text
 from link_moe.data.negatives import both_present, count_non_links, keys_that
 from link_moe.data.nodes import NodeIds
-from link_moe.errors import LinkMoeError, counted
+from link_moe.errors import LinkMoeError, counted, nearest_name
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.explanations import carrying_experts, checkable_evidence
-from link_moe.mixture.lists import Listing, best_overall, best_per_node, candidate_keys, keys_from, list_owners
+from link_moe.mixture.lists import (
+    MOST_SCORED_WHOLE,
+    Listing,
+    best_overall,
+    best_per_node,
+    candidate_keys,
+    keys_from,
+    list_owners,
+)
 from link_moe.mixture.predictor import Predictor, count_passes
 from link_moe.mixture.progress import Progress
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
+_MOST_SEARCHED = 100_000
 _MOST_ROWS = 10_000_000
 _MOST_PAIRS_FOR_NODES = 20_000_000
 _LEAST_TO_THIN = 2_000_000
@@ -42,7 +51,13 @@ class Recommender:
     known: Graph
 
     def table(
-        self, top: int | None, per_node: int | None, for_nodes: Any, missing: float, progress: Progress
+        self,
+        top: int | None,
+        per_node: int | None,
+        for_nodes: Any,
+        missing: float,
+        progress: Progress,
+        relation: Any = None,
     ) -> pd.DataFrame:
         _check(top, per_node, missing)
         if for_nodes is not None:
@@ -51,7 +66,7 @@ class Recommender:
             owners = list_owners(self.graph)
         else:
             owners, top = None, top or _DEFAULT_TOP
-        keys = self._keys(owners, per_node or top or 0, every_pair=for_nodes is not None)
+        keys = self._keys(owners, per_node or top or 0, for_nodes is not None, self._relations(relation))
         if owners is None:  # no model of a timed graph has learned when a node without links will get one
             keys = keys[keys_that(self.graph, keys, partial(both_present, self.graph))]
 
@@ -87,23 +102,43 @@ class Recommender:
         found = {name: self.nodes.find_one(name) for name in map(as_text, names)}
         for name, nodes in found.items():
             if not nodes:
-                raise LinkMoeError(f"node {name!r} is not in the run's graph")
+                raise LinkMoeError(
+                    f"node {name!r} is not in the graph{nearest_name(name, self.nodes.ids[:_MOST_SEARCHED])}"
+                )
             if len(nodes) > 1:
                 log.info("%r is a source and a target; the list is for the source", name)
         return np.array([nodes[0] for nodes in found.values()], dtype=np.int64)
 
-    def _keys(self, owners: np.ndarray | None, count: int, every_pair: bool) -> np.ndarray:
+    def _relations(self, relation: Any) -> range:
+        if relation is None:
+            return range(self.graph.num_relations)
+        if not self.graph.num_relations:
+            raise LinkMoeError("the run's links have no types; leave out --relation")
+        [index] = self.nodes.find_relations(np.array([name := as_text(relation)], object))
+        if index < 0:
+            raise LinkMoeError(f"the relation {name!r} is not in the graph{nearest_name(name, self.nodes.relations)}")
+        return range(index, index + 1)
+
+    def _keys(self, owners: np.ndarray | None, count: int, every_pair: bool, relations: range) -> np.ndarray:
         possible = count_non_links(self.known, with_absent=True)
         rows = min(count, possible) if owners is None else min(count, self.graph.num_nodes) * len(owners)
         if rows > _MOST_ROWS:
             raise LinkMoeError(f"that would list {rows:,} links; the limit is {_MOST_ROWS:,}")
+        each, is_narrowed = self.graph.num_nodes * max(len(relations), 1), len(relations) < self.graph.num_relations
         if owners is not None and every_pair:
-            if len(owners) * self.graph.num_nodes > max(_MOST_PAIRS_FOR_NODES, self.graph.num_nodes):
-                most = max(_MOST_PAIRS_FOR_NODES // self.graph.num_nodes, 1)
-                raise LinkMoeError(f"name at most {counted(most, 'node')} at once, or list for every node")
-            return keys_from(self.known, owners)
+            if len(owners) * each > max(_MOST_PAIRS_FOR_NODES, self.graph.num_nodes):
+                most = _MOST_PAIRS_FOR_NODES // each
+                fewer = "one --relation" if not most and len(relations) > 1 else f"at most {counted(most or 1, 'node')}"
+                raise LinkMoeError(f"name {fewer} at once, or list for every node")
+            return keys_from(self.known, owners, relations)
+        if is_narrowed and self.graph.num_nodes * each <= MOST_SCORED_WHOLE:
+            return keys_from(self.known, np.arange(self.graph.num_nodes), relations)
         keys = candidate_keys(self.known, rows if owners is None else count * self.graph.num_nodes)
-        if len(keys) < possible:
+        if is_narrowed:
+            keys = keys[self.known.pairs_of(keys).array()[:, 2] == relations[0]]
+        if len(keys) < possible and self.graph.num_relations:
+            log.info("scoring %s that paths in the graph suggest", counted(len(keys), "triple"))
+        elif len(keys) < possible:
             log.info(
                 "scoring %s of the %s possible pairs: those near in the graph, by PageRank or in an embedding",
                 *map("{:,}".format, (len(keys), possible)),
@@ -116,6 +151,7 @@ class Recommender:
         source, target = (end[listing.places] for end in pairs.ends())
         if listing.owner is not None and self.graph.side is None:
             source, target = listing.owner, source + target - listing.owner
+        relation = pairs[torch.from_numpy(listing.places)].relation
         probability = self.calibration.probabilities(scores[listing.places], missing)
         once = np.unique(listing.places, return_index=True)[1]
         if unlinked := int((self.known.simple().degree[[source, target]] == 0).any(axis=0).sum()):
@@ -133,11 +169,12 @@ class Recommender:
             "source": self.nodes.ids[source],
             "target": self.nodes.ids[target],
             "score": scores[listing.places],
+            **({} if relation is None else {"relation": self.nodes.relations[relation.numpy()]}),
             "rank": listing.rank,
             "probability": [float(f"{value:.4g}") for value in probability],
             "experts": carrying_experts(list(self.predictor.experts), weights[listing.places]),
         }
-        listed = Pairs(torch.from_numpy(source), torch.from_numpy(target))
+        listed = Pairs(torch.from_numpy(source), torch.from_numpy(target), relation)
         return pd.DataFrame(columns | checkable_evidence(self.known, self.nodes, listed))
 
 

@@ -24,11 +24,13 @@ class RunCaches(GateData):
         folder = RunFolder(source)
         manifest = folder.manifest()
         cached = manifest["config"]["experts"]
-        models = manifest["models"]
+        models, left_out = manifest["models"], manifest["config"]["left_out_on_new_nodes"]
         sets = {}
         for name, pair_set in folder.pair_sets(manifest).items():
             logits = [
-                read_cache(
+                None
+                if pair_set.has_new_nodes and expert in left_out
+                else read_cache(
                     folder.logits_file(expert, models[expert]["recipe"], name), pair_set, models[expert]["digest"]
                 )
                 for expert in cached
@@ -37,7 +39,7 @@ class RunCaches(GateData):
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, logits, heuristics))
         if experts is not None:  # choosing copies the logits
             cached, sets = select_experts(cached, sets, experts)
-        super().__init__(cached, sets, fold, share)
+        super().__init__(cached, sets, fold, share, left_out)
         if self.fold is not None and self.fold >= len(self._links.pair_set.rows(Role.POSITIVE)):
             raise LinkMoeError(f"{source}: has too few validation links for a fold {fold}; choose a lower one")
         self.nodes = folder.nodes(manifest)

@@ -1,7 +1,7 @@
 """The last step of a run: measure its lists of new links, and gather what their probabilities need."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from link_moe.data.split import Split
 from link_moe.digests import derived_seed
 from link_moe.gate.inputs import CachedSet
 from link_moe.gate.negatives import NEGATIVES
-from link_moe.heuristics.scores import HEURISTICS
+from link_moe.graph import Graph
+from link_moe.heuristics.columns import heuristic_names
 from link_moe.heuristics.strata import Strata
 from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.list_figures import coverage, list_figures, listable_keys, sample_of
@@ -32,7 +33,8 @@ class ListReport:
 
 
 def measure_lists(predictor: Predictor, split: Split, progress: Progress) -> ListReport:
-    keys, names = listable_keys(split), ["mixture", *predictor.experts, *HEURISTICS]
+    keys, heuristics = listable_keys(split), heuristic_names(split.graph)
+    names = ["mixture", *predictor.experts, *heuristics]
     sample, columns = sample_of(split.graph, keys, predictor.budget.most_listed), [np.empty((len(names), 0))]
     with progress("lists", count_passes(sample.keys)) as advance:
         for pairs, opinions in predictor.passes(split.graph, sample.keys, advance):
@@ -40,7 +42,7 @@ def measure_lists(predictor: Predictor, split: Split, progress: Progress) -> Lis
                 predictor.alone(name, split.graph, pairs) if np.isnan(column).any() else column
                 for name, column in zip(predictor.experts, opinions.logits.T, strict=True)
             ]
-            columns.append(np.vstack([opinions.score, *logits, opinions.heuristics.T[: len(HEURISTICS)]]))
+            columns.append(np.vstack([opinions.score, *logits, opinions.heuristics.T[: len(heuristics)]]))
         scores = dict(zip(names, np.hstack(columns), strict=True))
         figures = list_figures(split, sample, scores)
     sampled = (len(sample.owners), len(sample.keys)) if sample.share < 1 else (0, 0)
@@ -57,10 +59,20 @@ def calibrate(
     others = predictor.gate.score(negatives.inputs).numpy(), negatives.pair_set.weight
     advance()
     known, test = split.known, split.sets.get("test")
+    test = split.sets.get("left_out") if test is not None and test.has_new_nodes else test
     if split.serving_graph is not split.graph:
         predictor.forget_graphs()
-    rng = np.random.default_rng(derived_seed(seed, "open pairs"))
-    pairs, weight = Strata(split.serving_graph, known).draw(NEGATIVES, rng)
-    open_pairs = predictor.opinions(split.serving_graph, pairs).score, weight
+    open_pairs = _open_pairs(predictor, split.serving_graph, known, seed)
     num_tested = 0 if test is None else len(test.rows(Role.POSITIVE))
     return Calibration(links.numpy(), *others, *open_pairs, known.num_links, num_tested)
+
+
+def recalibrated(calibration: Calibration, predictor: Predictor, graph: Graph, seed: int) -> Calibration:
+    """The run's curve, moved until a new graph's probabilities add up to its own missing links."""
+    scores, weight = _open_pairs(predictor, graph, graph, seed)
+    return replace(calibration, open_pairs=scores, open_weight=weight, num_known=graph.num_links)
+
+
+def _open_pairs(predictor: Predictor, graph: Graph, known: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    pairs, weight = Strata(graph, known).draw(NEGATIVES, np.random.default_rng(derived_seed(seed, "open pairs")))
+    return predictor.opinions(graph, pairs).score, weight

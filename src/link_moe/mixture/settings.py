@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from link_moe.errors import LinkMoeError, unknown_name
+from link_moe.experts.base import Expert
 from link_moe.experts.registry import built_in_names, expert_class, expert_names
 from link_moe.gate.module import GateModule
 from link_moe.graph import Graph
@@ -16,14 +17,15 @@ PRESETS = {
     "full": tuple(built_in_names()),
     "paper": ("ncn", "ncnc", "neognn", "buddy", "mlp", "node2vec", "seal", "gcn", "nbfnet", "peg"),
 }
+TYPED_PRESETS = PRESETS | {"fast": ("ranker", "nbfnet", "complex")}
 GATE = "gate"
 
 
-def requested_experts(experts: str | Sequence[str] | None, preset: str) -> list[str]:
+def requested_experts(experts: str | Sequence[str] | None, preset: str, typed: bool = False) -> list[str]:
     if preset not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
     if experts is None:
-        return list(PRESETS[preset])
+        return list((TYPED_PRESETS if typed else PRESETS)[preset])
     typed = experts.split(",") if isinstance(experts, str) else experts
     names = list(dict.fromkeys(registered_spelling(name) for name in typed if name.strip()))
     if not names:
@@ -48,16 +50,33 @@ def suited_experts(names: list[str], graph: Graph, data: str, by_name: bool) -> 
             raise LinkMoeError(f"{data}: the expert {name!r} {reason}")
         else:
             log.info("leaving out %s, which %s", name, reason)
+    if not suited:
+        raise LinkMoeError(f"{data}: none of the preset's experts can use this graph")
     return suited
+
+
+def left_out_on_new_nodes(experts: Mapping[str, Expert], run: str) -> tuple[str, ...]:
+    names = tuple(name for name, expert in experts.items() if not expert._scores_unseen_nodes)
+    if len(names) == len(experts):
+        raise LinkMoeError(f"{run}: none of its experts ({', '.join(names)}) can score unseen nodes; add ranker")
+    if names:
+        log.warning("on the new graph the mixture leaves out %s, which cannot score unseen nodes", ", ".join(names))
+    return names
+
+
+def check_options(given: Mapping[str, Options]) -> None:
+    """Before the data are read, which can take minutes."""
+    for name, options in given.items():
+        if name != GATE and name not in expert_names():
+            raise unknown_name("expert among the options", name, [GATE, *expert_names()])
+        complete_options(name, GateModule if name == GATE else expert_class(name), options or {})
 
 
 def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Options]:
     """Every constructor argument of each expert and of the gate, checked, with the defaults filled in."""
+    check_options(given)
     for name in given:
-        if name != GATE and name not in expert_names():
-            raise unknown_name("expert among the options", name, [GATE, *expert_names()])
         if name != GATE and name not in names:
-            complete_options(name, expert_class(name), given[name] or {})
             log.warning("the options of %s are not used, since it is not among the experts", name)
     classes = {name: expert_class(name) for name in names} | {GATE: GateModule}
     return {name: complete_options(name, model_class, given.get(name) or {}) for name, model_class in classes.items()}

@@ -20,14 +20,13 @@ _KIND = "part of a run"
 
 
 def write_nodes(path: Path, nodes: NodeIds) -> None:
-    ids = nodes.ids.tolist()
-    write_json(path, ids if nodes.side is None else {"ids": ids, "side": nodes.side.tolist()})
+    side = None if nodes.side is None else nodes.side.tolist()
+    write_json(path, {"ids": nodes.ids.tolist(), "side": side, "relations": nodes.relations.tolist()})
 
 
 def read_nodes(path: Path, expected: str) -> NodeIds:
     with reading(path, _KIND):
-        saved = read_json(path)
-        nodes = NodeIds(**saved) if isinstance(saved, dict) else NodeIds(saved)
+        nodes = NodeIds(**read_json(path))
         require_digest(path, nodes.digest, expected)
     return nodes
 
@@ -47,7 +46,7 @@ def read_features(path: Path, expected: str) -> Features:
         if matrix is None:
             matrix = sparse.csr_array((saved["data"], saved["indices"], saved["indptr"]), tuple(saved["shape"]))
             matrix.check_format()
-        features = Features(matrix)
+        features = Features(matrix, dense="dense" in saved)
         require_digest(path, features.digest, expected)
     return features
 
@@ -67,7 +66,8 @@ def read_graph(path: Path, features: Features | None, expected: str) -> Graph:
 
 
 def write_pair_set(path: Path, pair_set: PairSet) -> None:
-    fields = {name: getattr(pair_set, name) for name in ("name", "role", "weight", "own_negatives", "missed", "fold")}
+    names = ("name", "role", "weight", "own_negatives", "missed", "fold", "has_new_nodes")
+    fields = {name: getattr(pair_set, name) for name in names}
     write_arrays(path, fields | {"pairs": pair_set.pairs.array()})
 
 

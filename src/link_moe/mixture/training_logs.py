@@ -18,7 +18,7 @@ def read_curves(folder: RunFolder, manifest: Manifest, name: str) -> pd.DataFram
     """The table of `Curves`, or None for a model that was trained elsewhere."""
     path = _file(folder, name, manifest["models"][name]["recipe"], "curves", ".csv")
     with reading(path, "CSV"):
-        return pd.read_csv(path, float_precision="round_trip") if path.exists() else None
+        return pd.read_csv(path, engine="pyarrow") if path.exists() else None
 
 
 def read_cost(folder: RunFolder, manifest: Manifest, name: str) -> dict[str, float] | None:

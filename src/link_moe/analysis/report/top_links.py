@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 
 from link_moe.analysis.report.neighbourhoods import neighbourhood_chart
 from link_moe.data.negatives import both_present, count_non_links, every_non_link
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.graph.kernels.nearby import nearby_nodes
+from link_moe.heuristics.candidates import near_pairs
 from link_moe.mixture.explanations import carrying_experts, checkable_evidence
 from link_moe.mixture.lists import best_overall
 from link_moe.mixture.recommender import Recommender
@@ -50,9 +50,8 @@ def top_links(recommender: Recommender) -> TopLinks:
             for ends in zip(source.tolist(), target.tolist(), strict=True)
         ],
     }
-    if best.relation is None:
-        columns["probability"] = recommender.calibration.probabilities(opinions.score[places], MISSING)
-    else:
+    columns["probability"] = recommender.calibration.probabilities(opinions.score[places], MISSING)
+    if best.relation is not None:
         columns["relation"] = nodes.relations[best.relation.numpy()]
     return TopLinks(pd.DataFrame(columns | checkable_evidence(known, nodes, best)).to_dict("records"), *sizes)
 
@@ -61,6 +60,9 @@ def shortlist(graph: Graph) -> tuple[Pairs, int]:
     """Every non-link of a small graph. Else the nearest partners of the best-linked nodes, and the count of those."""
     if count_non_links(graph, with_absent=True) <= SHORTLIST:
         return graph.pairs_of(every_non_link(graph)), 0
+    if graph.num_relations:
+        near = near_pairs(graph)
+        return graph.pairs_of(_spread(near.keys[near.is_top], SHORTLIST)), graph.num_nodes
     simple, budget = graph.simple(), SHORTLIST // 3 if graph.directed else SHORTLIST
     owners = np.argsort(-simple.degree, kind="stable")[: budget // _FEWEST_PARTNERS]
     quota = np.zeros(graph.num_nodes, np.int64)
@@ -70,18 +72,9 @@ def shortlist(graph: Graph) -> tuple[Pairs, int]:
     if graph.directed:  # both ways, and the ways back along links
         ends = np.vstack([ends, _spread(simple.links.array(), budget // 2)])
         ends = np.vstack([ends, ends[:, ::-1]])
-    pairs = Pairs.from_array(_with_relations(graph, ends) if graph.num_relations else ends)
+    pairs = Pairs.from_array(ends)
     keys = distinct_keys(graph.keys(pairs)[~graph.contains(pairs)])
-    return graph.pairs_of(_spread(keys, SHORTLIST) if graph.num_relations else keys), len(owners)
-
-
-def _with_relations(graph: Graph, ends: np.ndarray) -> np.ndarray:
-    """Each pair under every relation that has its first node as a head and its second as a tail, [P, 3]."""
-    *nodes, relation = graph.links.array().T
-    shape = graph.num_nodes, graph.num_relations
-    as_head, as_tail = (sparse.csr_array((np.ones(len(end)), (end, relation)), shape) for end in nodes)
-    rows, relations = (as_head[ends[:, 0]] * as_tail[ends[:, 1]]).nonzero()
-    return np.column_stack([ends[rows], relations])
+    return graph.pairs_of(keys), len(owners)
 
 
 def _spread(rows: np.ndarray, most: int) -> np.ndarray:

@@ -59,6 +59,10 @@ class Paths:
         places = self.pairs.searchsorted(keys).clip(max=len(self.pairs) - 1)
         return np.where(self.pairs[places] == keys, places, -1)
 
+    def relations_of(self, kind: int) -> list[int]:
+        powers = self._base ** np.arange(self.steps[kind])[::-1]
+        return (self.codes[kind] // powers % self._base - 1).tolist()
+
     @cached_property
     def joined(self) -> sparse.csr_array:
         """[N, N], with an entry for each of `pairs`."""

@@ -1,0 +1,107 @@
+"""A second graph, with nodes that a run has never seen, read so that the run's models can score it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from link_moe.data.folder_files import FolderFiles
+from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
+from link_moe.data.node_features import NodeFeatures
+from link_moe.data.nodes import NodeIds
+from link_moe.data.pair_set import PairSet
+from link_moe.data.readers import read_links
+from link_moe.data.reading import Reading
+from link_moe.data.rivals import ranking_set
+from link_moe.data.split_folder import read_split_folder
+from link_moe.data.triples import in_either_order, read_parts, typed_graph
+from link_moe.errors import LinkMoeError, counted
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.features import Features
+
+
+class NewGraph(NamedTuple):
+    """`held_out` has a folder's `valid` and `test` links."""
+
+    nodes: NodeIds
+    graph: Graph
+    held_out: dict[str, Pairs]
+
+
+class Template(NamedTuple):
+    """What the new graph must be like: a run's graph, its relations, and how its data were read."""
+
+    graph: Graph
+    relations: np.ndarray
+    reading: Reading
+
+    def read(self, source: Any, features: NodeFeatures | None) -> NewGraph:
+        """From a file, a table or graph in memory, or a folder's training links."""
+        is_folder = isinstance(source, str | Path) and Path(source).is_dir()
+        if self.graph.num_relations:
+            return self._typed(source, is_folder)
+        if not is_folder:
+            return self._listed(source, features)
+        parts = read_split_folder(FolderFiles(Path(source), self.reading), features, heart=False)
+        held_out = {name: part.positives for name, part in (("valid", parts.valid), ("test", parts.test)) if part}
+        return NewGraph(parts.nodes, self._checked(parts.graph, source), held_out)
+
+    def test_set(self, folder: Path, features: NodeFeatures | None, seed: int) -> PairSet:
+        """A folder's test links on its own training graph. Triples are filtered by all its files."""
+        name = "test.txt" if self.graph.num_relations else "test_pos.txt"
+        if not (folder / name).exists():
+            raise LinkMoeError(f"{folder}: --test-graph needs a folder that holds {name}")
+        if self.graph.num_relations:
+            _, graph, held_out = self._typed(folder, is_folder=True)
+            found = ranking_set("test", graph, held_out["test"], graph.plus(Pairs.concat(*held_out.values())))
+        else:
+            parts = read_split_folder(FolderFiles(folder, self.reading), features, heart=False)
+            found = replace(parts, graph=self._checked(parts.graph, folder)).assembled(seed).sets["test"]
+        return replace(found, has_new_nodes=True)
+
+    def _typed(self, source: Any, is_folder: bool) -> NewGraph:
+        if is_folder:
+            rows = read_parts(Path(source), Reading(encoding=self.reading.encoding), needed=("train",))
+        else:
+            rows = {"train": read_links(source, replace(self.reading, typed=True))}
+            rows["train"] = in_either_order(rows["train"], self.relations)
+        nodes = NodeIds.collected(np.concatenate([part.ids.ravel() for part in rows.values()]), self.relations)
+        graphs = {name: typed_graph(part, nodes) for name, part in rows.items()}
+        return NewGraph(nodes, graphs.pop("train"), {name: graph.links for name, graph in graphs.items()})
+
+    def _listed(self, source: Any, features: NodeFeatures | None) -> NewGraph:
+        rows = read_links(source, self.reading)
+        if not len(rows):
+            raise LinkMoeError(f"{rows.origin}: holds no link")
+        if features is not None:
+            features.require_match(rows.ids.ravel())
+        listed = () if rows.listed_nodes is None else rows.listed_nodes
+        nodes = collect_nodes(rows.origin, rows.ids, listed, features, self.reading.bipartite)
+        links, x = Pairs.from_array(nodes.find(rows.ids)), features_for(rows.origin, nodes, features)
+        graph = graph_of(links, rows.origin, nodes, x, self.reading.directed, rows.times)
+        return NewGraph(nodes, self._checked(graph, rows.origin), {})
+
+    def _checked(self, graph: Graph, origin: object) -> Graph:
+        wanted, found = self.graph.num_features, graph.num_features
+        if wanted != found:
+            fix = (
+                "give them with --features" if not found else "leave out --features" if not wanted else "give the same"
+            )
+            raise LinkMoeError(f"{origin}: has {counted(found, 'feature')}, but the run learned from {wanted:,}; {fix}")
+        for kind, ours, theirs in zip(
+            ("directed", "two-sided", "timed"), *map(_kinds, (self.graph, graph)), strict=True
+        ):
+            if ours != theirs:
+                raise LinkMoeError(f"{origin}: is {'not ' * ours}{kind}, unlike the graph that the run learned from")
+        if not graph.num_links:
+            raise LinkMoeError(f"{origin}: holds no link between two nodes")
+        if graph.features is None or self.graph.features is None:
+            return graph
+        # Sparse and dense features are weighed differently, so these are stored as the run's were.
+        x = Features(graph.features.matrix, isinstance(self.graph.features.matrix, np.ndarray))
+        return Graph(graph.edge_index, x=x, directed=graph.directed, side=graph.side, edge_time=graph.edge_time)
+
+
+def _kinds(graph: Graph) -> tuple[bool, bool, bool]:
+    return graph.directed, graph.side is not None, graph.link_times is not None

@@ -1,0 +1,59 @@
+"""What `ranker` does differently on typed links."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from link_moe.graph import Budget, Graph, Pairs
+from link_moe.heuristics.typed.evidence import Memory, TypedEvidence
+from link_moe.nn.losses import own_softmax_ranking
+
+QUESTIONS_PER_STEP, STEPS, WEIGHT_DECAY = 64, 600, 0.01
+_RIVALS, _MOST_LINKS, _MOST_CELLS = 32, 5000, 100_000_000
+_POINTWISE_SHARE, _POINTWISE_OFFSET = 0.2, 5.0
+
+
+class Remembered(nn.Module):
+    """A `Memory`, saved with the weights. Its tables have as many rows as the training graph gave them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in Memory._fields:
+            self.register_buffer(name, torch.empty(0, 0, dtype=torch.long))
+
+    def fit(self, graph: Graph) -> None:
+        for name, table in Memory.of(graph)._asdict().items():
+            setattr(self, name, torch.from_numpy(table))
+
+    def evidence(self, graph: Graph, budget: Budget) -> TypedEvidence:
+        return TypedEvidence(graph, budget, Memory(*(table.cpu().numpy() for table in self.buffers())))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for name, table in self.named_buffers():
+            table.resize_(state_dict[prefix + name].shape)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def described_questions(
+    graph: Graph, folds: list[Pairs], budget: Budget, rng: np.random.Generator
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For each fold, on the graph without it: its links' evidence [Q, F], their rivals' [Q, K, F], and weights."""
+    left = min(_MOST_LINKS, _MOST_CELLS // graph.num_nodes)
+    for hidden in folds:
+        if left <= 0:
+            return
+        rest = graph.without(hidden)
+        evidence = TypedEvidence(rest, budget, Memory.of(rest))
+        links, rivals, weight = evidence.questions(hidden[:left], graph, _RIVALS, rng)
+        rows, left = torch.from_numpy(evidence.of(Pairs.concat(links, rivals))), left - len(hidden)
+        yield rows[: len(links)], rows[len(links) :].unflatten(0, weight.shape), torch.from_numpy(weight).float()
+
+
+def question_loss(positive: Tensor, rivals: Tensor, weight: Tensor) -> Tensor:
+    """A softmax within each question, and a little cross-entropy to make the logits of two questions comparable."""
+    pointwise = softplus(_POINTWISE_OFFSET - positive) + (softplus(rivals - _POINTWISE_OFFSET) * weight).sum(dim=-1)
+    return own_softmax_ranking(positive, rivals, weight) + _POINTWISE_SHARE * pointwise.mean()
