@@ -36,7 +36,7 @@ class Fold(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """Evidence, and for the non-links sampling weights with a mean of 1. Typed links have K rivals each: [P, K, ...]."""
+    """Evidence, and the non-links' sampling weights. Typed links have K rivals each: [P, K, F] and [P, K]."""
 
     links: Tensor
     non_links: Tensor
