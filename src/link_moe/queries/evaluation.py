@@ -25,10 +25,10 @@ _RECIPROCAL_RANKS = MRR().per_positive
 
 def sample_cases(known: Links, full: Links, per_shape: int, seed: int) -> dict[str, list[Case]]:
     """By shape, leaving out a shape of which none was found."""
-    cases = {}
-    for shape in SHAPES:
-        drawn = held_out_cases(shape, known, full, per_shape, np.random.default_rng(derived_seed(seed, shape)))
-        cases[shape] = [case for case in drawn if not (case.easy | case.hard).all()]  # else there is nothing to outrank
+    cases = {
+        shape: held_out_cases(shape, known, full, per_shape, np.random.default_rng(derived_seed(seed, shape)))
+        for shape in SHAPES
+    }
     if not any(cases.values()):
         raise LinkMoeError("no query was found whose answers need a held-out link")
     if short := [f"{len(found)} of {shape}" for shape, found in cases.items() if len(found) < per_shape]:

@@ -44,13 +44,14 @@ class Case(NamedTuple):
 
 
 def held_out_cases(shape: str, known: Links, full: Links, count: int, rng: np.random.Generator) -> list[Case]:
-    """`count` queries that have a hard answer, or fewer if the attempts run out."""
+    """`count` queries that have a hard answer and a wrong one, or fewer if the attempts run out."""
     cases: list[Case] = []
     for query, answers in answered_queries(shape, full, ATTEMPTS_PER_QUERY * count, rng):
         easy = proved(query, known)
         gained, lost = int((answers & ~easy).sum()), int((easy & ~answers).sum())
         # A negation is put to the test only where a held-out link takes an answer away.
-        if gained and (lost or shape not in NEGATED_SHAPES) and max(gained, lost) <= _MOST_CHANGED_ANSWERS:
+        telling = gained and (lost or shape not in NEGATED_SHAPES) and not (easy | answers).all()
+        if telling and max(gained, lost) <= _MOST_CHANGED_ANSWERS:
             cases.append(Case(query, easy, answers & ~easy))
             if len(cases) == count:
                 break

@@ -1,0 +1,103 @@
+"""Putting queries to a finished run."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from link_moe.digests import derived_seed
+from link_moe.errors import LinkMoeError, counted
+from link_moe.graph import Pairs
+from link_moe.mixture.progress import Progress
+from link_moe.mixture.view import View
+from link_moe.nn.relational_paths import RelationalPaths
+from link_moe.queries.answers import answer_table
+from link_moe.queries.beam import Beam
+from link_moe.queries.calibration import link_truths
+from link_moe.queries.evaluation import baselines, figure_table, sample_cases
+from link_moe.queries.fuzzy import FuzzySets, path_truths
+from link_moe.queries.links import Links, Names
+from link_moe.queries.logic import Projection
+from link_moe.queries.settings import Engine
+from link_moe.queries.stored import read_learner, write_learner
+from link_moe.queries.syntax import parse, require_names
+from link_moe.queries.training import trained_on_queries
+from link_moe.queries.tree import Query
+
+log = logging.getLogger(__name__)
+
+_NBFNET = "nbfnet"
+
+
+class QueriedRun:
+    """A run on typed links, with its own graph or a new one."""
+
+    def __init__(self, run: str | Path, graph: str | Path | None = None, encoding: str = "utf-8") -> None:
+        self.view = View.of(run, graph, encoding)
+        if not self.view.graph.num_relations:
+            raise LinkMoeError(f"{run}: its links have no relations, and a query needs them")
+        self.run, self.new_graph, self.names = Path(run), graph, Names(self.view.nodes)
+
+    def read(self, text: str) -> Query:
+        require_names(text, query := parse(text), self.names.entities, self.names.relations)
+        return query
+
+    @torch.no_grad()
+    def answers(self, text: str, engine: Engine, top: int) -> pd.DataFrame:
+        query = self.read(text)
+        return answer_table(query, *self._started(engine, self.view, Links(self.names, self.view.known)), top)
+
+    @torch.no_grad()
+    def figures(self, engines: dict[str, Engine], part: str, per_shape: int, progress: Progress) -> pd.DataFrame:
+        """On queries that need a link of `part`. For `test`, the validation links count as known."""
+        held_out, origin = self.view.held_out(), self.new_graph or self.run
+        if part not in held_out:
+            raise LinkMoeError(f"{origin}: has no {part} links of its own; --graph takes a folder that has {part}.txt")
+        view = replace(self.view, graph=self.view.training_graph())
+        seen = view.graph.plus(held_out["valid"]) if part == "test" and "valid" in held_out else view.graph
+        known, full = Links(self.names, seen), Links(self.names, seen.plus(held_out[part]))
+        methods = {label: self._started(engine, view, known)[0] for label, engine in engines.items()}
+        cases = sample_cases(known, full, per_shape, derived_seed(self.view.manifest["seed"], f"{part} queries"))
+        return figure_table(cases, methods | baselines(known), known, progress)
+
+    def train(self, steps: int, progress: Progress) -> None:
+        """Always from the run's nbfnet, so the weights depend on the run and `steps` alone."""
+        paths, origin = self._nbfnet()
+        folder, manifest = self.view.folder, self.view.manifest
+        links = Links(Names(folder.nodes(manifest)), folder.graph(manifest, "training-graph"))
+        with progress("queries", steps) as advance:
+            seed = derived_seed(manifest["seed"], "query training")
+            learner = trained_on_queries(paths, links, steps, seed, advance)
+        log.info("saved in %s", write_learner(self.run, origin, learner))
+
+    def _started(self, engine: Engine, view: View, known: Links) -> tuple[Projection, Beam]:
+        if engine.name == "beam":
+            expert = None if engine.expert is None else view.model_named(engine.expert)
+            beam = Beam(known, partial(_link_rows, view, expert), engine.beam)
+            return beam.project, beam
+        paths, origin = self._nbfnet()
+        if learner := read_learner(self.run, origin, paths):
+            log.info("using the weights from %s of training on queries", counted(learner.steps, "step"))
+            paths = learner.paths
+        sets = FuzzySets(known, partial(path_truths, paths, view.graph))
+        return sets.project, sets.beam(engine.beam)
+
+    def _nbfnet(self) -> tuple[RelationalPaths, str]:
+        """Its layers and its digest."""
+        if _NBFNET not in self.view.experts:
+            raise LinkMoeError(f"{self.run}: the fuzzy engine needs the expert {_NBFNET}; add it with `run --experts`")
+        expert: Any = self.view.experts[_NBFNET]
+        return expert.paths, self.view.manifest["models"][_NBFNET]["digest"]
+
+
+def _link_rows(view: View, expert: str | None, sources: Tensor, relation: int) -> Tensor:
+    size, (inverse, kind) = view.graph.num_nodes, divmod(relation, view.graph.num_relations)
+    targets = torch.arange(size).repeat(len(sources))
+    triples = Pairs(sources.repeat_interleave(size), targets, torch.full_like(targets, kind))
+    logits = view.logits(triples.flipped() if inverse else triples, expert)
+    return link_truths(torch.from_numpy(logits).view(-1, size))
