@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from link_moe.mixture.end_to_end import EndToEndModule
     from link_moe.mixture.fitting import fit
     from link_moe.mixture.mixture import Mixture, load
+    from link_moe.queries.asking import query
 
 __all__ = [
     "EndToEndModule",
@@ -27,6 +28,7 @@ __all__ = [
     "check_expert",
     "fit",
     "load",
+    "query",
 ]
 
 # Imported on first use: torch and Lightning take seconds, and `link-moe --help` needs neither.
@@ -43,6 +45,7 @@ _HOMES = {
     "check_expert": "experts.conformance",
     "fit": "mixture.fitting",
     "load": "mixture.mixture",
+    "query": "queries.asking",
 }
 
 

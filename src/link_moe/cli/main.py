@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from jsonargparse import ArgumentParser
 
+from link_moe.cli import query
 from link_moe.cli.arguments import add_arguments
 from link_moe.cli.console import notices_on_stderr
 from link_moe.errors import LinkMoeError, one_line, unknown_name
@@ -86,10 +87,15 @@ def _dispatch(command: str, rest: list[str]) -> None:
         run_lightning(command, _configs_first(rest))
     elif command in _OWN_COMMANDS:
         parser = OneLineErrors(prog=f"link-moe {command}", description=_COMMANDS[command], print_config=None)
+        if command == "query":
+            query.add_arguments(parser)
         add_arguments(command, parser)
         given = parser.parse_args(_configs_first(rest)).as_dict()
         if command != "benchmark":  # which reads its own
             given.pop("config", None)
+        if command == "query":  # which checks its text before the heavy imports
+            query.query(**given)
+            return
         from link_moe.cli import commands
 
         getattr(commands, command)(**given)

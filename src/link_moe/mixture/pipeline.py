@@ -63,9 +63,9 @@ def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) ->
     log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", kinds, sizes(split))
     names = requested_experts(plan.experts, plan.preset, typed=graph.num_relations > 0)
     all_options = full_options(names, plan.options)
-    names = suited_experts(names, graph, split.name, by_name=plan.experts is not None)
-    GateModule(**all_options[GATE]).require_inputs(graph.num_features)
     store = Models(folder, plan)
+    names = suited_experts(all_options, graph, split.name, plan.experts is not None, store.hardware.device)
+    GateModule(**all_options[GATE]).require_inputs(graph.num_features)
     store.require_same_data(split)
     split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
     if plan.gate_links == "train":

@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+import torch
+
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.base import Expert
+from link_moe.experts.memory import too_large
 from link_moe.experts.registry import built_in_names, expert_class, expert_names
 from link_moe.gate.module import GateModule
 from link_moe.graph import Graph
@@ -39,11 +42,14 @@ def registered_spelling(name: str) -> str:
     return name if name in expert_names() else name.lower()
 
 
-def suited_experts(names: list[str], graph: Graph, data: str, by_name: bool) -> list[str]:
-    """An expert that cannot use the graph is refused if it was asked for by name, and else left out."""
+def suited_experts(
+    options: Mapping[str, Options], graph: Graph, data: str, by_name: bool, device: torch.device
+) -> list[str]:
+    """An expert that cannot use the graph, or would not fit in memory, is refused if it was asked for by name, and else left out."""
     suited = []
-    for name in names:
-        reason = expert_class(name).unsuited_to(graph)
+    for name in [name for name in options if name != GATE]:
+        kind = expert_class(name)
+        reason = kind.unsuited_to(graph) or too_large(kind(**options[name]), graph, device)
         if reason is None:
             suited.append(name)
         elif by_name:
@@ -51,7 +57,7 @@ def suited_experts(names: list[str], graph: Graph, data: str, by_name: bool) -> 
         else:
             log.info("leaving out %s, which %s", name, reason)
     if not suited:
-        raise LinkMoeError(f"{data}: none of the preset's experts can use this graph")
+        raise LinkMoeError(f"{data}: none of the preset's experts is left")
     return suited
 
 
