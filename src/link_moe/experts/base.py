@@ -15,7 +15,8 @@ from link_moe.data.pair_set import PairSet
 from link_moe.data.ranks import ALONE, Ranks
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive
-from link_moe.experts.memory import least_memory, too_large
+from link_moe.experts.footprint import Footprint, Step
+from link_moe.experts.memory import too_large
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.hardware import full_precision
 from link_moe.nn.layers import NodeInput
@@ -98,7 +99,7 @@ class Expert(PairScorer):
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[Any]:
         """One epoch's batches, for `training_logits`."""
-        return link_batches(graph, rng, self.batch_size)
+        return self._link_batches(graph, rng)
 
     def training_logits(self, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
         """The logits of the positives and of the negatives, from one and the same graph."""
@@ -124,7 +125,7 @@ class Expert(PairScorer):
 
     def peak_memory(self, graph: Graph) -> float:
         """About the most bytes that training and scoring hold, from options and sizes. Called before `build`."""
-        return least_memory(graph)
+        return self._footprint(graph).peak(graph, Step.on_whole(graph, self.batch_size))
 
     # What it gets.
 
@@ -176,6 +177,12 @@ class Expert(PairScorer):
     def _scores_unseen_nodes(self) -> bool:
         """Without features, a table with a row for each node stands in for them."""
         return self.supports_unseen_nodes and not self._node_tables()
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        return Footprint()
+
+    def _link_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[TrainingBatch]:
+        return link_batches(graph, rng, self.batch_size)
 
     def _node_tables(self) -> list[Tensor]:
         return [each.table for each in self.modules() if isinstance(each, NodeInput) and hasattr(each, "table")]

@@ -11,6 +11,7 @@ from link_moe.data.batches import TrainingBatch
 from link_moe.data.negatives import present_nodes
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
+from link_moe.experts.footprint import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, EndProduct, rows_of
 from link_moe.nn.propagation import Convolutions
@@ -34,6 +35,7 @@ class GAE(Expert):
     """
 
     supports_direction = True
+    supports_unseen_nodes = True
     masks_targets = False  # an auto-encoder reconstructs what it is given
 
     def __init__(
@@ -75,6 +77,16 @@ class GAE(Expert):
             zeros &= side[rows, None] != side[columns]
         block = rows_of(h, rows) @ self.product.as_target(rows_of(h, columns)).T
         return self.decode(h, graph, batch.positives), rows_of(block.flatten(), np.flatnonzero(zeros))
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width = self.hidden_dim
+        return Footprint(
+            input_width=width,
+            per_node=width * (1 + 3 * self.num_layers),
+            per_pair=width * 4,
+            passes_messages=True,
+            fixed=10 * min(self.block_size, graph.num_nodes) ** 2,
+        )
 
     def _drawn_nodes(self, present: np.ndarray, side: np.ndarray | None) -> np.ndarray:
         """From each side apart, or a block could miss a small side and hold no zero."""

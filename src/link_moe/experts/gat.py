@@ -1,17 +1,22 @@
 """The graph attention network."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
+from link_moe.experts.footprint import Footprint
 from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.experts.sampled import SampledExpert
 from link_moe.graph import Graph, GraphShape
 from link_moe.graph.sparse import Pattern, SparseMatrix
 from link_moe.nn.layers import NodeInput, rows_of
-from link_moe.nn.propagation import Ways, normalised_ways
+from link_moe.nn.neighbourhoods import Scope
+from link_moe.nn.propagation import Ways
 
 
-class GAT(NodeEncoder):
+class GAT(NodeEncoder, SampledExpert):
     """Score a pair from its ends' neighbourhoods, weighted by attention.
 
         h'_i = sum of alpha_ij W h_j over j in N(i) and i, + b,   logit(u, v) = MLP(h_u * h_v)
@@ -28,17 +33,21 @@ class GAT(NodeEncoder):
         self.biases = nn.Parameter(torch.zeros(self.num_layers, width))
         super().build(shape)
 
-    def encode(self, graph: Graph) -> Tensor:
-        with_loops, h = normalised_ways(graph).matrices, self.input(graph)
+    def propagate(self, scope: Scope) -> Tensor:
+        with_loops, h = scope.with_loops(), scope.inputs(self.input)
         for depth, bias in enumerate(self.biases):
             if depth:
                 h = self.layers[depth - 1](self.dropout(h.relu()))
             halves = self.attend[depth](h)
-            h = Ways([attention(way.pattern, halves) for way in with_loops]) @ h + bias
+            h = Ways([attention(pattern, halves, log_counts) for pattern, log_counts in with_loops]) @ h + bias
         return h
 
+    def _footprint(self, graph: Graph) -> Footprint:
+        usual, depth = super()._footprint(graph), self.num_layers
+        return replace(usual, per_node=usual.per_node + depth * self.hidden_dim, per_entry=4 + 6 * depth)
 
-def attention(pattern: Pattern, halves: Tensor) -> SparseMatrix:
-    """alpha, from each node's share [N, 2] of the dot product as i and as j."""
+
+def attention(pattern: Pattern, halves: Tensor, log_counts: Tensor | float = 0.0) -> SparseMatrix:
+    """alpha, from each node's share [N, 2] of the dot product as i and as j. A drawn link counts for several."""
     votes = rows_of(halves[:, 0], pattern.rows) + rows_of(halves[:, 1], pattern.columns)
-    return SparseMatrix(pattern, leaky_relu(votes, 0.2)).row_softmax()
+    return SparseMatrix(pattern, leaky_relu(votes, 0.2) + log_counts).row_softmax()

@@ -3,11 +3,13 @@
 from torch import Tensor
 
 from link_moe.experts.node_encoder import NodeEncoder
-from link_moe.graph import Graph, GraphShape
+from link_moe.experts.sampled import SampledExpert
+from link_moe.graph import GraphShape
+from link_moe.nn.neighbourhoods import Scope
 from link_moe.nn.propagation import Convolutions
 
 
-class GCN(NodeEncoder):
+class GCN(NodeEncoder, SampledExpert):
     """Score a pair from the graph convolutions at its ends.
 
         H' = S H W + b,   S = (D + I)^-1/2 (A + I) (D + I)^-1/2,   logit(u, v) = MLP(h_u * h_v)
@@ -19,5 +21,9 @@ class GCN(NodeEncoder):
         self.convolutions = Convolutions(shape, self.hidden_dim, self.num_layers, self.dropout.p, self.input_dropout.p)
         super().build(shape)
 
-    def encode(self, graph: Graph) -> Tensor:
-        return self.convolutions(graph)
+    def propagate(self, scope: Scope) -> Tensor:
+        smooth, parts = scope.normalised_ways(), self.convolutions
+        h = smooth @ scope.inputs(parts.input) + parts.biases[0]
+        for layer, bias in zip(parts.layers, parts.biases[1:], strict=True):
+            h = smooth @ layer(parts.dropout(h.relu())) + bias
+        return h

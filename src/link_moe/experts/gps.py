@@ -1,5 +1,6 @@
 """GraphGPS as a link encoder."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
+from link_moe.experts.footprint import Footprint, prepared_graphs
 from link_moe.experts.node_encoder import NodeEncoder
 from link_moe.graph import Graph, GraphShape
 from link_moe.graph.spectral import laplacian_eigenvectors, return_probabilities
@@ -77,6 +79,12 @@ class GPS(NodeEncoder, FoldedExpert):
         for layer in self.layers:
             h = layer(h, smooth)
         return h
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        per_node = self.hidden_dim * (6 + 26 * self.num_layers) + 5 * _ENCODING_WIDTH * self.num_eigenvectors
+        prepared = (self.num_eigenvectors + self.walk_steps) * graph.num_nodes + 8 * graph.num_links
+        fixed = prepared * prepared_graphs(graph, self.folds)
+        return replace(super()._footprint(graph), per_node=per_node, fixed=fixed)
 
 
 class GPSLayer(nn.Module):

@@ -10,6 +10,7 @@ from torch.nn.functional import leaky_relu
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
+from link_moe.experts.footprint import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.pagerank import pagerank_rows
 from link_moe.graph.kernels.sets import NodeSets
@@ -48,6 +49,8 @@ class LPFormer(FoldedExpert):
         dropout: Between layers, and on the nodes attended to.
         input_dropout: On X.
     """
+
+    supports_unseen_nodes = True
 
     def __init__(
         self,
@@ -120,6 +123,18 @@ class LPFormer(FoldedExpert):
         counts = torch.from_numpy(np.log1p(np.column_stack([sizes, sizes[:, 1] + sizes[:, 2]]))).to(h)
         pairwise = self.pairwise(torch.cat([self.dropout(self.norm(weights @ keys + self.b)), counts], dim=1))
         return self.head(torch.cat([self.ends(hadamard(h, pairs)), pairwise], dim=1)).squeeze(-1)
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width, nodes = self.hidden_dim, graph.num_nodes
+        # Of the 1 / threshold nodes that could reach a threshold, about a fifth do.
+        prepared = 4 * nodes * min(nodes, 0.2 / self.thresholds[:2].min()) + 16 * graph.num_links
+        return Footprint(
+            input_width=width,
+            per_node=width * (7 + 3 * self.num_layers),
+            per_pair=width * 24,
+            passes_messages=True,
+            fixed=prepared * prepared_graphs(graph, self.folds) + 24 * width * _NODES_AT_ONCE,
+        )
 
 
 def _block(inputs: int, width: int) -> nn.Sequential:

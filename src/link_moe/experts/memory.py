@@ -4,7 +4,6 @@ import math
 import os
 from typing import Protocol
 
-import numpy as np
 import psutil
 import torch
 
@@ -13,7 +12,6 @@ from link_moe.graph import Graph
 
 _VARIABLE = "LINK_MOE_MEMORY_GB"
 _GB = 10**9
-_LIBRARIES = 700 * 10**6
 
 
 class Estimating(Protocol):
@@ -44,13 +42,6 @@ def memory_limit(device: torch.device | str) -> float:
     if torch.device(device).type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     return psutil.virtual_memory().total
-
-
-def least_memory(graph: Graph) -> float:
-    """What any expert needs: the libraries, the features, and the links with their indexes and a masked copy."""
-    matrix = None if graph.features is None else graph.features.matrix
-    features = 0 if matrix is None else matrix.size * (4 if isinstance(matrix, np.ndarray) else 20)
-    return _LIBRARIES + features + 64 * graph.num_nodes + 80 * graph.num_links
 
 
 def _in_gb(size: float) -> str:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from link_moe.data.batches import TrainingBatch
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.base import Expert
+from link_moe.experts.footprint import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, hadamard, rows_of
 
@@ -53,6 +54,10 @@ class MF(Expert):
         pairs = self._rows(Pairs.concat(batch.positives, batch.negatives))
         size = rows_of(self.table, torch.cat([pairs.source, pairs.target])).square().sum(dim=1).mean()
         return super().training_step(batch) + self.penalty * size
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width = self.hidden_dim * (1 + graph.directed)
+        return Footprint(table_width=width, per_node=3 * width, per_pair=10 * self.hidden_dim)
 
     def _rows(self, pairs: Pairs) -> Pairs:
         return Pairs(pairs.source, self.first_target + pairs.target)

@@ -1,23 +1,24 @@
 """Neural Common Neighbour."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from link_moe.errors import require_positive
-from link_moe.experts.base import Expert
+from link_moe.experts.footprint import Footprint
+from link_moe.experts.sampled import SampledExpert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.sets import NodeSets
 from link_moe.nn.layers import Dropout, EndProduct, NodeInput, rows_of
-from link_moe.nn.pooling import sum_mapped_over
-from link_moe.nn.propagation import normalised_ways
+from link_moe.nn.neighbourhoods import Sampler, Scope
+from link_moe.nn.pooling import sum_mapped_over, sum_over
 
 _ZERO_ROWS = 64
 
 
-class NCN(Expert):
+class NCN(SampledExpert):
     """Score a pair from its ends and from learned vectors of its common neighbours.
 
         H = sum_l gamma_l S^l Lin(X),   t = h + B(B'(h)),   c = sum of t_w over w in N(u) & N(v)
@@ -68,13 +69,16 @@ class NCN(Expert):
         self.ends_block = self._block()
         self.head = nn.Sequential(self._block(), nn.Linear(self.hidden_dim, 1))
 
-    def encode(self, graph: Graph) -> Any:
-        smooth = normalised_ways(graph)
-        steps = [self.dropout(self.input(graph))]
+    def propagate(self, scope: Scope) -> Tensor:
+        smooth = scope.normalised_ways()
+        steps = [self.dropout(scope.inputs(self.input))]
         for _ in range(self.num_layers):
             steps.append(smooth @ steps[-1])
         steps[-1] = self.output_dropout(steps[-1])
-        h = sum(gamma * step for gamma, step in zip(self.gamma, steps[1:], strict=True))
+        return cast(Tensor, sum(gamma * step for gamma, step in zip(self.gamma, steps[1:], strict=True)))
+
+    def encode(self, graph: Graph) -> Any:
+        h = super().encode(graph)
         kept = self.neighbour_dropout(torch.ones(2 * graph.num_links)).numpy() > 0
         return h, NodeSets.neighbours(graph, kept)
 
@@ -82,6 +86,15 @@ class NCN(Expert):
         h, neighbours = state
         common = neighbours.shared(sets_of(pairs, graph))
         return self.combine(self.product(h, pairs), sum_mapped_over(common, h, self.transform), common.sizes > 0)
+
+    def sampled_logits(self, sampler: Sampler, pairs: Pairs) -> Tensor:
+        common, stands_for = sampler.common(pairs)
+        sample = sampler.around(np.concatenate([*pairs.ends(), common.members]), self.num_layers)
+        h = self.propagate(sample)
+        t = self.transform(rows_of(h, sample.nodes.searchsorted(common.members)))
+        kept = self.neighbour_dropout(torch.ones(2, len(t))).all(dim=0)  # in the sets of both ends
+        pooled = sum_over(NodeSets(common.indptr, np.arange(len(t))), t, (kept * torch.from_numpy(stands_for)).to(h))
+        return self.combine(self.product(h, sample.renumbered(pairs)), pooled, common.sizes > 0)
 
     def transform(self, h: Tensor) -> Tensor:
         return h + self.node_blocks(h)
@@ -95,6 +108,20 @@ class NCN(Expert):
             common, np.where(filled, _ZERO_ROWS + filled.cumsum() - 1, np.arange(len(filled)) % _ZERO_ROWS)
         )
         return self.head(self.beta * common + self.ends_block(ends)).squeeze(-1)
+
+    def _seeds_per_pair(self, fan_out: int) -> int:
+        return 2 + fan_out
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width, steps = self.hidden_dim, self.num_layers
+        return Footprint(
+            input_width=width,
+            per_node=width * (12 + steps),
+            per_pair=width * 20,
+            per_node_in_scoring=width * (4 + steps),
+            passes_messages=True,
+            per_entry=6,
+        )
 
     def _block(self, norm: bool = True) -> nn.Sequential:
         width = self.hidden_dim

@@ -1,5 +1,6 @@
 """Neural Common Neighbour with Completion."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from link_moe.errors import require_positive
+from link_moe.experts.footprint import Footprint
 from link_moe.experts.ncn import NCN, sets_of
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.sets import NodeSets
@@ -31,6 +33,8 @@ class NCNC(NCN):
         most_completions: An end with more neighbours completes this many, and their sum is scaled up.
     """
 
+    supports_unseen_nodes = False  # which neighbours of a hub it completes follows their numbers
+
     def __init__(
         self,
         scale: float = 6.5,
@@ -41,7 +45,8 @@ class NCNC(NCN):
         hidden_dim: int = 64,
         **kwargs: Any,
     ) -> None:
-        super().__init__(hidden_dim=hidden_dim, **kwargs)
+        # A completion reads the surroundings of a missing link, so a sample would reach most of the graph.
+        super().__init__(hidden_dim=hidden_dim, fan_out="all", **kwargs)
         require_positive(prior=prior, most_completions=most_completions)
         self.scale = scale
         self.offset = offset
@@ -72,6 +77,15 @@ class NCNC(NCN):
     def completion(self, logit: Tensor) -> Tensor:
         q = torch.sigmoid(self.scale * (logit - self.offset))
         return self.alpha * self.prior * q / (self.prior * q + 1 - q)
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        usual, width = super()._footprint(graph), self.hidden_dim
+        return replace(
+            usual,
+            per_node=usual.per_node + 4 * width,
+            per_pair=usual.per_pair + 4 * width + 40 * self.most_completions,
+            per_node_in_scoring=usual.per_node_in_scoring + 2 * width,
+        )
 
     @torch.no_grad()
     def _logits_of(self, keys: np.ndarray, graph: Graph, t: Tensor, t_of_t: Tensor, neighbours: NodeSets) -> Tensor:

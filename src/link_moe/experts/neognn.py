@@ -1,5 +1,6 @@
 """Neighbourhood overlap-aware graph neural network."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,14 +10,16 @@ from torch.nn.functional import logsigmoid
 from link_moe.data.batches import TrainingBatch
 from link_moe.errors import require_not_negative
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.gcn import GCN
+from link_moe.experts.footprint import Footprint, prepared_graphs
+from link_moe.experts.node_encoder import NodeEncoder
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.overlap import entry_counts, overlap_gradient, overlaps
 from link_moe.graph.sparse import SparseMatrix, at_least_float32
 from link_moe.nn.layers import mlp
+from link_moe.nn.propagation import Convolutions
 
 
-class NeoGNN(GCN, FoldedExpert):
+class NeoGNN(NodeEncoder, FoldedExpert):
     """Mix a GCN with the overlap of two neighbourhoods, in which each node has a learned weight.
 
         M = A + beta A^2,   s_w = f_node(sum over k of f_edge(M_kw)),   o_uv = sum over w of M_uw M_vw s_w^2
@@ -30,6 +33,7 @@ class NeoGNN(GCN, FoldedExpert):
     """
 
     supports_direction = False  # the overlap has none
+    supports_unseen_nodes = True
 
     def __init__(self, beta: float = 0.1, hidden_dim: int = 64, **kwargs: Any) -> None:
         super().__init__(hidden_dim=hidden_dim, **kwargs)
@@ -37,6 +41,7 @@ class NeoGNN(GCN, FoldedExpert):
         self.beta = beta
 
     def build(self, shape: GraphShape) -> None:
+        self.convolutions = Convolutions(shape, self.hidden_dim, self.num_layers, self.dropout.p, self.input_dropout.p)
         super().build(shape)
         self.f_edge, self.f_node, self.g = mlp([1, 8, 1]), mlp([1, 32, 1]), mlp([1, 32, 1])
         self.alpha = nn.Parameter(torch.zeros(2))
@@ -48,7 +53,7 @@ class NeoGNN(GCN, FoldedExpert):
 
     def encode(self, graph: Graph) -> Any:
         s = self.f_node((graph.attached["counts"] @ self.f_edge(graph.attached["values"])).asinh()).squeeze(-1)
-        return super().encode(graph), s
+        return self.convolutions(graph), s
 
     def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
         return self.all_logits(state, graph, pairs)[:, -1]
@@ -65,6 +70,11 @@ class NeoGNN(GCN, FoldedExpert):
         graph = self.training_graph(batch)
         logits = self.all_logits(self.encode(graph), graph, Pairs.concat(batch.positives, batch.negatives))
         return logits[: len(batch.positives)].flatten(), logits[len(batch.positives) :].flatten()
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        usual, entries = super()._footprint(graph), 2 * graph.num_links + graph.num_nodes
+        prepared = 12 * entries * prepared_graphs(graph, self.folds)
+        return replace(usual, per_node=usual.per_node + 100, per_pair=usual.per_pair + 100, fixed=prepared)
 
 
 class Overlap(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """Node2Vec."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from link_moe.data.batches import drawn_seed
 from link_moe.errors import require_positive
+from link_moe.experts.footprint import Footprint
 from link_moe.experts.node_encoder import NodeEncoder
 from link_moe.graph import Graph, GraphShape
 from link_moe.graph.kernels.random_walks import biased_walks, skip_gram
@@ -88,3 +90,12 @@ class Node2Vec(NodeEncoder):
         for layer in self.layers:
             h = layer(self.dropout(h.relu()))
         return h
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        usual, width = super()._footprint(graph), self.embedding_dim
+        return replace(
+            usual,
+            input_width=self.hidden_dim if graph.num_features else 0,
+            per_node=usual.per_node + 2 * width,
+            fixed=3 * width * graph.num_nodes + _WALKS_AT_ONCE * self.walk_length,
+        )

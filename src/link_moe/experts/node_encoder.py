@@ -6,6 +6,7 @@ from torch import Tensor
 
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
+from link_moe.experts.footprint import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, EndProduct, mlp
 
@@ -49,3 +50,13 @@ class NodeEncoder(Expert):
 
     def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
         return self.decoder(self.product(state, pairs)).squeeze(-1)
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width = self.hidden_dim
+        return Footprint(
+            input_width=width,
+            per_node=width * (1 + 3 * self.num_layers),
+            per_pair=width * (3 * self.decoder_layers + 3 + 2 * graph.directed),
+            per_node_in_scoring=width * (3 if self.num_layers == 1 else 4),
+            passes_messages=self.masks_targets,
+        )

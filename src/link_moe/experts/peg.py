@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
+from link_moe.experts.footprint import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.rows import row_dots
 from link_moe.graph.sparse import SparseMatrix
@@ -77,6 +78,18 @@ class PEG(FoldedExpert):
 
     def decode(self, state: Tensor, graph: Graph, pairs: Pairs) -> Tensor:
         return self.log_w_1.exp() * hadamard(state, pairs).sum(dim=1) + self.w_2 * _gaps(graph, pairs) + self.bias
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width, depth, nodes = self.hidden_dim, self.num_layers, graph.num_nodes
+        prepared = self.num_eigenvectors * nodes + 16 * (2 * graph.num_links + nodes)
+        return Footprint(
+            input_width=width,
+            per_node=max(width * (2 + 2 * depth), 14 * self.num_eigenvectors),  # the second, while Z is found
+            per_pair=width * 6,
+            passes_messages=True,
+            per_entry=32 * (depth + 1),
+            fixed=prepared * prepared_graphs(graph, self.folds),
+        )
 
 
 def _gaps(graph: Graph, pairs: Pairs) -> Tensor:

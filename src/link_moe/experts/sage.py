@@ -1,20 +1,24 @@
 """GraphSAGE."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
+from link_moe.experts.footprint import Footprint
 from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.experts.sampled import SampledExpert
 from link_moe.graph import Graph, GraphShape
 from link_moe.nn.layers import NodeInput
-from link_moe.nn.propagation import mean_ways
+from link_moe.nn.neighbourhoods import Scope
 
 
-class SAGE(NodeEncoder):
+class SAGE(NodeEncoder, SampledExpert):
     """Score a pair from each end's own vector and, weighted apart, the mean of its neighbours'.
 
         h'_i = W_1 h_i + W_2 mean of h_j over j in N(i) + b,   logit(u, v) = MLP(h_u * h_v)
 
-    After Hamilton, Ying & Leskovec 2017 (arXiv:1706.02216), with all the neighbours, not a sample.
+    After Hamilton, Ying & Leskovec 2017 (arXiv:1706.02216), with all the neighbours where they fit in memory.
     """
 
     def build(self, shape: GraphShape) -> None:
@@ -24,11 +28,15 @@ class SAGE(NodeEncoder):
         self.biases = nn.Parameter(torch.zeros(self.num_layers, width))
         super().build(shape)
 
-    def encode(self, graph: Graph) -> Tensor:
-        mean, h = mean_ways(graph), self.input(graph)
+    def propagate(self, scope: Scope) -> Tensor:
+        mean, h = scope.mean_ways(), scope.inputs(self.input)
         for depth, bias in enumerate(self.biases):
             if depth:
                 h = self.layers[depth - 1](self.dropout(h.relu()))
             own, theirs = h.chunk(2, dim=1)
             h = own + mean @ theirs + bias
         return h
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        usual, width = super()._footprint(graph), self.hidden_dim
+        return replace(usual, input_width=2 * width, per_node=usual.per_node + 2 * width, per_node_in_scoring=5 * width)

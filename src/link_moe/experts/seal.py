@@ -11,6 +11,7 @@ from torch.nn.functional import linear, pad
 from link_moe.data.negatives import sample_non_links
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
+from link_moe.experts.footprint import Footprint, Step
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.subgraphs import enclosing_subgraphs, highest_rows
 from link_moe.graph.sparse import SparseMatrix
@@ -98,6 +99,14 @@ class SEAL(Expert):
 
     def configure_optimizers(self) -> Any:
         return self._with_cosine_decay(super().configure_optimizers())  # or the epochs differ by mere noise
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width, pairs = self.hidden_dim, max(Step.on_whole(graph, self.batch_size).pairs, self.pairs_per_decode)
+        rows = min(_ROWS_AT_ONCE, pairs * min(graph.num_nodes, 2 + self.hops * self.nodes_per_hop))
+        links_per_row = min(2 * graph.num_links / graph.num_nodes, self.hops * self.nodes_per_hop)
+        projected = width if self.use_features and graph.num_features else 0
+        fixed = rows * (width * (3 + 4 * self.num_layers) + 16 * links_per_row)
+        return Footprint(input_width=projected, per_node=2 * projected, fixed=fixed)
 
     def _classify(self, features: Tensor | None, graph: Graph, pairs: Pairs) -> Tensor:
         parts = enclosing_subgraphs(graph, pairs, self.hops, self.nodes_per_hop)
