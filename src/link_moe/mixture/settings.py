@@ -43,9 +43,9 @@ def registered_spelling(name: str) -> str:
 
 
 def suited_experts(
-    options: Mapping[str, Options], graph: Graph, data: str, by_name: bool, device: torch.device
+    options: Mapping[str, Options], graph: Graph, data: str, by_name: bool, device: torch.device | str = "cpu"
 ) -> list[str]:
-    """An expert that cannot use the graph, or would not fit in memory, is refused if it was asked for by name, and else left out."""
+    """An expert that cannot use the graph or would not fit is refused if it was named, and else left out."""
     suited = []
     for name in [name for name in options if name != GATE]:
         kind = expert_class(name)

@@ -21,7 +21,7 @@ from link_moe.errors import LinkMoeError
 from link_moe.files import reading, writing
 from link_moe.gate.module import GateModule
 from link_moe.mixture.progress import Progress
-from link_moe.mixture.settings import GATE, requested_experts, suited_experts
+from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
 from link_moe.nn.options import complete_options
 
 if TYPE_CHECKING:
@@ -72,7 +72,9 @@ def _checked_split(benchmark: Benchmark, name: str) -> Split:
     if "test" not in split.sets:
         raise LinkMoeError(f"{name}: has no test links, which a benchmark needs")
     if benchmark.experts is not None:
-        suited_experts(requested_experts(benchmark.experts, benchmark.preset), split.graph, name, by_name=True)
+        names = requested_experts(benchmark.experts, benchmark.preset)
+        options = full_options(names, {key: each for key, each in benchmark.options.items() if key in names})
+        suited_experts(options, split.graph, name, by_name=True)
     gate = GateModule(**complete_options(GATE, GateModule, benchmark.options.get(GATE, {})))
     gate.require_inputs(split.graph.num_features)
     return split
