@@ -3,20 +3,21 @@ DATA ?= demo
 LINK_MOE_DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALLED := .venv/installed
+KERNELS := .venv/kernels
 
 .PHONY: demo test test-gpu bench lint install
 
-demo: $(INSTALLED)
+demo: $(KERNELS)
 	$(BIN)/link-moe run "$(DATA)"
 
-test: $(INSTALLED)
+test: $(KERNELS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-test-gpu: $(INSTALLED)
+test-gpu: $(KERNELS)
 	$(BIN)/pytest -m gpu
 	$(BIN)/python benchmarks/gpu.py
 
-bench: $(INSTALLED)-bench
+bench: $(INSTALLED)-bench $(KERNELS)
 	$(BIN)/python -m benchmarks.speed "$(LINK_MOE_DATA)"
 
 lint: $(INSTALLED)
@@ -34,4 +35,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 $(INSTALLED)-bench: $(INSTALLED)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[bench]"
+	touch $@
+
+# Numba notices a change to a kernel's own file, but not to the kernels that it calls.
+$(KERNELS): $(INSTALLED) $(wildcard src/link_moe/graph/kernels/*.py)
+	find src -name '*.nb[ci]' -delete
 	touch $@

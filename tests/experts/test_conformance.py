@@ -12,7 +12,8 @@ from tests.support import BUILT_IN, TYPED_ONLY
 @pytest.mark.parametrize("name", [*BUILT_IN, *TYPED_ONLY])
 def test_every_built_in_expert_passes(name):
     epochs = expert_class(name)().max_epochs
-    check_expert(name, **({"max_epochs": epochs // 6 + 1} if epochs > 1 else {}))
+    shorter = {"max_epochs": epochs // 6 + 1} if epochs > 1 else {}
+    check_expert(name, **({"non_links": 5000} if name == "ranker" else shorter))
 
 
 class Sound(Expert):

@@ -15,6 +15,7 @@ import link_moe
 from link_moe import LinkMoeError
 from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
+from link_moe.graph import Budget
 from link_moe.mixture import lists, predictor, recommender
 from tests.support import RING, communities, quick, write_rows
 
@@ -86,7 +87,7 @@ def test_the_lists_of_named_nodes(ring_run, cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--for", "new1"], "node 'new1' is not in the run's graph"),
+        (["--for", "new1"], "node 'new1' is not in the graph"),
         (["--top", 0], "--top must be a whole number above 0"),
         (["--per-node", -1], "--per-node must be"),
         (["--missing", 10], "--missing must be a share above 0 and below 1"),
@@ -246,6 +247,8 @@ def test_candidates_and_small_passes_give_the_lists_of_scoring_every_pair(ring, 
 @pytest.mark.slow
 def test_a_ring_of_100_000_nodes_never_scores_every_pair(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
+    largest = Budget.for_links(10**6)  # which measures the lists on a sample
+    monkeypatch.setattr(Budget, "for_links", lambda _: largest)
     size, scored, opinions = 100_000, [], predictor.Predictor.opinions
     links = np.array([(node, (node + step) % size) for node in range(size) for step in (1, 2)])
     mixture = link_moe.fit(links, **quick("aa"))

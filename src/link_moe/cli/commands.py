@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
     tracker = _tracker(wandb)
     folder = RunFolder(out or Path("runs") / short_name(data))
-    asked = {field.name: given.pop(field.name) for field in fields(Plan) if field.name in given}
-    plan = Plan(**asked | {"checkpoints": asked["checkpoints"] or ()})
+    given["checkpoints"] = given["checkpoints"] or ()
+    plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
     pipeline.run(partial(_split, data, seed=plan.seed, **given), folder.path, plan, progress)
     log.info("saved in %s\n", folder.path)
     manifest = folder.manifest()
@@ -58,8 +58,10 @@ def recommend(run: str, out: str | None, graph: str | None, features: str | None
     spare_inputs(out, graph, features)
     spare_run(out, run)
     view = View.of(run, accelerator=given["accelerator"]).on(graph, features, given["encoding"])
-    asked = (given[name] for name in ("top", "per_node", "for", "missing"))
-    write_table(view.recommender.table(*asked, progress, given["relation"]), out)
+    top, per_node, nodes, missing, relation = (
+        given[name] for name in ("top", "per_node", "for", "missing", "relation")
+    )
+    write_table(view.recommender.table(top, per_node, nodes, missing, progress, relation), out)
 
 
 def score(run: str, pairs: str, out: str | None, accelerator: str, **given: Any) -> None:

@@ -46,20 +46,24 @@ def require_a_device_for_each_process(trainer: Trainer) -> None:
         strategy.cluster_environment.validate_settings(strategy.num_processes, trainer.num_nodes)
 
 
+def _rank() -> int:
+    return rank_zero_only.rank  # type: ignore[attr-defined]
+
+
 @contextmanager
 def rank_zero_speaks() -> Iterator[None]:
     """Another rank reports only an error that rank 0 does not share, and so has not ended the job for."""
     log = logging.getLogger("link_moe")
     level = log.level
-    if rank_zero_only.rank:
+    if _rank():
         log.setLevel(logging.ERROR)
     try:
         yield
     except LinkMoeError as error:
-        if not rank_zero_only.rank:
+        if not _rank():
             raise
         time.sleep(_SECONDS_FOR_RANK_0)
-        raise LinkMoeError(f"rank {rank_zero_only.rank}: {error}") from error
+        raise LinkMoeError(f"rank {_rank()}: {error}") from error
     finally:
         log.setLevel(level)
 

@@ -57,7 +57,7 @@ def load_split(
         split = parts.assembled(seed)
     # A folder may say what kind its graph is, without the flags.
     reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
-    split = replace(split, reading=reading, feature_recipe=table and table.recipe)
+    split = replace(split, reading=reading, feature_recipe=None if table is None else table.recipe)
     return split if test_graph is None else _tested_on(split, str(test_graph), table, seed)
 
 

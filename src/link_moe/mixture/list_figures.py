@@ -39,7 +39,7 @@ def sample_of(graph: Graph, keys: np.ndarray, most: int | None) -> Sample:
     lists_per_pair = 1 if graph.directed or graph.side is not None else 2
     count = math.ceil(len(owners) * most / len(keys) / lists_per_pair)
     owners = np.sort(np.random.default_rng(0).choice(owners, count, replace=False))
-    chosen = keys[keys_that(graph, keys, lambda pairs: _on_lists(graph, pairs, owners).any(axis=0))]
+    chosen = keys[keys_that(graph, keys, lambda pairs: _on_lists(graph, pairs, owners).max(axis=0))]
     return Sample(owners, chosen, len(chosen) / len(keys))
 
 

@@ -39,9 +39,9 @@ def keys_from(graph: Graph, nodes: np.ndarray, relations: Sequence[int]) -> np.n
     """Sorted keys of every non-link that starts at one of `nodes` and, if typed, has one of `relations`."""
     source, target = np.repeat(nodes, graph.num_nodes), np.tile(np.arange(graph.num_nodes), len(nodes))
     side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy()
-    ends = [torch.from_numpy(end[side[source] != side[target]]) for end in (source, target)]
-    typed = [Pairs(*ends, torch.full_like(ends[0], relation)) for relation in relations]
-    pairs = Pairs.concat(*typed) if graph.num_relations else Pairs(*ends)
+    heads, tails = (torch.from_numpy(end[side[source] != side[target]]) for end in (source, target))
+    typed = [Pairs(heads, tails, torch.full_like(heads, relation)) for relation in relations]
+    pairs = Pairs.concat(*typed) if graph.num_relations else Pairs(heads, tails)
     return distinct_keys(graph.keys(pairs)[~graph.contains(pairs)])
 
 

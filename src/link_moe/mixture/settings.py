@@ -29,8 +29,8 @@ def requested_experts(experts: str | Sequence[str] | None, preset: str, typed: b
         raise unknown_name("preset", preset, PRESETS)
     if experts is None:
         return list((TYPED_PRESETS if typed else PRESETS)[preset])
-    typed = experts.split(",") if isinstance(experts, str) else experts
-    names = list(dict.fromkeys(registered_spelling(name) for name in typed if name.strip()))
+    listed = experts.split(",") if isinstance(experts, str) else experts
+    names = list(dict.fromkeys(registered_spelling(name) for name in listed if name.strip()))
     if not names:
         raise LinkMoeError("no expert was named")
     return names

@@ -57,7 +57,7 @@ class View:
             experts, gate, Budget(**config["budget"]), config["for_ways_back"], config["repeat_floor"]
         )
         sets = {name: each for name, each in folder.pair_sets(manifest).items() if not each.has_new_nodes}
-        held_out = {name: sets[name].part(Role.POSITIVE) for name in ("valid", "test") if name in sets}
+        held_out = {name: each.part(Role.POSITIVE) for name, each in sets.items() if name in ("valid", "test")}
         stored = folder.calibration(manifest), folder.feature_recipe(manifest)
         view = cls(
             folder, manifest, predictor, *stored, nodes, serving, with_held_out(serving, sets.values()), held_out

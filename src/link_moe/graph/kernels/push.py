@@ -77,6 +77,6 @@ def _give_slots(receivers: np.ndarray, size: int, state: np.ndarray, slots: Slot
         slot = min(free, np.uint64(np.uint32(~found)))  # unsigned, ~degree is larger than any slot
         state[node], receivers[place] = ~slot, slot
         free += np.uint64(found >= 0)
-    for slot in range(np.uint64(filled), free):
-        amounts[0, slot] = amounts[1, slot] = 0.0
+    for fresh in range(np.uint64(filled), free):
+        amounts[0, fresh] = amounts[1, fresh] = 0.0
     return np.int64(free)
