@@ -133,7 +133,7 @@ class LPFormer(FoldedExpert):
             per_node=width * (7 + 3 * self.num_layers),
             per_pair=width * 24,
             passes_messages=True,
-            fixed=prepared * prepared_graphs(graph, self.folds) + 24 * width * _NODES_AT_ONCE,
+            fixed=prepared * prepared_graphs(graph, self.folds) + 12 * width * min(_NODES_AT_ONCE, nodes**2),
         )
 
 

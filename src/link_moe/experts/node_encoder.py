@@ -58,5 +58,5 @@ class NodeEncoder(Expert):
             per_node=width * (1 + 3 * self.num_layers),
             per_pair=width * (3 * self.decoder_layers + 3 + 2 * graph.directed),
             per_node_in_scoring=width * (3 if self.num_layers == 1 else 4),
-            passes_messages=self.masks_targets,
+            passes_messages=self.masks_targets,  # those that do not mask read no links
         )
