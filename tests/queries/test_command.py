@@ -69,7 +69,7 @@ def test_a_predicted_link_has_the_score_of_its_triple(run, expert):
 def test_a_new_graph_is_asked_and_evaluated_in_its_own_names(cli, run, tmp_path, engine):
     names = {entity: f"00{index} x" for index, entity in enumerate(ENTITIES)}
     triples = [(names[h], r, names[t]) for h, r, t in sorted(random_triples(1)[1])]
-    file = write_rows(tmp_path / "new.txt", triples, header="", separator="\t")
+    file = write_rows(tmp_path / "new.csv", triples, header="source,relation,target")
     text = '"001 x" -> r0 -> r1'
     found = table(cli("query", run, text, "--graph", file, "--engine", engine))
     assert set(found.answer) == set(names.values())
@@ -130,4 +130,6 @@ def test_a_syntax_error_is_refused_before_torch_is_imported():
     code = (
         "import sys; from link_moe.cli.main import main; print(main(['query', 'run', 'a ->']), 'torch' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "2 False\n"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "2 False\n"
+    assert "character 5: expected a relation" in done.stderr
