@@ -52,11 +52,14 @@ class RankingMetric(Metric):
 
     def of(self, positive: Tensor, negative: Tensor) -> Tensor:
         """The figure of these float64 scores alone, whatever `update` was given."""
+        return self.terms(positive, negative).mean()
+
+    def terms(self, positive: Tensor, negative: Tensor) -> Tensor:
         if not (positive.numel() and negative.numel()):
             raise ValueError("A ranking metric needs at least one positive and one negative.")
         if not (positive.isfinite().all() and negative.isfinite().all()):
             raise ValueError("A score is not finite.")
-        return self.per_positive(positive, negative).double().mean()
+        return self.per_positive(positive, negative).double()
 
     @abstractmethod
     def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor: ...
@@ -116,15 +119,20 @@ class AveragePrecision(RankingMetric):
 
 def figures(pair_set: PairSet, scores: Tensor) -> dict[str, float]:
     """Every metric that the set has enough negatives for, by its name in `metrics.json`."""
-    links = len(pair_set.rows(Role.POSITIVE))
-    scored_share = links / (links + pair_set.missed)
+    return {name: float(terms.mean()) for name, terms in link_terms(pair_set, scores).items()}
+
+
+def link_terms(pair_set: PairSet, scores: Tensor) -> dict[str, np.ndarray]:
+    """What each figure is the mean of: a term for each link, and a zero for each that no model can score."""
     if pair_set.pairs.relation is not None:
-        return {name: scored_share * float(values.mean()) for name, values in _filtered_terms(pair_set, scores).items()}
-    positive, negative, pool = _by_role(pair_set, scores)
-    return {
-        name: scored_share * metric.of(positive, pool if name == "expected_mrr" else negative).item()
-        for name, metric in metrics_for(negative.shape[-1]).items()
-    }
+        terms = {name: both.mean(axis=1) for name, both in _filtered_terms(pair_set, scores).items()}
+    else:
+        positive, negative, pool = _by_role(pair_set, scores)
+        terms = {
+            name: metric.terms(positive, pool if name == "expected_mrr" else negative).numpy()
+            for name, metric in metrics_for(negative.shape[-1]).items()
+        }
+    return {name: np.pad(values, (0, pair_set.missed)) for name, values in terms.items()}
 
 
 def link_ranks(pair_set: PairSet, scores: Tensor) -> Tensor:

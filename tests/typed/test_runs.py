@@ -171,3 +171,14 @@ def test_an_untyped_run_is_tested_on_another_split_folder(tmp_path):
     tested, direct = link_moe.fit(old, test_graph=new, experts="ra"), link_moe.fit(new, experts="ra")
     assert tested.metrics["test"]["ra"]["mrr"] == direct.metrics["test"]["ra"]["mrr"]
     assert tested.metrics["valid"]["ra"]["mrr"] != direct.metrics["valid"]["ra"]["mrr"]
+
+
+def test_a_benchmark_compares_methods_on_triples(home, cli, tmp_path):
+    methods = {"Mixture": "mixture", "Mean": "mean", "Paper": "paper"}
+    asked = {"datasets": [str(home / "old")], "seeds": [0], "experts": ["ranker", "complex"], "methods": methods}
+    (tmp_path / "typed.yaml").write_text(json.dumps(asked | {"options": OPTIONS}))
+    assert "by the methods gate and mean alone" in cli("benchmark", "--config", "typed.yaml", "--out", "out").out
+    found = pd.read_csv("out/typed/results.csv").set_index("method")["mrr"]
+    reported = link_moe.load(home / "run").metrics["test"]
+    for name in ("Mixture", "katz", "popularity"):
+        assert found[name] == pytest.approx(reported[name.lower()]["mrr"])

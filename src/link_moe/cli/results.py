@@ -56,8 +56,8 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
     print()
     if optimistic:
         print("* Optimistic: the validation links chose the experts' epochs.")
-    if optimistic and last == "test" and lead == "expected_mrr":
-        print("  It can still be the lower figure, since its random non-links include test links.")
+    if optimistic and last == "test" and protocol["metric"] is None and not manifest["evaluation"][last]["new_graph"]:
+        print("  It can still be the lower figure, since its non-links include test links.")
     print(f"Protocol: {protocol['label']}.")
     for part, counts in manifest["evaluation"].items():
         if "entities" in counts:

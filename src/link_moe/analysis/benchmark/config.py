@@ -13,7 +13,7 @@ from link_moe.experts.registry import expert_names
 from link_moe.files import reading
 from link_moe.gate.methods import METHODS, method
 from link_moe.heuristics.scores import HEURISTICS
-from link_moe.metrics import HITS_AT
+from link_moe.metrics import HITS_AMONG_50, HITS_AT
 from link_moe.mixture.end_to_end import EndToEndModule
 from link_moe.mixture.plan import GATE_LINKS
 from link_moe.mixture.settings import full_options, requested_experts
@@ -24,6 +24,7 @@ METRIC_TITLES = {
     "expected_mrr": "Expected MRR",
     "mrr": "MRR",
     **{f"hits@{k}": f"Hits@{k}" for k in HITS_AT},
+    HITS_AMONG_50: "Hits@10 of 50",
     "auroc": "AUROC",
     "ap": "AP",
 }
@@ -51,6 +52,7 @@ class Dataset(_Section):
     time: str | int | None = None
     source: str | int | None = None
     target: str | int | None = None
+    relation: str | int | None = None
     encoding: str = "utf-8"
     negatives: str = "random"
     method_options: dict[str, Options] = {}

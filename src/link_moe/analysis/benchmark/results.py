@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from link_moe.data.pair_set import PairSet, Role
+from link_moe.data.pair_set import PairSet
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_arrays, reading, write_arrays
-from link_moe.metrics import metrics_for
+from link_moe.metrics import link_terms
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,7 @@ def per_link_values(pair_set: PairSet, scores: np.ndarray) -> dict[str, np.ndarr
     """The terms that `metrics.figures` averages, with a zero for each link that no model can score."""
     if not np.isfinite(scores).all():
         raise LinkMoeError("a score is not finite")
-    positive, negative, pool = (torch.tensor(scores[pair_set.rows(role)]).double() for role in Role)
-    if pair_set.own_negatives:
-        negative = negative.reshape(len(positive), -1)
-    return {
-        name: np.pad(metric.per_positive(positive, pool if name == "expected_mrr" else negative), (0, pair_set.missed))
-        for name, metric in metrics_for(negative.shape[-1]).items()
-    }
+    return link_terms(pair_set, torch.tensor(scores))
 
 
 def write_result(path: Path, result: Result) -> None:

@@ -22,7 +22,7 @@ from link_moe.files import read_json, write_json
 from link_moe.gate.methods import METHODS, method
 from link_moe.gate.module import GateModule
 from link_moe.gate.paper import PaperGate
-from link_moe.heuristics.scores import HEURISTICS
+from link_moe.heuristics.columns import heuristic_names
 from link_moe.mixture import pipeline
 from link_moe.mixture.cache import kept
 from link_moe.mixture.end_to_end import EndToEndModule
@@ -69,7 +69,7 @@ class TrialRunner:
         self._run()
         # The run's own models come first: how long they took to train is known only now.
         jobs = {name: self._expert_job(name) for name in self.caches.experts}
-        jobs |= {name: self._heuristic_job(name) for name in HEURISTICS if name not in jobs}
+        jobs |= {name: self._heuristic_job(name) for name in heuristic_names(self.split.graph) if name not in jobs}
         jobs |= {label: self._method_job(label, chosen) for label, chosen in self.methods.items()}
         files = {label: f"{digest(self.data_digest, self.seed, *key)[:24]}.npz" for label, (key, _) in jobs.items()}
         found = {name: kept(self.cache / files[name], read_result, write_result, job[1]) for name, job in jobs.items()}
@@ -78,7 +78,7 @@ class TrialRunner:
         return {label: found[label] for label in rows}
 
     def _request_digest(self) -> str:
-        experts = requested_experts(self.benchmark.experts, self.benchmark.preset)
+        experts = requested_experts(self.benchmark.experts, self.benchmark.preset, self.split.graph.num_relations > 0)
         joined = [name for each in self.methods.values() for name in each.options.get("experts") or []]
         code = {name: code_digest(expert_class(name)) for name in (*experts, *joined)}  # plugins' too
         methods = [(label, each.model_dump()) for label, each in self.methods.items()]
@@ -115,7 +115,7 @@ class TrialRunner:
         return [self.models[name]["digest"], source_digest(MEASURING)], partial(self._measured, logits, **facts)
 
     def _heuristic_job(self, name: str) -> _Job:
-        scores = self.caches.sets["test"].inputs.heuristics[:, HEURISTICS.index(name)].numpy()
+        scores = self.caches.sets["test"].inputs.heuristics[:, heuristic_names(self.split.graph).index(name)].numpy()
         return [name, digest(scores), source_digest(MEASURING)], partial(self._measured, scores)
 
     def _method_job(self, label: str, chosen: Method) -> _Job:
