@@ -182,3 +182,16 @@ def test_a_benchmark_compares_methods_on_triples(home, cli, tmp_path):
     reported = link_moe.load(home / "run").metrics["test"]
     for name in ("Mixture", "katz", "popularity"):
         assert found[name] == pytest.approx(reported[name.lower()]["mrr"])
+
+
+def test_a_new_graph_may_have_the_runs_columns_or_the_usual_ones(tmp_path):
+    file = write_rows(tmp_path / "facts.csv", [(r, h, t) for h, r, t in OLD], "kind,who,what")
+    mixture = link_moe.fit(file, relation="kind", experts="ranker", options={"ranker": {"steps": 5, "most_folds": 1}})
+    same = write_rows(tmp_path / "same.csv", [(r, h, t) for h, r, t in NEW], "kind,who,what")
+    pd.testing.assert_frame_equal(*(mixture.score(NEW[:9], graph=graph) for graph in (same, NEW)))
+
+
+def test_a_held_out_triple_is_predicted_and_proves_nothing(home):
+    [(person, _, city), *_] = triples_in(home / "old" / "test.txt")
+    best = link_moe.query(home / "run", f"{person} -> based_in").iloc[0]
+    assert (best["answer"], best["proved"]) == (city, False)

@@ -50,6 +50,10 @@ _USUAL_RELATIONS = ("relation", "predicate", "relationship", "rel", "relationtyp
 _MOST_NAMES_SHOWN = 12
 
 
+class MissingColumnError(LinkMoeError):
+    """A column that was asked for is not in the table."""
+
+
 @dataclass(frozen=True)
 class Columns:
     names: Sequence[str]  # one for each column, empty where it has none
@@ -177,7 +181,7 @@ def _find(names: Sequence[str], column: str | int | None, flag: str, place: str)
         return matches[0]
     if str(column).isdecimal() and 1 <= int(column) <= len(names):
         return int(column) - 1
-    raise LinkMoeError(f"{place}: no column {column!r} for {flag}; {_choices(names)}")
+    raise MissingColumnError(f"{place}: no column {column!r} for {flag}; {_choices(names)}")
 
 
 def _choices(names: Sequence[str]) -> str:

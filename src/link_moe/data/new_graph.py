@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from link_moe.data.columns import MissingColumnError
 from link_moe.data.folder_files import FolderFiles
+from link_moe.data.id_pairs import IdPairs
 from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
 from link_moe.data.node_features import NodeFeatures
 from link_moe.data.nodes import NodeIds
@@ -64,14 +66,13 @@ class Template(NamedTuple):
         if is_folder:
             rows = read_parts(Path(source), Reading(encoding=self.reading.encoding), needed=("train",))
         else:
-            rows = {"train": read_links(source, replace(self.reading, typed=True))}
-            rows["train"] = in_either_order(rows["train"], self.relations)
+            rows = {"train": in_either_order(self._rows(source), self.relations)}
         nodes = NodeIds.collected(np.concatenate([part.ids.ravel() for part in rows.values()]), self.relations)
         graphs = {name: typed_graph(part, nodes) for name, part in rows.items()}
         return NewGraph(nodes, graphs.pop("train"), {name: graph.links for name, graph in graphs.items()})
 
     def _listed(self, source: Any, features: NodeFeatures | None) -> NewGraph:
-        rows = read_links(source, self.reading)
+        rows = self._rows(source)
         if not len(rows):
             raise LinkMoeError(f"{rows.origin}: holds no link")
         if features is not None:
@@ -81,6 +82,14 @@ class Template(NamedTuple):
         links, x = Pairs.from_array(nodes.find(rows.ids)), features_for(rows.origin, nodes, features)
         graph = graph_of(links, rows.origin, nodes, x, self.reading.directed, rows.times)
         return NewGraph(nodes, self._checked(graph, rows.origin), {})
+
+    def _rows(self, source: Any) -> IdPairs:
+        """By the columns that the run's data had or, in a table that lacks those, by the usual ones."""
+        reading = replace(self.reading, typed=self.graph.num_relations > 0)
+        try:
+            return read_links(source, reading)
+        except MissingColumnError:
+            return read_links(source, replace(reading, source=None, target=None, relation=None))
 
     def _checked(self, graph: Graph, origin: object) -> Graph:
         wanted, found = self.graph.num_features, graph.num_features

@@ -50,7 +50,7 @@ class QueriedRun:
     @torch.no_grad()
     def answers(self, text: str, engine: Engine, top: int) -> pd.DataFrame:
         query = self.read(text)
-        return answer_table(query, *self._started(engine, self.view, Links(self.names, self.view.known)), top)
+        return answer_table(query, *self._started(engine, self.view, Links(self.names, self.view.graph)), top)
 
     @torch.no_grad()
     def figures(self, engines: dict[str, Engine], part: str, per_shape: int, progress: Progress) -> pd.DataFrame:

@@ -89,8 +89,8 @@ def thinned(links: Links, queries: list[Query], rng: np.random.Generator) -> Lin
         for step in (node for node in exact if isinstance(node, Step)):
             source, target = links.of(relation := links.names.relation(step))
             ends = torch.stack((target, source) if step.inverse else (source, target), dim=1)
-            ends = ends[exact[step.source][source] > 0].numpy()
-            followed.append(np.column_stack([ends, np.full(len(ends), relation % count)]))
+            taken = ends[exact[step.source][source] > 0].numpy()
+            followed.append(np.column_stack([taken, np.full(len(taken), relation % count)]))
     triples = np.unique(np.concatenate(followed), axis=0)
     dropped = (rng.random(len(triples)) < _DROPOUT) & (links.degree[triples[:, :2]] > 1).all(axis=1)
     return Links(links.names, links.graph.without(Pairs.from_array(triples[dropped])))

@@ -25,13 +25,14 @@ class Memory(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph) -> "Memory":
-        return cls(*rules.mined(graph)[1], Roles(graph).together.astype(np.int64))
+        return cls(*rules.rules_of(graph).counts, Roles(graph).together.astype(np.int64))
 
 
 class TypedEvidence:
     def __init__(self, graph: Graph, budget: Budget, memory: Memory) -> None:
         self.graph, self.budget, self.roles = graph, budget, Roles(graph)
-        self.rules = rules.rules_of(graph, rules.Counts(memory.kinds, memory.rules))
+        own = rules.rules_of(graph)
+        self.rules = rules.Rules(own.paths, graph.num_relations, own.counts, rules.Counts(memory.kinds, memory.rules))
         self.together = (self.roles.together + memory.roles) / 2
 
     def of(self, triples: Pairs) -> np.ndarray:

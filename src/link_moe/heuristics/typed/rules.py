@@ -23,10 +23,13 @@ class Counts(NamedTuple):
 
 
 class Rules:
-    """A rule's confidence is the share of the pairs joined by its kind of path that have its relation."""
+    """A rule's confidence is the share of the pairs joined by its kind of path that have its relation.
+
+    The first of `counts` is that of the graph of `paths`, and any others are added to it.
+    """
 
     def __init__(self, paths: Paths, num_relations: int, *counts: Counts) -> None:
-        self.paths = paths
+        self.paths, self.counts = paths, counts[0]
         self.totals = np.zeros((len(paths.codes), 3))
         kind, rows = self._of_own_kinds(np.concatenate([each.kinds for each in counts]))
         np.add.at(self.totals, kind, rows[:, 1:])
@@ -61,10 +64,10 @@ class Rules:
         return self.paths.codes.searchsorted(rows[:, 0]), rows
 
 
-_mined: WeakKeyDictionary[Graph, tuple[Paths, Counts]] = WeakKeyDictionary()
+_mined: WeakKeyDictionary[Graph, Rules] = WeakKeyDictionary()
 
 
-def mined(graph: Graph) -> tuple[Paths, Counts]:
+def rules_of(graph: Graph) -> Rules:
     """The experts, the gate and the lists of one run all ask for the same."""
     if graph not in _mined:
         paths, links = Paths(graph), graph.links.to("cpu")
@@ -72,14 +75,10 @@ def mined(graph: Graph) -> tuple[Paths, Counts]:
         totals = [np.bincount(kind, each, size).round() for each in (None, *(1 / paths.fans.T.astype(float)))]
         relations = sparse.eye_array(graph.num_relations, format="csr")[links.array()[:, 2]]
         support = (paths.table[paths.rows(links)].sign().T @ relations).tocoo()
-        kinds, rules = [paths.codes, *totals], [paths.codes[support.row], support.col, support.data]
-        _mined[graph] = paths, Counts(*(np.stack([each.astype(np.int64) for each in t], 1) for t in (kinds, rules)))
+        tables = [paths.codes, *totals], [paths.codes[support.row], support.col, support.data]
+        counts = Counts(*(np.column_stack([column.astype(np.int64) for column in table]) for table in tables))
+        _mined[graph] = Rules(paths, graph.num_relations, counts)
     return _mined[graph]
-
-
-def rules_of(graph: Graph, *remembered: Counts) -> Rules:
-    paths, counts = mined(graph)
-    return Rules(paths, graph.num_relations, counts, *remembered)
 
 
 @kernel
