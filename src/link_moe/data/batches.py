@@ -12,7 +12,7 @@ from link_moe.data.negatives import present_nodes, sample_non_links
 from link_moe.data.ranks import ALONE, Ranks
 from link_moe.graph import Graph, Pairs
 
-_BATCHES_PER_EPOCH = 5
+BATCHES_PER_EPOCH = 5
 _TIME_STEP = 0.05  # a share of the links; what comes next is two steps' worth
 
 
@@ -43,7 +43,7 @@ def link_batches(graph: Graph, rng: np.random.Generator, batch_size: int | None 
     a fixed batch size would make an epoch's cost quadratic, and would mask all of a small graph at once.
     """
     most = min(graph.num_links, graph.shape.budget.links_per_epoch)
-    size = batch_size or math.ceil(most / _BATCHES_PER_EPOCH)
+    size = batch_size or math.ceil(most / BATCHES_PER_EPOCH)
     return (TrainingBatch(graph, *step) for step in paired_with_negatives(graph, graph.links, most, size, rng))
 
 

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
+from link_moe.experts.footprint import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.kernels.sketches import Sketches
 from link_moe.nn.layers import Dropout, EndProduct, NodeInput
 from link_moe.nn.propagation import normalised_ways
+
+_VALUES_PER_SKETCH = 192  # of 4 bytes: 128 minima, and 256 registers of one byte
 
 
 class BUDDY(FoldedExpert):
@@ -77,6 +80,11 @@ class BUDDY(FoldedExpert):
             return torch.stack([distance_counts(overlaps[:, i, j], source[:, i], target[:, j]) for i, j in ways], dim=1)
         orders = [distance_counts(overlaps, source, target), distance_counts(overlaps.mT, target, source)]
         return torch.cat(orders)[:, None]
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        width, sketches = self.hidden_dim, _VALUES_PER_SKETCH * self.radius * (1 + graph.directed) * graph.num_nodes
+        prepared = (sketches + 40 * graph.num_links) * prepared_graphs(graph, self.folds)
+        return Footprint(input_width=width, per_node=4 * width, per_pair=12 * width, fixed=prepared)
 
     def _branch(self, inputs: int, outputs: int) -> nn.Sequential:
         return nn.Sequential(nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU(), Dropout(self.dropout.p))

@@ -187,7 +187,7 @@ class _Check:
             except Exception as error:
                 self.fail(f"fails on a graph without features; set needs_features = True if it must ({error!r})")
         for known, x in zip(experts, (self.split.graph.x, None), strict=False):
-            if known.supports_unseen_nodes:
+            if known._scores_unseen_nodes:
                 edges = torch.cat([self.split.graph.edge_index, torch.tensor([[0], [NUM_NODES]])], dim=1)
                 larger = Graph(edges, x=None if x is None else torch.cat([x, x[:1]]))
                 try:

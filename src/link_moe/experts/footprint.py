@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from link_moe.data.batches import _BATCHES_PER_EPOCH
+from link_moe.data.batches import BATCHES_PER_EPOCH
 from link_moe.graph import Graph
 
 _LIBRARIES = 800 * 10**6
@@ -26,7 +26,7 @@ class Step(NamedTuple):
     @classmethod
     def on_whole(cls, graph: Graph, batch_size: int | None) -> "Step":
         most = min(graph.num_links, graph.shape.budget.links_per_epoch)
-        links = min(most, batch_size or math.ceil(most / _BATCHES_PER_EPOCH))
+        links = min(most, batch_size or math.ceil(most / BATCHES_PER_EPOCH))
         return cls(graph.num_nodes, 2 * graph.num_links + graph.num_nodes, 2 * links)
 
 
@@ -55,7 +55,7 @@ class Footprint:
     def peak(self, graph: Graph, step: Step) -> float:
         """In bytes."""
         nodes, entries = graph.num_nodes, 2 * graph.num_links + graph.num_nodes
-        features, in_dropout = _feature_values(graph)
+        features, in_dropout = feature_values(graph)
         table = self.table_width + (0 if features else self.input_width)
         held = features + 8 * entries + _COPIES_OF_A_TABLE * table * nodes + self.fixed
         training = step.nodes * self.per_node + step.pairs * self.per_pair
@@ -74,7 +74,7 @@ def prepared_graphs(graph: Graph, folds: int) -> int:
     return 1 + (folds if limit is None or graph.num_nodes <= limit else min(folds, 1))
 
 
-def _feature_values(graph: Graph) -> tuple[int, int]:
+def feature_values(graph: Graph) -> tuple[int, int]:
     """What the features take, and what their dropout and product add."""
     if graph.features is None:
         return 0, 0

@@ -22,8 +22,4 @@ class GCN(NodeEncoder, SampledExpert):
         super().build(shape)
 
     def propagate(self, scope: Scope) -> Tensor:
-        smooth, parts = scope.normalised_ways(), self.convolutions
-        h = smooth @ scope.inputs(parts.input) + parts.biases[0]
-        for layer, bias in zip(parts.layers, parts.biases[1:], strict=True):
-            h = smooth @ layer(parts.dropout(h.relu())) + bias
-        return h
+        return self.convolutions.convolved(scope.normalised_ways(), scope.inputs(self.convolutions.input))

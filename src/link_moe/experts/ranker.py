@@ -14,6 +14,7 @@ from link_moe.data.negatives import both_present, count_non_links
 from link_moe.errors import require_positive
 from link_moe.experts import ranker_typed as typed
 from link_moe.experts.base import Expert
+from link_moe.experts.footprint import Footprint, feature_values
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.content import Content, column_weights, topic_basis, weighted
 from link_moe.heuristics.evidence import Evidence, evidence_width
@@ -197,6 +198,12 @@ class Ranker(Expert):
 
     def on_fit_end(self) -> None:
         self._examples = None
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        """Five views each of the features and of their topics, diffused noise and candidates, and the evidence."""
+        views = 5 * (feature_values(graph)[0] + min(self.num_topics, graph.num_features) * graph.num_nodes)
+        pairs = min(2 * self.non_links + 4 * self.pairs_per_decode, graph.num_nodes**2 * max(graph.num_relations, 1))
+        return Footprint(fixed=views + 1500 * graph.num_nodes + 60 * graph.num_links + 130 * pairs)
 
     def _steps(self, graph: Graph) -> int:
         if graph.num_relations:

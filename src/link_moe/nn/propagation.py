@@ -68,8 +68,10 @@ class Convolutions(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, graph: Graph) -> Tensor:
-        smooth = normalised_ways(graph)
-        h = smooth @ self.input(graph) + self.biases[0]
+        return self.convolved(normalised_ways(graph), self.input(graph))
+
+    def convolved(self, smooth: Ways, inputs: Tensor) -> Tensor:
+        h = smooth @ inputs + self.biases[0]
         for layer, bias in zip(self.layers, self.biases[1:], strict=True):
             h = smooth @ layer(self.dropout(h.relu())) + bias
         return h

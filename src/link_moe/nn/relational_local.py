@@ -21,7 +21,7 @@ class LocalPaths:
         self.paths, self.inbox = paths, paths.inbox(graph)
         self.steps = []
         x = paths.query.weight.new_zeros(graph.num_nodes, paths.query.embedding_dim)
-        for step in paths.steps[: int(paths.depth)]:
+        for step in paths.steps_taken():
             mixed = step.mix(x, relational_sum(self.inbox, x, step.scales)) + step.bias
             gain = step.activate(mixed)
             self.steps.append((step, torch.cat([step.scales, x.new_ones(1, x.shape[1])]), mixed, gain))

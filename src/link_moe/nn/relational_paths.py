@@ -1,5 +1,7 @@
 """NBFNet's propagation over typed links."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -35,10 +37,13 @@ class RelationalPaths(nn.Module):
         """Logits [B, N], from memberships `sources` [B, N] and `relation` [B], which is below 2 R."""
         inbox = self.inbox(graph)
         x = boundary = sources.T.contiguous()[:, :, None] * self.query(relation)  # [N, B, H]
-        for step in self.steps[: int(self.depth)]:
+        for step in self.steps_taken():
             heard = relational_sum(inbox, x.flatten(1), step.scales.repeat(1, len(relation))).view_as(x)
             x = x + step.activate(step.mix(x, heard + boundary) + step.bias)
         return self.read(x, relation).T
+
+    def steps_taken(self) -> list["PathStep"]:
+        return cast(list[PathStep], list(self.steps)[: int(self.depth)])
 
     def inbox(self, graph: Graph) -> Inbox:
         if 2 * graph.num_relations != self.query.num_embeddings:
