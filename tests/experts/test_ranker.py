@@ -2,6 +2,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import link_moe
 from link_moe import Pairs
@@ -69,3 +70,13 @@ def test_batches_are_drawn_and_learned_on_the_device():
     assert [part.is_meta for batch in batches for part in batch] == [True] * 6
     expert.training_step(batches[0]).backward()
     assert all(each.grad.is_meta for each in expert.parameters())
+
+
+def test_evidence_far_outside_what_was_learned_from_gives_no_wild_score():
+    _, graph = awkward_graph(0)
+    ranker = built(Ranker(most_folds=2), graph)
+    ranker.pretrain(graph)
+    far, farther = (ranker.standardise.mean + spreads * ranker.standardise.spread for spreads in (1e4, 1e6))
+    assert torch.equal(*(ranker._opinions(rows[None]) for rows in (far, farther)))
+    seen = ranker._examples.non_links
+    assert torch.equal(ranker._opinions(seen), ranker.committee(ranker.standardise(seen)))

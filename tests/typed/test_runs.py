@@ -14,6 +14,7 @@ from link_moe import LinkMoeError
 from link_moe.cli.main import main
 from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
+from link_moe.mixture.run_caches import RunCaches
 from tests.support import communities, quick, write_rows, write_split_folder
 from tests.typed.graphs import company, write_triple_folder
 
@@ -133,8 +134,17 @@ def test_what_cannot_be_scored_is_refused(home, finished_run, refusal, tmp_path)
     assert "give them with --features" in refusal("recommend", finished_run, "--graph", pairs)
     assert "holds test.txt" in refusal("run", home / "old", "--test-graph", tmp_path)
     assert "does not support typed links" in refusal("run", home / "old", "--experts", "gcn")
-    with pytest.raises(LinkMoeError, match="none of its experts"):
-        link_moe.fit(home / "old", test_graph=new, experts="complex", options={"complex": OPTIONS["complex"]})
+    assert "none of the experts" in refusal("run", home / "old", "--test-graph", new, "--experts", "complex")
+    assert not (tmp_path / "runs").exists()
+    with pytest.raises(LinkMoeError, match="keeps no ids of its test graph"):
+        RunCaches(str(home / "inductive")).predict_dataloader()
+
+
+def test_a_test_graph_that_repeats_training_links_gets_a_warning(home, tmp_path, caplog):
+    load_split(home / "old", test_graph=home / "new")
+    assert not caplog.text
+    load_split(home / "old", test_graph=write_triple_folder(tmp_path / "again", OLD[::-1]))
+    assert "the run learns from 12 of these test links" in caplog.text
 
 
 def test_the_split_of_a_table_is_a_folder_of_triples_that_trains_the_same(cli, tmp_path):

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from link_moe.data.negatives import present_nodes, sample_non_links
 from link_moe.data.ranks import ALONE, Ranks
 from link_moe.graph import Graph, Pairs
 
 BATCHES_PER_EPOCH = 5
+_STEPS_AT_ONCE = 256
 _TIME_STEP = 0.05  # a share of the links; what comes next is two steps' worth
 
 
@@ -72,6 +74,19 @@ def time_folds(graph: Graph, count: int) -> Iterator[tuple[Graph, Pairs]]:
         coming = (times > start) & (times <= end) & present[source] & present[target]
         if coming.any():
             yield earlier, graph.links[torch.from_numpy(coming)]
+
+
+def random_rows(
+    draws: list[tuple[int, int]], steps: int, rng: np.random.Generator, device: torch.device
+) -> Iterator[tuple[Tensor, ...]]:
+    """For each step and each (rows, size) of `draws`, that many of those rows. Many steps' are sent ahead at once."""
+    for done in range(0, steps, _STEPS_AT_ONCE):
+        count = min(_STEPS_AT_ONCE, steps - done)
+        ahead = np.stack(
+            [np.concatenate([rng.integers(rows, size=size) for rows, size in draws]) for _ in range(count)]
+        )
+        for step in torch.from_numpy(ahead).to(device, non_blocking=True):
+            yield step.split([size for _, size in draws])
 
 
 def drawn_seed() -> int:

@@ -49,18 +49,19 @@ class Template(NamedTuple):
         held_out = {name: part.positives for name, part in (("valid", parts.valid), ("test", parts.test)) if part}
         return NewGraph(parts.nodes, self._checked(parts.graph, source), held_out)
 
-    def test_set(self, folder: Path, features: NodeFeatures | None, seed: int) -> PairSet:
-        """A folder's test links on its own training graph. Triples are filtered by all its files."""
+    def test_set(self, folder: Path, features: NodeFeatures | None, seed: int) -> tuple[PairSet, NodeIds]:
+        """A folder's test links on its own training graph, and their ids. Triples are filtered by all its files."""
         name = "test.txt" if self.graph.num_relations else "test_pos.txt"
         if not (folder / name).exists():
             raise LinkMoeError(f"{folder}: --test-graph needs a folder that holds {name}")
         if self.graph.num_relations:
-            _, graph, held_out = self._typed(folder, is_folder=True)
+            nodes, graph, held_out = self._typed(folder, is_folder=True)
             found = ranking_set("test", graph, held_out["test"], graph.plus(Pairs.concat(*held_out.values())))
         else:
             parts = read_split_folder(FolderFiles(folder, self.reading), features, heart=False)
-            found = replace(parts, graph=self._checked(parts.graph, folder)).assembled(seed).sets["test"]
-        return replace(found, has_new_nodes=True)
+            graph = self._checked(parts.graph, folder, "put them in the folder, as features.npz")
+            nodes, found = parts.nodes, replace(parts, graph=graph).assembled(seed).sets["test"]
+        return replace(found, has_new_nodes=True), nodes
 
     def _typed(self, source: Any, is_folder: bool) -> NewGraph:
         if is_folder:
@@ -91,12 +92,10 @@ class Template(NamedTuple):
         except MissingColumnError:
             return read_links(source, replace(reading, source=None, target=None, relation=None))
 
-    def _checked(self, graph: Graph, origin: object) -> Graph:
+    def _checked(self, graph: Graph, origin: object, fix: str = "give them with --features") -> Graph:
+        """With features as the run had them. Sparse and dense ones are weighed differently."""
         wanted, found = self.graph.num_features, graph.num_features
-        if wanted != found:
-            fix = (
-                "give them with --features" if not found else "leave out --features" if not wanted else "give the same"
-            )
+        if wanted and wanted != found:
             raise LinkMoeError(f"{origin}: has {counted(found, 'feature')}, but the run learned from {wanted:,}; {fix}")
         for kind, ours, theirs in zip(
             ("directed", "two-sided", "timed"), *map(_kinds, (self.graph, graph)), strict=True
@@ -105,11 +104,11 @@ class Template(NamedTuple):
                 raise LinkMoeError(f"{origin}: is {'not ' * ours}{kind}, unlike the graph that the run learned from")
         if not graph.num_links:
             raise LinkMoeError(f"{origin}: holds no link between two nodes")
-        if graph.features is None or self.graph.features is None:
-            return graph
-        # Sparse and dense features are weighed differently, so these are stored as the run's were.
-        x = Features(graph.features.matrix, isinstance(self.graph.features.matrix, np.ndarray))
-        return Graph(graph.edge_index, x=x, directed=graph.directed, side=graph.side, edge_time=graph.edge_time)
+        x = None
+        if graph.features is not None and self.graph.features is not None:
+            x = Features(graph.features.matrix, dense=isinstance(self.graph.features.matrix, np.ndarray))
+        kinds: dict[str, Any] = {"directed": graph.directed, "side": graph.side, "edge_time": graph.edge_time}
+        return Graph(graph.edge_index, graph.num_nodes, x=x, **kinds)
 
 
 def _kinds(graph: Graph) -> tuple[bool, bool, bool]:

@@ -65,7 +65,12 @@ def _tested_on(split: Split, name: str, features: NodeFeatures | None, seed: int
     """The data's own test links stay known, under another name. One table of features serves both graphs."""
     template = Template(split.graph, split.nodes.relations, split.reading)
     table = features if features is not None and features.recipe is not None else None
-    sets = split.sets | {"test": template.test_set(local_path(name) or Path(name), table, seed)}
+    test, nodes = template.test_set(local_path(name) or Path(name), table, seed)
+    rows = test.part(Role.POSITIVE).array()
+    rows[:, :2] = split.nodes.find(nodes.ids[rows[:, :2]])
+    if repeats := int(split.seen.contains(Pairs.from_array(rows[(rows >= 0).all(axis=1)])).sum()):
+        log.warning("%s: by their ids, the run learns from %s of these test links; is the graph new?", name, repeats)
+    sets = split.sets | {"test": test}
     own = [each.part(Role.POSITIVE) for key, each in split.sets.items() if key in ("test", "left_out")]
     if own:
         sets["left_out"] = PairSet.of("left_out", split.graph, {Role.POSITIVE: Pairs.concat(*own)})

@@ -73,6 +73,10 @@ class Split:
         """Whether each link was kept with its reverse, so that the split cannot show a missing way back."""
         return _hides_ways_back(self.graph, self.sets["valid"].part(Role.POSITIVE))
 
+    @property
+    def is_tested_on_new_nodes(self) -> bool:
+        return any(each.has_new_nodes for each in self.sets.values())
+
     @cached_property
     def known(self) -> Graph:
         return with_held_out(self.serving_graph, self.sets.values())

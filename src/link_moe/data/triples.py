@@ -13,11 +13,12 @@ from link_moe.data import limits
 from link_moe.data.delimited import read_pairs
 from link_moe.data.id_pairs import IdPairs
 from link_moe.data.linked_nodes import graph_of
+from link_moe.data.negatives import count_non_links
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import Role
 from link_moe.data.reading import Reading
 from link_moe.data.rivals import ranking_set
-from link_moe.data.split import Split
+from link_moe.data.split import Split, require_non_links
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
@@ -64,6 +65,7 @@ def assemble_triples(
         found = f"{counted(graph.num_links, 'training triple')} and {counted(len(valid), 'validation triple')}"
         raise LinkMoeError(f"{name}: found {found}; at least {_LEAST_HELD_OUT} of each are needed")
     seen = graph.plus(valid)
+    require_non_links(name, count_non_links(seen if test is None else seen.plus(test)))
     sets = {"valid": ranking_set("valid", graph, valid, seen)}
     if test is not None:
         sets["test"] = ranking_set("test", graph, test, seen.plus(test), missed)

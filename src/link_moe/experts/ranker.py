@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from link_moe.data.batches import drawn_seed, link_folds, time_folds
+from link_moe.data.batches import drawn_seed, link_folds, random_rows, time_folds
 from link_moe.data.negatives import both_present, count_non_links
 from link_moe.errors import require_positive
 from link_moe.experts import ranker_typed as typed
@@ -24,8 +24,8 @@ from link_moe.nn.layers import Committee, Standardise
 
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
-_ROWS_AT_ONCE, _STEPS_AT_ONCE = 2048, 256
-_WEIGHT_DECAY = 1e-3
+_ROWS_AT_ONCE = 2048
+_WEIGHT_DECAY, _LEAST_REACH = 1e-3, 30.0
 _FEW_LINKS, _FEW_NODES, _NOISE_FOR_FEW_NODES = 3000, 2000, 0.3
 
 
@@ -76,6 +76,7 @@ class Ranker(Expert):
     shift: Tensor
     scale: Tensor
     basis: Tensor
+    reach: Tensor
 
     def __init__(
         self,
@@ -119,6 +120,7 @@ class Ranker(Expert):
         self.register_buffer("scale", torch.ones(num_features))
         self.register_buffer("basis", torch.zeros(num_features, min(self.num_topics, num_features)))
         self.standardise = Standardise(width)
+        self.register_buffer("reach", torch.full((width,), torch.inf))
         self.committee = Committee(self.members, [width] + [self.hidden_dim] * self.num_layers)
 
     def pretrain(self, graph: Graph) -> None:
@@ -129,7 +131,9 @@ class Ranker(Expert):
         if self.memory is not None:
             self.memory.fit(graph)
         links, non_links, _ = self._described(graph, np.random.default_rng(drawn_seed()))
-        self.standardise.fit(links, non_links.flatten(0, -2))
+        self.standardise.fit(*(classes := (links, non_links.flatten(0, -2))))
+        extremes = torch.stack([extreme for rows in classes for extreme in rows.aminmax(dim=0)])
+        self.reach = (2 * self.standardise(extremes).abs().amax(dim=0)).clamp(min=_LEAST_REACH)
 
     def prepare(self, graph: Graph) -> Graph:
         if self.memory is not None:
@@ -160,7 +164,7 @@ class Ranker(Expert):
         links, non_links, weight = self._examples
         if graph.num_relations:
             draws = [(len(links), self.batch_size or typed.QUESTIONS_PER_STEP)]
-            for [rows] in _random_rows(draws, self._steps(graph), rng, self.device):
+            for [rows] in random_rows(draws, self._steps(graph), rng, self.device):
                 yield Examples(links[rows], non_links[rows], weight[rows])
             return
         if self.budget.rival_share is not None:
@@ -169,7 +173,7 @@ class Ranker(Expert):
         # The evidence is rich enough to tell a small graph's pairs apart one by one, and noise prevents that.
         noise = max(1 - len(links) / _FEW_LINKS, _NOISE_FOR_FEW_NODES * (1 - graph.num_nodes / _FEW_NODES))
         draws = [(len(non_links), size * _NEGATIVES_PER_LINK), (len(links), size)]
-        for rows, link_rows in _random_rows(draws, self._steps(graph), rng, self.device):
+        for rows, link_rows in random_rows(draws, self._steps(graph), rng, self.device):
             drawn = [links[link_rows], non_links[rows]]
             if noise > 0:
                 drawn = [each + noise * self.standardise.spread * torch.randn_like(each) for each in drawn]
@@ -232,17 +236,5 @@ class Ranker(Expert):
 
     def _opinions(self, evidence: Tensor) -> Tensor:
         """Log-odds for as many links as non-links, [members, P]."""
-        return self.committee(self.standardise(evidence))
-
-
-def _random_rows(
-    draws: list[tuple[int, int]], steps: int, rng: np.random.Generator, device: torch.device
-) -> Iterator[tuple[Tensor, ...]]:
-    """For each step and each (rows, size) of `draws`, that many of those rows. Many steps' are sent ahead at once."""
-    for done in range(0, steps, _STEPS_AT_ONCE):
-        count = min(_STEPS_AT_ONCE, steps - done)
-        ahead = np.stack(
-            [np.concatenate([rng.integers(rows, size=size) for rows, size in draws]) for _ in range(count)]
-        )
-        for step in torch.from_numpy(ahead).to(device, non_blocking=True):
-            yield step.split([size for _, size in draws])
+        # A column that hardly varied in training may lie thousands of its spreads away on another graph.
+        return self.committee(self.standardise(evidence).clamp_(-self.reach, self.reach))

@@ -145,6 +145,8 @@ class GateData(LightningDataModule):
 
     def predict_dataloader(self) -> WholeSet:
         test = self.test_dataloader().batch
+        if test.pair_set.has_new_nodes:
+            raise LinkMoeError("the run keeps no ids of its test graph; use `link-moe score --graph`")
         return WholeSet(test.take(np.flatnonzero(test.pair_set.role != Role.POOL)))
 
 

@@ -15,7 +15,7 @@ from link_moe.data.module import LinkDataModule
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
 from link_moe.digests import derived_seed, digest
-from link_moe.errors import counted
+from link_moe.errors import LinkMoeError, counted
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, package_of
 from link_moe.gate.data import FOLDS, HELD_BACK, GateData, folds_of, without_repeats
@@ -65,6 +65,8 @@ def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) ->
     all_options = full_options(names, plan.options)
     store = Models(folder, plan)
     names = suited_experts(all_options, graph, split.name, plan.experts is not None, store.hardware.device)
+    if split.is_tested_on_new_nodes and not any(expert_class(name).supports_unseen_nodes for name in names):
+        raise LinkMoeError(f"--test-graph: none of the experts ({', '.join(names)}) can score unseen nodes; add ranker")
     GateModule(**all_options[GATE]).require_inputs(graph.num_features)
     store.require_same_data(split)
     split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
@@ -96,7 +98,7 @@ class _Run:
     def complete(self) -> None:
         split, gate_links = self.split, self.plan.gate_links
         logits = {name: self._expert_logits(name) for name in self.experts}
-        if any(each.has_new_nodes for each in split.sets.values()):
+        if split.is_tested_on_new_nodes:
             left_out_on_new_nodes({name: self.trained[name] for name in self.experts}, split.name)
         heuristics = self._heuristics()
         sets = {}

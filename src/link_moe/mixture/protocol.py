@@ -33,7 +33,7 @@ def protocol_of(split: Split, gate_links: str) -> dict[str, Any]:
     official = split.official
     said = [f"the gate learns from {'validation' if gate_links == 'valid' else 'held-back training'} links"]
     facts = {"gate_links": gate_links, "dataset": None, "metric": None, "within_ogb_rules": None}
-    if any(each.has_new_nodes for each in split.sets.values()):
+    if split.is_tested_on_new_nodes:
         said.append("the test links are on a new graph")
     if official is None:
         return facts | {"label": "; ".join(said)}
@@ -44,7 +44,9 @@ def protocol_of(split: Split, gate_links: str) -> dict[str, Any]:
     if official.external_features:
         said.append("the features are external data")
     breach = None
-    if split.negatives != OGB_NEGATIVES:
+    if split.is_tested_on_new_nodes:
+        breach = "the test links are not OGB's"
+    elif split.negatives != OGB_NEGATIVES:
         breach = "the negatives are not OGB's"
     elif gate_links == "valid" and not official.uses_validation:
         breach = "they forbid training on validation links; use --gate-links train"

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from link_moe.data.negatives import count_non_links
 from link_moe.data.new_graph import Template
 from link_moe.data.node_features import read_features_for_run
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import Role
 from link_moe.data.readers import own_features
 from link_moe.data.reading import Reading
-from link_moe.data.split import with_held_out
+from link_moe.data.split import require_non_links, with_held_out
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, expert_names
@@ -93,6 +94,7 @@ class View:
     def recommender(self) -> Recommender:
         calibration = self.calibration
         if self.is_new:
+            require_non_links("--graph", count_non_links(self.graph))
             calibration = recalibrated(calibration, self.predictor, self.graph, self.manifest["seed"])
         return Recommender(self.predictor, calibration, self.nodes, self.graph, self.known)
 
