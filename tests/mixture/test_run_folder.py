@@ -222,6 +222,8 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path, cli):
             np.testing.assert_allclose(found, expected[name], atol=1e-4, rtol=1e-5)
         assert len(mixture.recommend(top=3)) == 3
         assert comparison(run)["model"].iloc[0] == "mixture"
+    assert "2 steps of training" in cli("query", "typed-run", "team0 <- works_in", "--engine", "fuzzy").err
+    assert "predicted" in cli("query", "typed-run", "team0 <- works_in -> based_in", "--expert", "nodepiece").out
     assert "checkpoint" in cli("fit", "--model", "gate", "--data.source", "run", "--model.max_epochs", 1).out
     cli("predict", "--model", "ncnc", "--ckpt_path", "ncnc.ckpt", "--data.source", "data", "--out", "found.csv")
     pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv("predicted.csv"), atol=1e-4)
