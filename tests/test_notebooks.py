@@ -5,6 +5,10 @@ from nbclient import NotebookClient
 from tests.support import ROOT
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+WITHOUT_WANDB = """
+import sys, link_moe.analysis.benchmark.runner, link_moe.cli.commands, link_moe.cli.lightning
+assert "wandb" not in sys.modules
+"""
 
 
 def cells_of(path):
@@ -22,7 +26,7 @@ def test_the_notebooks_run(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     cells = [cell for path in NOTEBOOKS for cell in (nbformat.v4.new_code_cell("%reset -f"), *cells_of(path))]
     joined = nbformat.v4.new_notebook()
-    joined.cells = cells
+    joined.cells = [*cells, nbformat.v4.new_code_cell(WITHOUT_WANDB)]
     NotebookClient(joined, kernel_name="python3", startup_timeout=300).execute(cwd=tmp_path)
 
     shown = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]

@@ -1,5 +1,4 @@
 import base64
-import html
 import os
 import re
 import shutil
@@ -14,7 +13,8 @@ from playwright.sync_api import sync_playwright
 from scipy.special import expit
 
 import link_moe
-from link_moe import analysis
+from link_moe import LinkMoeError, analysis
+from link_moe.analysis.names import shown
 from link_moe.analysis.report import top_links
 from link_moe.analysis.report.answer import Answer
 from link_moe.analysis.report.curves import curves_chart
@@ -22,6 +22,7 @@ from link_moe.analysis.report.drawing import styled
 from link_moe.analysis.report.neighbourhoods import neighbourhood_chart, short_paths
 from link_moe.analysis.report.reliability import reliability
 from link_moe.mixture.calibration import Calibration
+from tests.analysis.pages import words
 from tests.support import QUICK, RING, as_set, awkward_graph, communities, graph_of
 
 ODD_NAMES = ["<script>", "$x^$", '"><img src=x>', "{{ 7*7 }}", "東京\x07", "&amp;", "a\u202eb", "W" * 300]
@@ -31,10 +32,6 @@ def fitted(out, data, experts=("cn",), gate=None, **given):
     options = {"gate": {"max_epochs": 1} | (gate or {})} | {name: QUICK[name] for name in experts if name in QUICK}
     link_moe.fit(data, out=out, experts=experts, options=options, **given)
     return out
-
-
-def words(path):
-    return " ".join(html.unescape(re.sub("<[^>]*>", "", path.read_text().partition("<body>")[2])).split())
 
 
 def texts(address):
@@ -104,6 +101,15 @@ def test_names_stay_text_in_a_drawing():
     assert sorted(drawn) == sorted(name.replace("\x07", "\ufffd") for name in ODD_NAMES[:6])
 
 
+def test_joiners_and_spaces_are_spelling_and_wide_letters_take_more_room():
+    for name in ("\u0645\u06cc\u200c\u0631\u0648\u0645", "Jean\u00a0Valjean", "山田\u3000太郎"):
+        assert shown(name, 20) == name
+    assert shown("a\u202e\x00\ud800\uffff", 20) == "a" + "\ufffd" * 4
+    with styled():
+        drawn = texts(neighbourhood_chart(graph_of([(0, 1)]), np.array(["a" * 16, "東" * 16], object), 0, 1, False))
+    assert list(map(len, drawn)) == [16, 10]
+
+
 def test_a_drawing_has_the_shortest_paths():
     reference, graph = awkward_graph(0)
     for u, v in list(nx.non_edges(reference))[::7]:
@@ -144,6 +150,14 @@ def test_a_run_with_no_test_links_two_negatives_and_no_curves(tmp_path, cli):
     said = ["are optimistic", "Hits@2", "no training curves", "no test links to check", "all 8 unlinked pairs"]
     assert [phrase for phrase in said if phrase not in text] == []
     assert not (run / "report.html").exists()
+
+
+def test_the_report_replaces_no_file_of_the_run_or_of_the_data(odd_run, refusal):
+    [curves] = odd_run.glob("gate/curves-*.csv")
+    for file in (curves, odd_run.parent / "<b>&.csv"):
+        assert "replaces only an .html file" in refusal("report", odd_run, "--out", file)
+    with pytest.raises(LinkMoeError, match="replaces only"):
+        analysis.write_report(odd_run, odd_run / "manifest.json")
 
 
 def test_a_folder_that_is_no_run_is_refused(tmp_path, refusal):
@@ -207,7 +221,7 @@ def test_the_shortlist_of_a_large_graph_is_bounded_and_holds_no_link(monkeypatch
     graph = graph_of(edges, directed=kind != "plain", edge_type=types)
     pairs, owners = top_links.shortlist(graph)
     assert 100 < len(as_set(pairs)) == len(pairs) <= 400
-    assert 0 < owners <= 100
+    assert owners == 500 if kind == "typed" else 0 < owners <= 100
     assert not as_set(pairs) & as_set(graph.links)
 
 

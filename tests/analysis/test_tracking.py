@@ -1,11 +1,11 @@
 """The real client, offline. What it recorded is read back from its transaction logs."""
 
+import io
 import json
 import os
 import runpy
 import shutil
 import struct
-import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,11 +19,14 @@ import yaml
 import link_moe
 from link_moe import analysis
 from link_moe.cli.main import main
+from tests.analysis.pages import words
 from tests.support import QUICK, ROOT, quick
+from tests.typed.graphs import company, write_triple_folder
 
 STEP = "trainer/global_step"
 CONFIGS = ROOT / "configs" / "wandb"
 RUN = "--experts", "mlp,aa", "--options", json.dumps(quick("mlp")["options"])
+SIZES = {"old": 16, "new": 12}
 _HEADER, _BLOCK = 7, 32768
 
 
@@ -170,6 +173,7 @@ def test_a_failure_keeps_the_run_and_repeating_logs_only_what_is_missing(
     cli, wandb, tracked, split_folder, monkeypatch
 ):
     shutil.copytree(tracked[0], "run")
+    monkeypatch.setattr("link_moe.analysis.report.render", lambda run: "")  # three pages would triple the time
     command = "run", split_folder, "--out", "run", *RUN, "--wandb", "other"
     with monkeypatch.context() as patch:
         patch.setattr(wandb.Run, "log_artifact", Mock(side_effect=wandb.errors.CommError("no answer")))
@@ -223,7 +227,6 @@ def test_the_sweep_runs_as_the_agent_would_start_it(cli, wandb, monkeypatch, spl
         for name, value in {"SWEEP_ID": "sweep", "RUN_ID": trial, "SWEEP_PARAM_PATH": "drawn.yaml"}.items():
             monkeypatch.setenv(f"WANDB_{name}", value)
         cli(*words, "--trainer.max_epochs=2", f"--data.source={split_folder}")
-        wandb.finish()  # as the end of the process would
         wandb.teardown()
     first, _ = sorted(read_back("."), key=lambda each: each.run.run_id)
     assert (first.config["lr"], first.config["hidden_dim"]) == (0.03, 32)
@@ -231,6 +234,45 @@ def test_the_sweep_runs_as_the_agent_would_start_it(cli, wandb, monkeypatch, spl
     sent = [row[metric] for row in first.history if metric in row]
     assert len(sent) == 2
     assert pd.read_csv(min(Path("runs").rglob("metrics.csv")))[metric].dropna().tolist() == pytest.approx(sent)
+
+
+@pytest.fixture(scope="module")
+def triples(tmp_path_factory):
+    """Two graphs. One test triple of the second names an entity that it lacks."""
+    home = tmp_path_factory.mktemp("typed")
+    old, new = (write_triple_folder(home / name, company(name, people=size), 5) for name, size in SIZES.items())
+    with (new / "test.txt").open("a") as file:
+        file.write("stranger\tbased_in\tnewcity0\n")
+    return old, new
+
+
+def test_a_typed_run_on_a_new_graph_is_logged_and_reported_as_such(cli, wandb, triples):
+    options = {"complex": {"max_epochs": 2, "rank": 8}, "gate": {"max_epochs": 1}}
+    flags = "--experts", "complex,cn", "--options", json.dumps(options), "--out", "run", "--wandb", "links"
+    cli("run", triples[0], "--test-graph", triples[1], *flags)
+    wandb.teardown()
+    logged = {each.run.display_name: each.summary for each in read_back(".")}
+    parts = {name: {key.partition("/")[0] for key in logged[name]} & {"valid", "test"} for name in logged}
+    assert parts == {"complex": {"valid"}, "cn": {"valid", "test"}, "gate": {"valid", "test"}}
+
+    text = words(Path("run/report.html"))
+    said = ["28 nodes · 46 training links", "6 test links of a new graph (24 nodes, 34 links)", "leaves out complex"]
+    said += ["1 test link cannot be scored", "On the run's own graph, the best of all", "missing triples"]
+    assert [phrase for phrase in said if phrase not in text] == []
+    assert [phrase for phrase in ("has one expert", "non-link", "pairs", "no probabilities") if phrase in text] == []
+
+
+def test_with_the_logger_predict_prints_its_table_and_nothing_else(wandb, triples, capfd):
+    """W&B's own process shares the standard output."""
+    given = ["--model=complex", "--model.rank=8", f"--data.source={triples[0]}"]
+    assert main(["fit", *given, "--trainer.max_epochs=1"]) == 0
+    capfd.readouterr()
+    assert main(["predict", *given, f"--config={CONFIGS / 'logger.yaml'}"]) == 0
+    wandb.teardown()
+    table = pd.read_csv(io.StringIO(capfd.readouterr().out))
+    assert list(table.columns) == ["source", "target", "score", "relation"]
+    assert set(table.relation) == {"based_in"}
+    assert len(read_back(".")) == 1
 
 
 def test_refusals_come_before_any_training(refusal, wandb, split_folder, monkeypatch):
@@ -246,10 +288,8 @@ def test_refusals_come_before_any_training(refusal, wandb, split_folder, monkeyp
     assert not Path("runs").exists()
 
 
-def test_without_the_flag_wandb_is_not_imported(tracked, split_folder):
-    shutil.copytree(tracked[0], "run")
-    script = (
-        "import sys, link_moe.analysis.benchmark.runner, link_moe.cli.lightning, link_moe.cli.main as cli;"
-        "sys.exit(cli.program() or 'wandb' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script, "run", split_folder, "--out", "run", *RUN], check=True)
+def test_a_run_without_the_flag_imports_no_wandb(cli, tracked, split_folder, monkeypatch):
+    """That no module imports it at the top is checked in the notebooks' kernel, which is a new process."""
+    for name in ("wandb", "link_moe.analysis.tracking"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert "mixture" in cli("run", split_folder, "--out", shutil.copytree(tracked[0], "run"), *RUN).out

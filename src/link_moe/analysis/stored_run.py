@@ -33,9 +33,8 @@ class StoredRun:
         self.metrics = self.folder.metrics(self.manifest)
         self.part = "test" if "test" in self.metrics else "valid"
         self.caches = RunCaches(str(run), fold=None)
-        self.experts = [
-            name for name in self.caches.experts if name in self.metrics[self.part]
-        ]  # on a new graph, fewer
+        # Some cannot score a new graph.
+        self.experts = [name for name in self.caches.experts if name in self.metrics[self.part]]
         self._columns = [self.caches.experts.index(name) for name in self.experts]
         self._held_out = self.caches.sets[self.part]
         saved = self.manifest["models"][GATE]
@@ -61,7 +60,7 @@ class StoredRun:
     @property
     def curves(self) -> dict[str, pd.DataFrame]:
         """Of the models that trained in this run for more than a step or an epoch."""
-        found = {name: read_curves(self.folder, self.manifest, name) for name in (*self.experts, GATE)}
+        found = {name: read_curves(self.folder, self.manifest, name) for name in (*self.caches.experts, GATE)}
         return {name: curves for name, curves in found.items() if curves is not None and len(curves) > 1}
 
     @cached_property

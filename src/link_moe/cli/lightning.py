@@ -3,7 +3,8 @@
 import logging
 import sys
 import warnings
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from link_moe.cli.aliases import with_class_paths
@@ -153,8 +154,11 @@ class _CLI(LightningCLI):
         [(pairs, logits)] = self._run("predict", kwargs | {"return_predictions": True})
         if not self.trainer.is_global_zero:
             return
-        source, target = (self.datamodule.nodes.ids[end] for end in pairs.ends())
-        write_table(pd.DataFrame({"source": source, "target": target, "score": logits.numpy()}), self._given.out)
+        nodes, (source, target) = self.datamodule.nodes, pairs.ends()
+        table = pd.DataFrame({"source": nodes.ids[source], "target": nodes.ids[target], "score": logits.numpy()})
+        if pairs.relation is not None:
+            table["relation"] = nodes.relations[pairs.relation.numpy()]
+        write_table(table, self._given.out)
 
     @property
     def _given(self) -> Any:
@@ -171,13 +175,32 @@ class _CLI(LightningCLI):
     def _run(self, command: str, kwargs: dict[str, Any]) -> Any:
         try:
             # Lightning's progress is on standard output.
-            with redirect_stdout(sys.stderr), ending_other_ranks(self.trainer), signals_passed_on(self.trainer):
+            with (
+                redirect_stdout(sys.stderr),
+                _finishing_wandb(self.trainer),
+                ending_other_ranks(self.trainer),
+                signals_passed_on(self.trainer),
+            ):
                 result = getattr(self.trainer, command)(**kwargs | {"weights_only": True})
         except MisconfigurationException as error:
             raise LinkMoeError(one_line(error)) from error
         if MONITOR in self.trainer.callback_metrics:
             log.info("The validation figures are optimistic: those links chose the experts' epochs.")
         return result
+
+
+@contextmanager
+def _finishing_wandb(trainer: Trainer) -> Iterator[None]:
+    """Of a run that is still open at exit, W&B's own process prints a note on standard output, after the results."""
+    status = 1
+    try:
+        yield
+        status = 0
+    finally:
+        if any(isinstance(each, WandbLogger) for each in trainer.loggers):
+            import wandb
+
+            wandb.finish(status)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import dendrogram, linkage
 
 from link_moe.analysis.fingerprints.perturbations import FEATURES, ORIGINAL, PERTURBATIONS
+from link_moe.analysis.names import shown
 from link_moe.files import writing
 
 # Names stay text: never mathematics, TeX or outlines.
@@ -20,7 +21,7 @@ _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "link-moe",
 }
-_LEAST_COLOUR_RANGE = 0.1
+_LEAST_COLOUR_RANGE, _LONGEST_NAME = 0.1, 60
 
 
 def effects_of(fingerprints: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -67,11 +68,6 @@ def _heat_map(effects: pd.DataFrame) -> Figure:
         cells.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
     cells.axvline(sum(each.kind == FEATURES for each in PERTURBATIONS.values()), color="black")
     cells.set_xticks(np.arange(effects.shape[1]) + 0.5, effects.columns, rotation=35, ha="right")
-    cells.set_yticks(np.arange(len(effects)) + 0.5, [_printable(name) for name in effects.index])
+    cells.set_yticks(np.arange(len(effects)) + 0.5, [shown(name, _LONGEST_NAME) for name in effects.index])
     cells.set_title("log2 of test AUROC over the original's, with features (left) or structure (right) perturbed")
     return figure
-
-
-def _printable(name: str) -> str:
-    """XML cannot hold control characters."""
-    return "".join(character if character.isprintable() else "\ufffd" for character in name)

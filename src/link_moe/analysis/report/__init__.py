@@ -4,7 +4,8 @@ from pathlib import Path
 
 from link_moe.analysis.report.page import render
 from link_moe.analysis.stored_run import StoredRun
-from link_moe.files import writing
+from link_moe.errors import LinkMoeError
+from link_moe.files import changing, writing
 
 
 def write_report(run: str | Path, out: str | Path | None = None) -> Path:
@@ -12,7 +13,11 @@ def write_report(run: str | Path, out: str | Path | None = None) -> Path:
 
     The page holds its own pictures, runs no script and opens offline. Nothing is trained.
     """
-    page, path = render(StoredRun(run)), Path(run, "report.html") if out is None else Path(out)
+    path = Path(run, "report.html") if out is None else Path(out)
+    with changing(path):
+        if path.is_file() and path.resolve().suffix.lower() not in (".html", ".htm"):
+            raise LinkMoeError(f"{path}: the report replaces only an .html file; choose another --out")
+    page = render(StoredRun(run))
     with writing(path) as file:
         file.write(page.encode())
     return path

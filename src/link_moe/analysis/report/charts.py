@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from link_moe.analysis.report.drawing import GREY, INK, MUTED, canvas, picture, shown
+from link_moe.analysis.names import shown
+from link_moe.analysis.report.drawing import GREY, INK, MUTED, canvas, picture
 
 Colours = Mapping[str, str]
 _ROW, _LONGEST_NAME = 0.29, 14

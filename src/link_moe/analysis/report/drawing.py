@@ -63,10 +63,3 @@ def picture(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-
-
-def shown(name: str, most: int) -> str:
-    """At most `most` characters, none of which breaks XML or turns the text around it."""
-    if len(name) > most:
-        name = f"{name[: most // 2]}…{name[len(name) - (most - 1) // 2 :]}"  # ids often differ only at the end
-    return "".join(each if each.isprintable() else "\N{REPLACEMENT CHARACTER}" for each in name)

@@ -2,13 +2,15 @@
 
 from itertools import pairwise
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Affine2D
 
-from link_moe.analysis.report.drawing import ACCENT, GREY, INK, MUTED, picture, shown
+from link_moe.analysis.names import shown
+from link_moe.analysis.report.drawing import ACCENT, GREY, INK, MUTED, picture
 from link_moe.graph import Graph
 
 _BETWEEN, _OUTSIDE = "#0d9488", "#c9cedb"
@@ -53,7 +55,8 @@ def neighbourhood_chart(graph: Graph, ids: np.ndarray, source: int, target: int,
         draw([(_END - 0.17, 0)], color=ACCENT, marker=">", markersize=10)
     for node, (x, y) in places.items():
         colour, most, above = (INK, 16, -0.2) if node in ends else (MUTED, 11 if x else 18, 0.15 * np.sign(y))
-        name = shown(ids[node], most)
+        is_wide = "W" in map(east_asian_width, shown(ids[node], most))
+        name = shown(ids[node], most * 2 // 3 if is_wide else most)
         figure.text(x, y + above, name, transform=inches, color=colour, size=8, ha="center", va="center", bbox=_CLEAR)
     return picture(figure)
 

@@ -9,15 +9,16 @@ from matplotlib.colors import LinearSegmentedColormap, to_hex
 
 from link_moe.analysis.agreement import overlap_table, pairs_table
 from link_moe.analysis.grouping import groups_table
+from link_moe.analysis.names import shown
 from link_moe.analysis.report import charts
 from link_moe.analysis.report.answer import Answer
 from link_moe.analysis.report.curves import curves_chart
-from link_moe.analysis.report.drawing import ACCENT, GREY, colours_of, shown, styled
+from link_moe.analysis.report.drawing import ACCENT, GREY, colours_of, styled
 from link_moe.analysis.report.reliability import reliability, reliability_chart
 from link_moe.analysis.report.top_links import MISSING, top_links
 from link_moe.analysis.standings import comparison_table, contributions_table
 from link_moe.analysis.stored_run import StoredRun
-from link_moe.analysis.study import MIXTURE
+from link_moe.analysis.study import COSINE, MIXTURE
 from link_moe.data.pair_set import Role
 from link_moe.errors import counted
 
@@ -49,15 +50,19 @@ def _contents(run: StoredRun) -> dict[str, Any]:
     colours = colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
     colours.setdefault(answer.heuristic.model, GREY)
     contributions = contributions.sort_values("gain", ascending=False, kind="stable")
-    order = [*comparison.model, *(name for name in ["cosine"] if name in study.columns)]
+    order = [*comparison.model, *(name for name in [COSINE] if name in study.columns)]
     has_lists = any(name.startswith("precision@") for name in comparison)
     return {
         "data": PurePath(run.manifest["data"]).name,  # a report is passed on, and its author's folders are private
         "manifest": run.manifest,
         "counts": run.manifest["evaluation"][run.part],
         "tested": run.part == "test",
-        "graph": pair_set.graph,
+        "graph": run.caches.sets["valid"].pair_set.graph,
+        "new_graph": pair_set.has_new_nodes and pair_set.graph,
+        "left_out": [name for name in run.caches.experts if name not in study.experts],
+        "missed": pair_set.missed,
         "typed": typed,
+        "noun": "triple" if typed else "pair",
         "measure": measure,
         "k": k,
         "missing": MISSING,

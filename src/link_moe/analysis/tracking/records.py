@@ -6,8 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from link_moe.analysis.analyses import comparison, contributions, groups, heuristic_pairs, overlap
-from link_moe.mixture.folder import Manifest, RunFolder
+from link_moe.analysis.agreement import overlap_table, pairs_table
+from link_moe.analysis.grouping import groups_table
+from link_moe.analysis.standings import comparison_table, contributions_table
+from link_moe.analysis.stored_run import StoredRun
+from link_moe.analysis.study import MIXTURE
+from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.settings import GATE
 from link_moe.mixture.training_logs import read_cost, read_curves
 
@@ -26,27 +30,29 @@ class Record:
     files: dict[str, Path] = field(default_factory=dict)
 
 
-def records_of(folder: RunFolder, manifest: Manifest, more_tables: dict[str, pd.DataFrame]) -> list[Record]:
-    """The experts', and last the gate's."""
-    metrics, experts, added = folder.metrics(manifest), manifest["config"]["experts"], contributions(folder.path)
+def records_of(folder: RunFolder, more_tables: dict[str, pd.DataFrame]) -> list[Record]:
+    """The experts', and last the gate's. One that is left out on a new graph has no test figures, gain or weight."""
+    run = StoredRun(folder.path)
+    study, manifest, metrics = run.study, run.manifest, run.metrics
+    experts, added = manifest["config"]["experts"], contributions_table(study, run.costs)
 
     def record(name: str, figures: dict[str, float], **extras: Any) -> Record:
         config = {key: manifest[key] for key in ("data", "seed", "package_version")}
         config |= {"model": name, "experts": experts, "options": manifest["config"]["options"][name]}
         for part, by_model in metrics.items():
-            figures |= _prefixed(part, by_model["mixture" if name == GATE else name])
+            figures |= _prefixed(part, by_model.get(MIXTURE if name == GATE else name, {}))
         figures |= _prefixed("cost", read_cost(folder, manifest, name) or {})
         return Record(name, config, _history(read_curves(folder, manifest, name)), figures, **extras)
 
     tables = {
-        "comparison": comparison(folder.path),
-        "overlap": overlap(folder.path).reset_index(),
-        "heuristic_pairs": heuristic_pairs(folder.path).reset_index(),
-        "groups": groups(folder.path),
+        "comparison": comparison_table(study, metrics),
+        "overlap": overlap_table(study, None).reset_index(),
+        "heuristic_pairs": pairs_table(study, None).reset_index(),
+        "groups": groups_table(study, None),
         "contributions": added,
     }
     shares = added.set_index("expert")[["gain", "weight"]].to_dict("index")
-    found = [record(name, _prefixed("mixture", shares[name])) for name in experts]
+    found = [record(name, _prefixed("mixture", shares.get(name, {}))) for name in experts]
     return [*found, record(GATE, {}, tables=tables | more_tables, files=_model_files(folder))]
 
 

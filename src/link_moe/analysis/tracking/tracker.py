@@ -68,7 +68,7 @@ class Tracker:
         if GATE in sent.setdefault(key, []):
             log.info("already logged to W&B as the group %s; delete %s to log it again", group, receipts)
             return
-        records = records_of(folder, manifest, tables)
+        records = records_of(folder, tables)
         for record in records[-1:] if self._in_sweep else records:  # a sweep's trial is one W&B run
             if record.name not in sent[key]:
                 place = self._send(record, group, title)
