@@ -247,13 +247,13 @@ def triples(tmp_path_factory):
 
 
 def test_a_typed_run_on_a_new_graph_is_logged_and_reported_as_such(cli, wandb, triples):
-    options = {"complex": {"max_epochs": 2, "rank": 8}, "gate": {"max_epochs": 1}}
-    flags = "--experts", "complex,cn", "--options", json.dumps(options), "--out", "run", "--wandb", "links"
+    options = {"complex": {"rank": 8}, "ranker": {"steps": 10, "most_folds": 2}, "gate": {"max_epochs": 1}}
+    flags = "--experts", "complex,ranker", "--options", json.dumps(options), "--out", "run", "--wandb", "links"
     cli("run", triples[0], "--test-graph", triples[1], *flags)
     wandb.teardown()
     logged = {each.run.display_name: each.summary for each in read_back(".")}
     parts = {name: {key.partition("/")[0] for key in logged[name]} & {"valid", "test"} for name in logged}
-    assert parts == {"complex": {"valid"}, "cn": {"valid", "test"}, "gate": {"valid", "test"}}
+    assert parts == {"complex": {"valid"}, "ranker": {"valid", "test"}, "gate": {"valid", "test"}}
 
     text = words(Path("run/report.html"))
     said = ["28 nodes · 46 training links", "6 test links of a new graph (24 nodes, 34 links)", "leaves out complex"]
