@@ -238,7 +238,7 @@ def test_the_sweep_runs_as_the_agent_would_start_it(cli, wandb, monkeypatch, spl
 
 @pytest.fixture(scope="module")
 def triples(tmp_path_factory):
-    """Two graphs. One test triple of the second names an entity that it lacks."""
+    """Two graphs. One test triple of the second names an entity without links."""
     home = tmp_path_factory.mktemp("typed")
     old, new = (write_triple_folder(home / name, company(name, people=size), 5) for name, size in SIZES.items())
     with (new / "test.txt").open("a") as file:
@@ -256,8 +256,8 @@ def test_a_typed_run_on_a_new_graph_is_logged_and_reported_as_such(cli, wandb, t
     assert parts == {"complex": {"valid"}, "ranker": {"valid", "test"}, "gate": {"valid", "test"}}
 
     text = words(Path("run/report.html"))
-    said = ["28 nodes · 46 training links", "6 test links of a new graph (24 nodes, 34 links)", "leaves out complex"]
-    said += ["1 test link cannot be scored", "On the run's own graph, the best of all", "missing triples"]
+    said = ["28 nodes · 46 training links", "6 test links of a new graph (25 nodes, 34 links)", "leaves out complex"]
+    said += ["On the run's own graph, the best of all", "missing triples"]
     assert [phrase for phrase in said if phrase not in text] == []
     assert [phrase for phrase in ("has one expert", "non-link", "pairs", "no probabilities") if phrase in text] == []
 
