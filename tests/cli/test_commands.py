@@ -14,6 +14,12 @@ from tests.support import RING, ROOT, command, write_rows
 BRIEF = ("--options", "{gate: {max_epochs: 1}}")
 
 
+@pytest.fixture(autouse=True)
+def blank_report(monkeypatch):
+    """Drawing it takes a second, and it has its own tests."""
+    monkeypatch.setattr("link_moe.analysis.report.render", lambda run: "")
+
+
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["recommend", "--help"]])
 def test_help_answers_without_torch(arguments):
     done = subprocess.run(

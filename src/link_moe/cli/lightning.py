@@ -42,6 +42,7 @@ _NOISE = (
     ".*LeafSpec",
     ".*will run with no optimizer",
     "The dirpath has changed",
+    "You have overridden `transfer_batch_to_device`",
     r"It is recommended to use `self.log\('(valid|test|load|gate)/",  # every rank has the same figures
     r"(?s).*(JsonargparseDeprecationWarning|will be removed in v5)",
 )

@@ -1,7 +1,7 @@
 """`link-moe profile`: the fingerprint of each dataset, their table and their heat map."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _KEY = "An effect is log2 of the AUROC over the original's. ± is the standard deviation over the seeds.\n"
 
 
-def run_profile(datasets: dict[str, Callable[[int], Split]], seeds: list[int], out: Path, progress: Progress) -> str:
+def run_profile(datasets: Mapping[str, Callable[[int], Split]], seeds: list[int], out: Path, progress: Progress) -> str:
     """Returns the text to print. `datasets` gives, by name, the split of a seed."""
     seeds = checked_seeds(seeds)
     # Read first, so that a fault in the last dataset does not wait for the training on the others.
@@ -26,7 +26,7 @@ def run_profile(datasets: dict[str, Callable[[int], Split]], seeds: list[int], o
     found = {}
     for name, read in datasets.items():
         log.info("%s", name)
-        splits = ((seed, first.pop(name, None) or read(seed)) for seed in seeds)
+        splits = ((seed, first.pop(name) if name in first else read(seed)) for seed in seeds)
         found[name] = measure(splits, progress, out / "cache")
     table = pd.concat(found, names=["dataset"]).reset_index("dataset")
     with writing(out / "fingerprints.csv") as file:

@@ -33,7 +33,7 @@ def render(run: StoredRun) -> str:
         number=_number,
         percent=lambda share: _number(100 * share, ".1f"),
         points=lambda share: _number(100 * share, "+z.2f" if abs(share) < 0.001 else "+.1f"),
-        heat=lambda share: to_hex(_HEAT(share)),
+        heat=lambda share: to_hex(_HEAT(float(share))),
         counted=counted,
         shown=shown,
     )
