@@ -8,7 +8,7 @@ from link_moe.graph.kernels.parallel import group_by, in_parallel, kernel
 from link_moe.graph.kernels.prefetch import prefetch
 
 _WORDS = 4  # of 64 bits, in a signature
-_BLOCK = 4096  # threads take turns at runs of this many pairs
+_TURNS = 8  # runs of pairs for each thread: several even out the work, and long ones keep the threads' pages apart
 _AHEAD = 8  # pairs between asking for a row and reading it
 
 
@@ -18,13 +18,13 @@ def common_sums(ahead: Rows, behind: Rows, degree: np.ndarray, source: np.ndarra
     An undirected graph passes one object as both.
     """
     shares = np.stack([(degree > 1) / np.log(np.maximum(degree, 2)), 1 / np.maximum(degree, 1)], axis=1)
-    sums, symmetric = np.zeros((len(source), 3)), ahead is behind
+    sums, symmetric = np.empty((len(source), 3)), ahead is behind
     # Signing reads every link, which only a large batch repays.
     signatures = np.zeros((len(degree) if symmetric and len(source) > len(ahead[1]) // 2 else 0, _WORDS), np.uint64)
     _sign(*ahead, signatures)
 
     def work(worker: int, workers: int) -> None:
-        pairs, anchor, other = _chosen(worker, workers, signatures, ahead[0], symmetric, source, target)
+        pairs, anchor, other = _chosen(worker, workers, signatures, ahead[0], symmetric, source, target, sums)
         starts, members = group_by(anchor, len(degree))
         _add_up(*ahead, *behind, shares, starts, pairs.take(members), other.take(members), sums)
 
@@ -50,12 +50,15 @@ def _chosen(
     symmetric: bool,
     source: np.ndarray,
     target: np.ndarray,
+    sums: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A thread's pairs that may share a neighbour, their anchors and their other ends. A hub is the better anchor."""
-    pairs, size = np.empty(len(source) // workers + _BLOCK, np.int64), np.uint64(0)
-    possible = np.ones(_BLOCK, np.uint8)
-    for first in range(worker * _BLOCK, len(source), workers * _BLOCK):
-        sources, targets = source[first : first + _BLOCK], target[first : first + _BLOCK]
+    run = len(source) // (workers * _TURNS) + 1
+    pairs, size = np.empty(run * _TURNS, np.int64), np.uint64(0)
+    possible = np.ones(run, np.uint8)
+    for first in range(worker * run, len(source), workers * run):
+        sources, targets = source[first : first + run], target[first : first + run]
+        sums[first : first + run] = 0  # here, so that the threads share the cost of fresh memory
         for place in range(len(sources) if len(signatures) else 0):
             u, v, shared = np.uint64(sources[place]), np.uint64(targets[place]), np.uint64(0)
             for word in range(_WORDS):
