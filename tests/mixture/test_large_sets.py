@@ -1,5 +1,7 @@
 """What keeps a set of many pairs, or one on a graph of its own, affordable and right."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import link_moe
 from link_moe.data.pair_set import PairSet, Role
 from link_moe.data.sources import load_split
+from link_moe.experts.ranker import Ranker
 from link_moe.gate import negatives
 from link_moe.mixture import cache
 from link_moe.mixture.data_files import DataFiles, digests_of
@@ -24,6 +27,23 @@ def test_caches_filled_in_chunks_equal_those_filled_at_once(ring_file, monkeypat
         assert one.inputs.heuristics.equal(other.inputs.heuristics)
         np.testing.assert_allclose(one.inputs.logits, other.inputs.logits, atol=1e-6)
     assert chunked.metrics["valid"]["mixture"] == pytest.approx(whole.metrics["valid"]["mixture"], abs=0.02)
+
+
+def test_a_finished_run_frees_its_prepared_graphs_without_the_cycle_collector(ring_file, monkeypatch):
+    prepared, prepare = [], Ranker.prepare
+
+    def noted(self, graph):
+        prepared.append(weakref.ref((ready := prepare(self, graph)).attached["evidence"]))
+        return ready
+
+    monkeypatch.setattr(Ranker, "prepare", noted)
+    gc.disable()
+    try:
+        link_moe.fit(ring_file, out="run", **quick("ranker"))
+        assert prepared
+        assert [evidence() for evidence in prepared] == [None] * len(prepared)
+    finally:
+        gc.enable()
 
 
 def test_a_cache_is_a_mapped_array_that_no_reader_can_change(ring_file, tmp_path):

@@ -149,6 +149,7 @@ class _Run:
             calibration = kept(
                 self.folder.serving_file("calibration", recipe), read_calibration, write_calibration, make
             )
+        predictor.forget_graphs()  # a spent Trainer is a cycle, and holds its model until the collector next sweeps
         return {"recipe": recipe, "digest": calibration.digest}, report
 
     def _expert_logits(self, name: str) -> dict[str, np.ndarray]:
