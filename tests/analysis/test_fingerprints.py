@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from benchmarks.fingerprints import mixed_graph
 from link_moe import LinkMoeError
@@ -16,6 +17,7 @@ from link_moe.analysis.fingerprints.measuring import checked_split, summarised
 from link_moe.analysis.fingerprints.perturbations import PERTURBATIONS
 from link_moe.analysis.fingerprints.words import reading
 from link_moe.data.sources import load_split
+from link_moe.graph import Pairs
 from tests.support import as_set, graph_of
 
 REPLACING = ["NoNodeFtrs", "RandFtrs", "NodeDeg"]
@@ -113,6 +115,15 @@ def test_other_kinds_of_graph(kind, briefly):
     found = fingerprint(links, seeds=[0], **kind).set_index("perturbation").auroc
     assert found[OF_STRUCTURE].between(0, 1).all()
     assert found["NoEdges"] == 0.5  # without links or features, nothing tells two pairs apart
+
+
+@pytest.mark.parametrize("count", [37, 375, 733])
+def test_equal_pairs_tie_wherever_they_stand_in_a_batch(count):
+    shape, pairs = graph_of([(0, 1)], 2).shape, Pairs.from_array(np.tile([0, 1], (count, 1)))
+    for seed in range(20):
+        torch.manual_seed(seed)
+        examples = probe.Examples(torch.randn(2, 6), pairs, torch.randn(12).repeat(count, 1), torch.arange(count) < 9)
+        assert probe.Probe(shape, [examples]).auroc(examples) == 0.5
 
 
 def test_the_command_compares_datasets_and_resumes(cli, split_folder, ring_file, monkeypatch, briefly):

@@ -1,6 +1,7 @@
 """The quick model that is trained once for each perturbation."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -71,7 +72,9 @@ class Probe(nn.Module):
 
     @torch.no_grad()
     def auroc(self, examples: Examples) -> float:
-        logits = self.eval()(examples).double()
+        # Some CPUs round a product's last rows differently. Rounding away the extra bits keeps equal pairs tied.
+        precise = replace(examples, nodes=examples.nodes.double(), evidence=examples.evidence.double())
+        logits = deepcopy(self).double().eval()(precise).float().double()
         return float(AUROC().of(logits[examples.is_link], logits[~examples.is_link]))
 
 
