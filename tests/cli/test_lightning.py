@@ -169,3 +169,24 @@ def test_another_logger_gets_the_figures_and_the_csv_log_stays(ring_file, cli, m
     [sent] = [call.args[0] for call in run.log.call_args_list if "valid/auroc" in call.args[0]]
     logged = pd.read_csv(Path(fitted["checkpoint"]).parents[1] / "metrics.csv")
     assert logged["valid/auroc"].dropna().tolist() == pytest.approx([sent["valid/auroc"]])
+
+
+def test_resuming_keeps_a_best_epoch_that_came_before(split_folder, cli):
+    arguments = "fit", *config("gcn"), "--data.source", split_folder, "--model.hidden_dim", 8
+    best = Path(table(cli(*arguments, "--trainer.max_epochs", 2))["checkpoint"])
+    saved, before = torch.load(best.with_stem("last"), weights_only=True), best.read_bytes()
+    for state in saved["callbacks"].values():
+        if state.get("monitor") and "best_k_models" in state:  # a score that no later epoch can beat
+            state["best_model_score"] = state["kth_value"] = state["best_k_models"][str(best)] = torch.tensor(2.0)
+    torch.save(saved, best.with_stem("last"))
+    resumed = table(cli(*arguments, "--ckpt_path", "last", "--trainer.max_epochs", 4))
+    assert resumed == {"valid/expected_mrr": "2.0000", "checkpoint": str(best.resolve())}
+    assert [path.read_bytes() for path in Path("runs").rglob("best.ckpt")] == [before]
+    assert torch.load(best.with_stem("last"), weights_only=True)["epoch"] == 3
+
+
+def test_a_folder_that_cannot_be_written_or_a_bad_project_is_refused(ring_file, refusal, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    arguments = "fit", *config("cn"), "--data.source", ring_file
+    assert "cannot be written" in refusal(*arguments, "--trainer.default_root_dir", ring_file)
+    assert "W&B: " in refusal(*arguments, "--trainer.logger", "WandbLogger", "--trainer.logger.project", "a/b")

@@ -17,6 +17,7 @@ from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from link_moe.cli.aliases import with_class_paths
+from link_moe.cli.checkpointing import best_and_last
 from link_moe.cli.commands import short_name
 from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
 from link_moe.cli.main import OneLineErrors
@@ -25,7 +26,7 @@ from link_moe.cli.results import print_table, spare_inputs
 from link_moe.data.module import LinkDataModule
 from link_moe.errors import LinkMoeError, one_line
 from link_moe.experts.base import Expert
-from link_moe.files import reading
+from link_moe.files import changing, reading
 from link_moe.gate.module import GateModule
 from link_moe.gate.paper import PaperGate
 from link_moe.mixture.run_caches import RunCaches
@@ -41,7 +42,8 @@ _NOISE = (
     "Total length of `list` across ranks is zero",
     ".*LeafSpec",
     ".*will run with no optimizer",
-    "The dirpath has changed",
+    "The dirpath has changed",  # said of the last checkpoint, which has no score to keep
+    "Checkpoint directory .* exists and is not empty",
     "You have overridden `transfer_batch_to_device`",
     r"It is recommended to use `self.log\('(valid|test|load|gate)/",  # every rank has the same figures
     r"(?s).*(JsonargparseDeprecationWarning|will be removed in v5)",
@@ -128,9 +130,8 @@ class _CLI(LightningCLI):
         if given.enable_checkpointing is not False and not any(isinstance(each, ModelCheckpoint) for each in callbacks):
             # No gate leaves the choice of an epoch to Lightning, so its best is its last.
             monitor = MONITOR if isinstance(self.model, Expert) else None
-            best = ModelCheckpoint(filename="best", monitor=monitor, mode="max", enable_version_counter=False)
-            last = ModelCheckpoint(filename="last", enable_version_counter=False)
-            kwargs["callbacks"] = [*callbacks, best, last]
+            resumed = self._given.ckpt_path if self._command == "fit" else None
+            kwargs["callbacks"] = [*callbacks, *best_and_last(monitor, given.default_root_dir, resumed)]
         trainer = super().instantiate_trainer(**kwargs | placement(given))
         require_a_device_for_each_process(trainer)
         return trainer
@@ -177,6 +178,7 @@ class _CLI(LightningCLI):
         try:
             # Lightning's progress is on standard output.
             with (
+                changing(Path(self.trainer.default_root_dir)),
                 redirect_stdout(sys.stderr),
                 _finishing_wandb(self.trainer),
                 ending_other_ranks(self.trainer),
@@ -193,15 +195,19 @@ class _CLI(LightningCLI):
 @contextmanager
 def _finishing_wandb(trainer: Trainer) -> Iterator[None]:
     """Of a run that is still open at exit, W&B's own process prints a note on standard output, after the results."""
+    if not any(isinstance(each, WandbLogger) for each in trainer.loggers):
+        yield
+        return
+    import wandb
+
     status = 1
     try:
         yield
         status = 0
+    except wandb.Error as error:
+        raise LinkMoeError(f"W&B: {one_line(error)}") from error
     finally:
-        if any(isinstance(each, WandbLogger) for each in trainer.loggers):
-            import wandb
-
-            wandb.finish(status)
+        wandb.finish(status)
 
 
 def _listed(given: Any) -> list[Any]:
