@@ -233,3 +233,11 @@ def test_long_training_does_not_swell_the_page():
             return len(curves_chart(table, "#000000"))
 
     assert size(50_000) < 1.2 * size(200)
+
+
+def test_hard_negatives_are_named_with_their_own_figure(split_folder, tmp_path):
+    run = fitted(tmp_path / "run", split_folder, negatives="heart")
+    written, mrr = analysis.write_report(run, "pages/"), link_moe.load(run).metrics["test"]["mixture"]["mrr"]
+    assert written.parts == ("pages", "report.html")
+    assert f"heart (generated), the mixture's MRR is {mrr:.1%}" in words(written)
+    assert "steadier" not in words(written)

@@ -12,6 +12,7 @@ from link_moe import LinkMoeError, Pairs
 from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
 from link_moe.mixture.run_caches import RunCaches
+from tests.analysis.pages import words as words_of
 from tests.data.ogb_support import NODES, SPLITS, write_ogb_folder
 from tests.support import as_set
 
@@ -87,6 +88,10 @@ def test_a_collab_run_scores_repeats_high_and_never_learns_from_them(cli, refusa
         assert link_moe.load("run").metrics["test"][model][metric] == pytest.approx(expected)
         assert expected > 0
     assert all(words in printed for words in ("Hits@50", "25 links (5 linked already)", "within OGB's", "at test time"))
+    page, hits = words_of(Path("run/report.html")), link_moe.load("run").metrics["test"]["mixture"]["hits@50"]
+    assert f"the mixture's Hits@50 is {hits:.1%}" in page
+    assert "5 repeat a link that the graph already has. The mixture lifts" in page
+    assert "did not train on them" not in page
     caches = RunCaches("run", fold=None)
     assert caches.sets["test"].pair_set.graph.num_links == reference.number_of_edges()
     new = as_set(Pairs.from_array(parts["valid"]["edge"][:20]))

@@ -52,10 +52,14 @@ def _contents(run: StoredRun) -> dict[str, Any]:
     contributions = contributions.sort_values("gain", ascending=False, kind="stable")
     order = [*comparison.model, *(name for name in [COSINE] if name in study.columns)]
     has_lists = any(name.startswith("precision@") for name in comparison)
+    counts = run.manifest["evaluation"][run.part]
+    # The figure that the data's own protocol asks for, where that is not the expected MRR.
+    stated = run.manifest.get("protocol", {}).get("metric") or ("mrr" if counts["negatives_per_link"] else None)
     return {
         "data": PurePath(run.manifest["data"]).name,  # a report is passed on, and its author's folders are private
         "manifest": run.manifest,
-        "counts": run.manifest["evaluation"][run.part],
+        "counts": counts,
+        "stated": stated if stated in comparison else None,
         "tested": run.part == "test",
         "graph": run.caches.sets["valid"].pair_set.graph,
         "new_graph": pair_set.has_new_nodes and pair_set.graph,
