@@ -87,3 +87,10 @@ def test_a_checkpoint_that_cannot_join_is_refused_before_any_writing(
     with pytest.raises(LinkMoeError, match=cause):
         link_moe.fit(split_folder, out=tmp_path / "run", checkpoints=[files / name for name in names], **given)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_gathered_expert_needs_no_memory_for_training(files, split_folder, monkeypatch):
+    monkeypatch.setenv("LINK_MOE_MEMORY_GB", "0.01")
+    with pytest.raises(LinkMoeError, match="would need about"):
+        link_moe.fit(split_folder, experts="mlp")
+    assert link_moe.fit(split_folder, checkpoints=[files / "first"], options=QUICK_GATE).experts == ("mlp",)

@@ -53,7 +53,7 @@ class Models:
         self.records: dict[str, dict[str, str]] = {}
 
     def require_same_data(self, split: Split) -> None:
-        for checkpoint in self._checkpoints.values():
+        for checkpoint in self.checkpoints.values():
             checkpoint.require_data(split.training_digest, split.name)
 
     def trained(
@@ -66,8 +66,8 @@ class Models:
         advance: Callable[[], None],
     ) -> Model:
         """On the plan's device. The recipe leaves the hardware out, so that a run resumes on any."""
-        if name in self._checkpoints:
-            return cast(Model, self._gathered(self._checkpoints[name], data_digest).to(self.hardware.device))
+        if name in self.checkpoints:
+            return cast(Model, self._gathered(self.checkpoints[name], data_digest).to(self.hardware.device))
         seed = derived_seed(self.plan.seed, name)
         recipe = digest(name, options, seed, data_digest, code_digest(model_class))
         path = self.folder.weights_file(name, recipe)
@@ -88,7 +88,7 @@ class Models:
         return model
 
     @cached_property
-    def _checkpoints(self) -> dict[str, Checkpoint]:
+    def checkpoints(self) -> dict[str, Checkpoint]:
         return read_checkpoints(self.plan.checkpoints)
 
     def _gathered(self, checkpoint: Checkpoint, data_digest: str) -> Expert:

@@ -64,7 +64,9 @@ def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) ->
     names = requested_experts(plan.experts, plan.preset, typed=graph.num_relations > 0)
     all_options = full_options(names, plan.options)
     store = Models(folder, plan)
-    names = suited_experts(all_options, graph, split.name, plan.experts is not None, store.hardware.device)
+    names = suited_experts(
+        all_options, graph, split.name, plan.experts is not None, store.hardware.device, store.checkpoints
+    )
     if split.is_tested_on_new_nodes and not any(expert_class(name).supports_unseen_nodes for name in names):
         raise LinkMoeError(f"--test-graph: none of the experts ({', '.join(names)}) can score unseen nodes; add ranker")
     GateModule(**all_options[GATE]).require_inputs(graph.num_features)

@@ -1,7 +1,7 @@
 """Choosing a run's experts, and checking the options of each."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 
@@ -43,13 +43,23 @@ def registered_spelling(name: str) -> str:
 
 
 def suited_experts(
-    options: Mapping[str, Options], graph: Graph, data: str, by_name: bool, device: torch.device | str = "cpu"
+    options: Mapping[str, Options],
+    graph: Graph,
+    data: str,
+    by_name: bool,
+    device: torch.device | str = "cpu",
+    trained: Collection[str] = (),
 ) -> list[str]:
-    """An expert that cannot use the graph or would not fit is refused if it was named, and else left out."""
+    """An expert that cannot use the graph or would not fit is refused if it was named, and else left out.
+
+    The estimate of memory is for training, so those that are already `trained` are spared it.
+    """
     suited = []
     for name in [name for name in options if name != GATE]:
         kind = expert_class(name)
-        reason = kind.unsuited_to(graph) or too_large(kind(**options[name]), graph, device)
+        reason = kind.unsuited_to(graph) or (
+            None if name in trained else too_large(kind(**options[name]), graph, device)
+        )
         if reason is None:
             suited.append(name)
         elif by_name:
