@@ -1,11 +1,16 @@
 import networkx as nx
+import numpy as np
 import pandas as pd
 import pytest
 
 from link_moe import LinkMoeError
+from link_moe.data import rivals
 from link_moe.data.pair_set import Role
+from link_moe.data.readers import read_links
 from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
+from link_moe.data.split_writer import write_split_folder
+from link_moe.data.triples import in_either_order
 from tests.support import shared, write_rows
 from tests.typed.graphs import company, write_triple_folder
 
@@ -84,3 +89,52 @@ def test_the_public_graphs_have_their_published_sizes(name, sizes):
     split = load_split(shared(f"data/kg/{name}"))
     held_out = [len(each.rows(Role.POSITIVE)) for each in split.sets.values()]
     assert (len(split.nodes), len(split.nodes.relations), split.graph.num_links, *held_out) == sizes
+
+
+@pytest.mark.parametrize("name", ["1,1,1-trichloroethane", "2,4,6-trinitrotoluene", "10 000 Maniacs", "1;2", "3|4"])
+@pytest.mark.parametrize("place", [0, 3])
+def test_a_name_that_starts_with_numbers_does_not_choose_the_separator(tmp_path, name, place):
+    rows = [*TRIPLES[:place], (name, "based_in", "city0"), *TRIPLES[place:]]
+    split = load_split(write_rows(tmp_path / "t.tsv", rows, "", "\t"), reading=Reading(relation=2))
+    assert named(split, split.serving_graph.links) == set(rows)
+    pairs = write_rows(tmp_path / "pairs.tsv", [(h, t) for h, _, t in rows], "", "\t")
+    assert read_links(pairs).ids.tolist() == [[h, t] for h, _, t in rows]
+
+
+def test_an_unusual_header_in_a_folder_gets_a_warning(tmp_path, caplog):
+    folder = write_triple_folder(tmp_path / "kg", TRIPLES)
+    load_split(folder)
+    assert not caplog.text
+    (folder / "train.txt").write_text("drug\trel\tthing\n" + (folder / "train.txt").read_text())
+    load_split(folder)
+    assert "train.txt, line 1 is read as a triple" in caplog.text
+
+
+def test_only_columns_that_nothing_names_are_swapped():
+    rows, relations, typed = [("10", "2", "40")], np.array(["2"], dtype=object), Reading(typed=True)
+    frame = pd.DataFrame(rows, columns=["source", "target", "relation"])
+    frame.to_csv("named.csv", index=False)
+    frame.to_csv("bare.csv", index=False, header=False)
+    for source, reading in [(frame, typed), ("named.csv", typed), ("bare.csv", Reading(relation=3, typed=True))]:
+        assert in_either_order(read_links(source, reading), relations).relations.tolist() == ["40"]
+    assert in_either_order(read_links([("10", "40", "2")], typed), relations).relations.tolist() == ["2"]
+
+
+@pytest.mark.parametrize("most_tested", [20_000_000, 1000])
+def test_a_written_split_keeps_every_triple_and_the_names_that_only_the_test_has(tmp_path, monkeypatch, most_tested):
+    monkeypatch.setattr(rivals, "_MOST_FOR_TESTING", most_tested)
+    rows = TRIPLES + [(f"loner{n}", f"kind{n}", "city0") for n in range(60)]
+    cut = load_split(rows, reading=Reading(relation=2))
+    write_split_folder(cut, tmp_path / "kg")
+    again = load_split(tmp_path / "kg")
+    assert (tmp_path / "kg" / "names.json").exists()
+    assert (again.training_digest, again.sets["test"].digest) == (cut.training_digest, cut.sets["test"].digest)
+    assert sum(len(file.read_text().splitlines()) for file in (tmp_path / "kg").glob("*.txt")) == len(rows)
+
+
+def test_writing_a_split_says_what_it_cannot_hold(tmp_path, caplog):
+    folder = write_triple_folder(tmp_path / "kg", TRIPLES)
+    with (folder / "test.txt").open("a") as file:
+        file.write("stranger\tbased_in\tcity0\n")
+    write_split_folder(load_split(folder), tmp_path / "again")
+    assert "lacks 1 test link that cannot be scored" in caplog.text

@@ -205,3 +205,34 @@ def test_a_held_out_triple_is_predicted_and_proves_nothing(home):
     [(person, _, city), *_] = triples_in(home / "old" / "test.txt")
     best = link_moe.query(home / "run", f"{person} -> based_in").iloc[0]
     assert (best["answer"], best["proved"]) == (city, False)
+
+
+def test_a_new_graphs_held_out_triples_change_no_score_and_strange_ones_are_missed(home, tmp_path):
+    folder = write_triple_folder(tmp_path / "new", NEW)
+    with (folder / "test.txt").open("a") as file:
+        file.writelines(f"stranger{n}\tbased_in\tnew city0\n" for n in range(40))
+        file.write(f"{NEW[0][0]}\tunheard of\t{NEW[0][2]}\n")
+    mixture = link_moe.load(home / "run")
+    pd.testing.assert_frame_equal(*(mixture.score(NEW[:9], graph=graph) for graph in (folder, folder / "train.txt")))
+    test = load_split(home / "old", test_graph=folder).sets["test"]
+    assert (test.missed, test.graph.num_nodes) == (41, len({end for h, _, t in NEW for end in (h, t)}))
+
+
+def test_a_test_graph_has_its_own_table_of_features_encoded_as_the_runs(tmp_path, cli, refusal):
+    for name, count, columns in (("a", 60, ["id", "age", "size"]), ("b", 40, ["size", "id", "age"])):
+        links = nx.connected_watts_strogatz_graph(count, 6, 0.1, seed=0).edges
+        write_rows(tmp_path / f"{name}.csv", [(f"{name}{u}", f"{name}{v}") for u, v in links])
+        rows = [{"id": f"{name}{n}", "age": n + 0.5, "size": n % 7 / 3} for n in range(count)]
+        pd.DataFrame(rows)[columns].to_csv(f"{name}-nodes.csv", index=False)
+    cli("split", "b.csv", "--features", "b-nodes.csv", "--out", "b")
+    split = load_split("a.csv", "a-nodes.csv", test_graph="b", test_features="b-nodes.csv")
+    old, new = split.graph, split.sets["test"].graph
+    assert (old.num_nodes, new.num_nodes) == (60, 40)
+    np.testing.assert_allclose(new.x, old.x[split.nodes.find(np.array([f"a{n}" for n in range(40)], object))])
+
+    run = "run", "a.csv", "--features", "a-nodes.csv", "--experts", "cn", "--options", "{gate: {max_epochs: 1}}"
+    assert "with --test-features" in refusal(*run, "--test-graph", "b")
+    assert "give that with --test-graph" in refusal(*run, "--test-features", "b-nodes.csv")
+    assert "has no features" in refusal("run", "a.csv", "--test-graph", "b", "--test-features", "b-nodes.csv")
+    link_moe.fit("a.csv", features="a-nodes.csv", test_graph="b", test_features="b-nodes.csv", out="run", **quick("cn"))
+    assert "with --features" in refusal("recommend", "run", "--graph", "b")

@@ -39,6 +39,12 @@ def _run(parser: ArgumentParser) -> None:
         metavar="FOLDER",
         help="A second graph, of unseen nodes, to take the test figures on: triples or a split folder.",
     )
+    add(
+        "--test-features",
+        dest="test_features",
+        metavar="FILE",
+        help="Of that graph's nodes, in the form of --features.",
+    )
     add("--preset", default="fast", help="The set of experts: fast, full (all that are built in) or paper (its ten).")
     add("--experts", type=str | list[str], metavar="A,B,C", help="Experts by name, in place of the preset's.")
     add("--negatives", default="random", help="What held-out links are ranked against: random, or heart (hard ones).")

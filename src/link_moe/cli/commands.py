@@ -77,9 +77,15 @@ def split(data: str, out: str, **given: Any) -> None:
 
 
 def _split(
-    data: str, features: str | None, seed: int, negatives: str = "random", test_graph: str | None = None, **reading: Any
+    data: str,
+    features: str | None,
+    seed: int,
+    negatives: str = "random",
+    test_graph: str | None = None,
+    test_features: str | None = None,
+    **reading: Any,
 ) -> Split:
-    return load_split(data, features, seed, Reading(**reading), negatives, test_graph)
+    return load_split(data, features, seed, Reading(**reading), negatives, test_graph, test_features)
 
 
 def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wandb: str | None) -> None:

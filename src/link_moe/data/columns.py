@@ -60,6 +60,7 @@ class Columns:
     ends: tuple[int, int] = (0, 1)
     time: int | None = None
     relation: int | None = None
+    order_is_assumed: bool = False  # neither a name nor a flag says which column is which
 
     @property
     def roles(self) -> dict[str, int]:
@@ -121,7 +122,9 @@ def choose_columns(names: Sequence[str], reading: Reading, place: str, *, leadin
     if 0 < missing < len(free) and not leading:
         raise LinkMoeError(f"{place}: choose the two node ids with --source and --target; {_choices(names)}")
     source, target = (free.pop(0) if end is None else end for end in (source, target))
-    return Columns(names, (source, target), time, relation)
+    return Columns(
+        names, (source, target), time, relation, not any(names) and missing == 2 and reading.relation is None
+    )
 
 
 def _relation(names: Sequence[str], reading: Reading, place: str, ends: list[int | None]) -> int | None:

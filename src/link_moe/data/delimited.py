@@ -68,7 +68,9 @@ def pairs_in(rows: Iterable[Row], layout: Layout, origin: str, unit: str, quiet:
         if time is not None:
             stamps.append(cells[time] if time < len(cells) else "")
     pairs = IdPairs(origin, np.array(ids, dtype=object).reshape(-1, 2), np.array(places, dtype=int), unit)
-    pairs = replace(pairs, relations=np.array(relations, dtype=object))
+    pairs = replace(
+        pairs, relations=np.array(relations, dtype=object), order_is_assumed=layout.columns.order_is_assumed
+    )
     for name in dict.fromkeys(ids) if relations else shared:
         if "\n" in name:
             raise LinkMoeError(f"{_first_place(pairs, name)}: a node id holds a line break, or a quote is not closed")

@@ -29,6 +29,7 @@ class IdPairs:
     times: np.ndarray | None = None  # float64 [P], where a time column was asked for
     listed_nodes: np.ndarray | None = None  # the ids of all nodes, where the format lists those without links too
     relations: np.ndarray = field(default_factory=lambda: np.empty(0, object))  # [P] of str, for typed links
+    order_is_assumed: bool = False
 
     @classmethod
     def from_table(cls, table: Any, origin: str, reading: Reading = PLAIN, *, quiet: bool = True) -> "IdPairs":
@@ -52,7 +53,9 @@ class IdPairs:
             raise LinkMoeError(f"{pairs.place(missing[0])}: a node id is missing")
         if columns.relation is not None:
             names = used.iloc[:, -1].astype(object).to_numpy()
-            pairs = replace(pairs, relations=np.frompyfunc(as_text, 1, 1)(names))
+            pairs = replace(
+                pairs, relations=np.frompyfunc(as_text, 1, 1)(names), order_is_assumed=columns.order_is_assumed
+            )
             for row in np.flatnonzero(pd.isna(names) | (pairs.relations == ""))[:1]:
                 raise LinkMoeError(f"{pairs.place(row)}: the relation is missing")
         return pairs if columns.time is None else replace(pairs, times=read_times(used.iloc[:, 2], pairs.place))

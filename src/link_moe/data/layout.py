@@ -44,7 +44,8 @@ def find_layout(origin: str, unit: str, cuts: Mapping[str, Iterable[Row]], readi
                     log.info("%s: skipped %s above the header", origin, counted(index, unit))
                 line = sample[index].line
                 return Layout(separator, line + 1, choose_columns(names, reading, f"{origin}, {unit} {line}"), names)
-    separator = max(samples, key=lambda each: _merit(samples[each]))
+    most_even = max(_usual_width(sample)[1] for sample in samples.values())
+    separator = max(samples, key=lambda each: _merit(samples[each], most_even))
     return _without_known_names(origin, unit, separator, samples[separator], reading)
 
 
@@ -55,10 +56,12 @@ def has_header(rows: Iterable[Row], reading: Reading) -> bool:
     return any(all(columns_named(names, name) for name in asked) if asked else usual_ends(names) for names in tops)
 
 
-def _merit(sample: list[Row]) -> tuple[int, int, int]:
+def _merit(sample: list[Row], most_even: int) -> tuple[int, int, int]:
     """The right separator gives the most numbers, or else the most even rows, or else ids that recur at both ends."""
     recurring = _column(sample, 0) & _column(sample, 1)
-    return sum(row.is_numbered for row in sample), _usual_width(sample)[1], len(recurring)
+    numbered = sum(row.is_numbered for row in sample)
+    # A few rows of numbers prove nothing: commas cut `1,1,1-trichloroethane` into one.
+    return numbered * (2 * numbered >= most_even), _usual_width(sample)[1], len(recurring)
 
 
 def _column(rows: list[Row], index: int) -> set[str]:
@@ -127,7 +130,7 @@ def _without_known_names(origin: str, unit: str, separator: str, sample: list[Ro
     unnamed = [""] * max(2, *(len(row.cells) for row in body if row is body[0] or not row.is_comment))
     leading = not _may_have_other_ends(body) and not (title and _has_row_names(title[-1], body))
     columns = choose_columns(unnamed, reading, f"{origin}, {unit} {body[0].line}", leading=leading)
-    if not reading.typed and _may_be_header(body, columns):  # a header names no known relation, and is refused
+    if not reading.typed and _may_be_header(body, columns):  # triples are checked against the relations
         log.warning(
             "%s: %s %d is read as a pair; if it is a header, give its names to --source and --target",
             origin, unit, body[0].line,

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from link_moe.data.columns import MissingColumnError
-from link_moe.data.folder_files import FolderFiles
+from link_moe.data.feature_tables.recipes import Recipe
+from link_moe.data.folder_files import DESCRIPTION, FolderFiles
 from link_moe.data.id_pairs import IdPairs
 from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
 from link_moe.data.node_features import NodeFeatures
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet
+from link_moe.data.parts import Parts
 from link_moe.data.readers import read_links
 from link_moe.data.reading import Reading
 from link_moe.data.rivals import ranking_set
 from link_moe.data.split_folder import read_split_folder
-from link_moe.data.triples import in_either_order, read_parts, typed_graph
+from link_moe.data.triples import in_either_order, known_triples, listed_names, read_parts, scorable, typed_graph
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
@@ -37,17 +39,18 @@ class Template(NamedTuple):
     graph: Graph
     relations: np.ndarray
     reading: Reading
+    feature_recipe: Recipe | None
 
     def read(self, source: Any, features: NodeFeatures | None) -> NewGraph:
         """From a file, a table or graph in memory, or a folder's training links."""
         is_folder = isinstance(source, str | Path) and Path(source).is_dir()
         if self.graph.num_relations:
-            return self._typed(source, is_folder)
+            return self._typed(source, is_folder)[0]
         if not is_folder:
             return self._listed(source, features)
-        parts = read_split_folder(FolderFiles(Path(source), self.reading), features, heart=False)
+        parts = self._folder(Path(source), features, "--features")
         held_out = {name: part.positives for name, part in (("valid", parts.valid), ("test", parts.test)) if part}
-        return NewGraph(parts.nodes, self._checked(parts.graph, source), held_out)
+        return NewGraph(parts.nodes, parts.graph, held_out)
 
     def test_set(self, folder: Path, features: NodeFeatures | None, seed: int) -> tuple[PairSet, NodeIds]:
         """A folder's test links on its own training graph, and their ids. Triples are filtered by all its files."""
@@ -55,22 +58,35 @@ class Template(NamedTuple):
         if not (folder / name).exists():
             raise LinkMoeError(f"{folder}: --test-graph needs a folder that holds {name}")
         if self.graph.num_relations:
-            nodes, graph, held_out = self._typed(folder, is_folder=True)
-            found = ranking_set("test", graph, held_out["test"], graph.plus(Pairs.concat(*held_out.values())))
+            (nodes, graph, held_out), rows = self._typed(folder, is_folder=True)
+            links, missed = known_triples(rows["test"], nodes, "the run and this folder's train.txt lack")
+            found = ranking_set("test", graph, links, graph.plus(Pairs.concat(*held_out.values())), missed)
         else:
-            parts = read_split_folder(FolderFiles(folder, self.reading), features, heart=False)
-            graph = self._checked(parts.graph, folder, "put them in the folder, as features.npz")
-            nodes, found = parts.nodes, replace(parts, graph=graph).assembled(seed).sets["test"]
+            parts = self._folder(folder, features, "--test-features")
+            nodes, found = parts.nodes, parts.assembled(seed).sets["test"]
         return replace(found, has_new_nodes=True), nodes
 
-    def _typed(self, source: Any, is_folder: bool) -> NewGraph:
+    def _folder(self, folder: Path, features: NodeFeatures | None, flag: str) -> Parts:
+        if features is None and self.feature_recipe is not None:
+            # A folder's own matrix was encoded for another table, so its columns mean something else.
+            raise LinkMoeError(f"{folder}: the run learned from a table of features; give this graph's with {flag}")
+        flags = Reading(encoding=self.reading.encoding) if (folder / DESCRIPTION).exists() else self.reading
+        parts = read_split_folder(FolderFiles(folder, flags), features, heart=False)
+        return replace(parts, graph=self._checked(parts.graph, folder, flag))
+
+    def _typed(self, source: Any, is_folder: bool) -> tuple[NewGraph, dict[str, IdPairs]]:
+        """And the rows that were read. Held-out triples add no entity, or they would change the scores."""
         if is_folder:
             rows = read_parts(Path(source), Reading(encoding=self.reading.encoding), needed=("train",))
         else:
             rows = {"train": in_either_order(self._rows(source), self.relations)}
-        nodes = NodeIds.collected(np.concatenate([part.ids.ravel() for part in rows.values()]), self.relations)
-        graphs = {name: typed_graph(part, nodes) for name, part in rows.items()}
-        return NewGraph(nodes, graphs.pop("train"), {name: graph.links for name, graph in graphs.items()})
+        listed = listed_names(Path(source))[0] if is_folder else []
+        nodes = NodeIds.collected([*rows["train"].ids.ravel(), *listed], self.relations)
+        known = {
+            name: each.take(np.flatnonzero(scorable(each, nodes))) for name, each in rows.items() if name != "train"
+        }
+        held_out = {name: typed_graph(each, nodes).links for name, each in known.items() if len(each)}
+        return NewGraph(nodes, typed_graph(rows["train"], nodes), held_out), rows
 
     def _listed(self, source: Any, features: NodeFeatures | None) -> NewGraph:
         rows = self._rows(source)
@@ -92,11 +108,13 @@ class Template(NamedTuple):
         except MissingColumnError:
             return read_links(source, replace(reading, source=None, target=None, relation=None))
 
-    def _checked(self, graph: Graph, origin: object, fix: str = "give them with --features") -> Graph:
+    def _checked(self, graph: Graph, origin: object, flag: str = "--features") -> Graph:
         """With features as the run had them. Sparse and dense ones are weighed differently."""
         wanted, found = self.graph.num_features, graph.num_features
         if wanted and wanted != found:
-            raise LinkMoeError(f"{origin}: has {counted(found, 'feature')}, but the run learned from {wanted:,}; {fix}")
+            raise LinkMoeError(
+                f"{origin}: has {counted(found, 'feature')}, but the run learned from {wanted:,}; give them with {flag}"
+            )
         for kind, ours, theirs in zip(
             ("directed", "two-sided", "timed"), *map(_kinds, (self.graph, graph)), strict=True
         ):

@@ -13,7 +13,7 @@ from link_moe.data.heart import with_generated_negatives
 from link_moe.data.linked_nodes import features_for_numbered
 from link_moe.data.named import NAMES, find_named
 from link_moe.data.new_graph import Template
-from link_moe.data.node_features import NodeFeatures, read_node_features
+from link_moe.data.node_features import NodeFeatures, read_features_for_run, read_node_features
 from link_moe.data.nodes import NodeIds
 from link_moe.data.ogb_folder import is_ogb_folder, read_ogb_folder
 from link_moe.data.pair_set import PairSet, Role
@@ -39,6 +39,7 @@ def load_split(
     reading: Reading = PLAIN,
     negatives: str = "random",
     test_graph: str | Path | None = None,
+    test_features: Any = None,
 ) -> Split:
     """Split a path, a dataset's name, or a table or graph in memory. A path wins over a name."""
     if negatives not in NEGATIVES:
@@ -47,6 +48,8 @@ def load_split(
         raise LinkMoeError("--bipartite links already run from a source to a target; leave out --directed")
     if test_graph is not None and negatives != "random":
         raise LinkMoeError("--test-graph brings its own negatives; leave out --negatives")
+    if test_graph is None and test_features is not None:
+        raise LinkMoeError("--test-features describes the nodes of a test graph; give that with --test-graph")
     split, table = _typed_split(source, features, seed, reading, negatives), None
     if split is None:
         features = own_features(source) if features is None else features
@@ -58,13 +61,16 @@ def load_split(
     # A folder may say what kind its graph is, without the flags.
     reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
     split = replace(split, reading=reading, feature_recipe=None if table is None else table.recipe)
-    return split if test_graph is None else _tested_on(split, str(test_graph), table, seed)
+    return split if test_graph is None else _tested_on(split, str(test_graph), test_features, seed)
 
 
-def _tested_on(split: Split, name: str, features: NodeFeatures | None, seed: int) -> Split:
-    """The data's own test links stay known, under another name. One table of features serves both graphs."""
-    template = Template(split.graph, split.nodes.relations, split.reading)
-    table = features if features is not None and features.recipe is not None else None
+def _tested_on(split: Split, name: str, features: Any, seed: int) -> Split:
+    """The data's own test links stay known, under another name."""
+    template, table = Template(split.graph, split.nodes.relations, split.reading, split.feature_recipe), None
+    if features is not None:
+        if split.graph.features is None:
+            raise LinkMoeError(f"{split.name}: has no features; leave out --test-features")
+        table = read_features_for_run(features, split.reading.encoding, split.feature_recipe, split.graph.num_features)
     test, nodes = template.test_set(local_path(name) or Path(name), table, seed)
     rows = test.part(Role.POSITIVE).array()
     rows[:, :2] = split.nodes.find(nodes.ids[rows[:, :2]])

@@ -1,6 +1,7 @@
 """Writing a split as a split folder, under the original ids."""
 
 import filecmp
+import logging
 import re
 import tempfile
 from dataclasses import asdict
@@ -14,9 +15,12 @@ from link_moe.data.folder_files import DESCRIPTION, SIDES, Description, by_place
 from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import Role
 from link_moe.data.split import Split
-from link_moe.errors import LinkMoeError
+from link_moe.data.triples import NAMES
+from link_moe.errors import LinkMoeError, counted
 from link_moe.files import PARTIAL_SUFFIX, write_json
 from link_moe.graph import Graph, Pairs
+
+log = logging.getLogger(__name__)
 
 _NEEDS_QUOTES = re.compile(r'^[#%\s\ufeff]|\s$|["\t\r\n]')
 _PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
@@ -50,6 +54,10 @@ def write_split_folder(split: Split, folder: Path) -> None:
                 raise taken
     except OSError as error:
         raise LinkMoeError(f"{folder}: cannot be written: {error.strerror or error}") from error
+    if missed := "test" in split.sets and split.sets["test"].missed:
+        log.warning(
+            "%s: lacks %s that cannot be scored, so its figures will be higher", folder, counted(missed, "test link")
+        )
 
 
 def _write_files(split: Split, folder: Path) -> None:
@@ -60,11 +68,7 @@ def _write_files(split: Split, folder: Path) -> None:
         _write_columns(folder / name, *(quoted[end] for end in pairs.ends()), *more)
 
     if graph.num_relations:
-        relations = np.array([_quoted(name) for name in nodes.relations], dtype=object)
-        parts = {"train": graph.links} | {name: each.part(Role.POSITIVE) for name, each in split.sets.items()}
-        for name, links in parts.items():
-            head, tail, relation = links.array().T
-            _write_columns(folder / f"{name}.txt", quoted[head], relations[relation], quoted[tail])
+        _write_triples(split, quoted, folder)
         return
     description = Description(graph.directed, nodes.side is not None, split.negatives, nodes.digest)
     write_json(folder / DESCRIPTION, asdict(description))
@@ -92,6 +96,20 @@ def _write_files(split: Split, folder: Path) -> None:
         numbered = nodes.digest == NodeIds.numbered(len(nodes)).digest
         file = "features.npz" if numbered else by_place("features.npz")
         sparse.save_npz(folder / file, sparse.csr_array(graph.features.matrix))
+
+
+def _write_triples(split: Split, quoted: np.ndarray, folder: Path) -> None:
+    nodes, valid = split.nodes, split.sets["valid"].part(Role.POSITIVE)
+    relations = np.array([_quoted(name) for name in nodes.relations], dtype=object)
+    seen, parts = split.graph.plus(valid), {"train": split.graph.links, "valid": valid}
+    if "test" in split.sets:
+        parts["test"] = _non_links(split.known.links, seen)  # a large graph's test set is only a sample of these
+    for name, links in parts.items():
+        head, tail, relation = links.array().T
+        _write_columns(folder / f"{name}.txt", quoted[head], relations[relation], quoted[tail])
+    named = seen.links.array()
+    if len(np.unique(named[:, :2])) < len(nodes) or len(np.unique(named[:, 2])) < len(relations):
+        write_json(folder / NAMES, {"entities": nodes.ids.tolist(), "relations": nodes.relations.tolist()})
 
 
 def _non_links(pairs: Pairs, graph: Graph) -> Pairs:

@@ -1,14 +1,16 @@
 """Typed links: a folder of `train.txt`, `valid.txt` and `test.txt`, or one table with a relation column."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
+from link_moe import files
 from link_moe.data import limits
 from link_moe.data.delimited import read_pairs
 from link_moe.data.id_pairs import IdPairs
@@ -26,6 +28,7 @@ from link_moe.graph import Graph, Pairs
 log = logging.getLogger(__name__)
 
 PARTS = ("train", "valid", "test")
+NAMES = "names.json"
 _LEAST_TRIPLES, _LEAST_HELD_OUT = 20, 2
 
 
@@ -36,9 +39,10 @@ def is_triple_folder(folder: Path) -> bool:
 def read_triple_folder(folder: Path, reading: Reading) -> Split:
     rows = read_parts(folder, reading, needed=("train", "valid"))
     # Entities that only the test file names stay unknown, or that file would shape the models.
-    nodes = _vocabulary(str(folder), [rows["train"], rows["valid"]])
+    nodes = _vocabulary(str(folder), [rows["train"], rows["valid"]], *listed_names(folder))
     graph = typed_graph(rows["train"], nodes)
-    test, missed = _known_triples(rows["test"], nodes) if "test" in rows else (None, 0)
+    lacking, fix = "no training or validation triple names", "; for a new graph, use --test-graph"
+    test, missed = known_triples(rows["test"], nodes, lacking, fix) if "test" in rows else (None, 0)
     return assemble_triples(str(folder), nodes, graph, typed_graph(rows["valid"], nodes).links, test, missed, graph)
 
 
@@ -75,29 +79,51 @@ def assemble_triples(
 
 
 def read_parts(folder: Path, reading: Reading, needed: tuple[str, ...]) -> dict[str, IdPairs]:
-    files = {name: folder / f"{name}.txt" for name in PARTS}
+    paths = {name: folder / f"{name}.txt" for name in PARTS}
     typed = replace(reading, typed=True)
-    rows = {name: read_pairs(path, typed) for name, path in files.items() if name in needed or path.exists()}
+    rows = {name: read_pairs(path, typed) for name, path in paths.items() if name in needed or path.exists()}
     listed = {name: pd.MultiIndex.from_arrays([*part.ids.T, part.relations]) for name, part in rows.items()}
     for earlier, later in combinations(rows, 2):
         for row in np.flatnonzero(listed[later].isin(listed[earlier]))[:1]:
             raise LinkMoeError(
                 f"{rows[later].place(row)}: the triple is also in {earlier}.txt; the parts of a split must share none"
             )
+    _warn_of_headers(list(rows.values()))
     return rows
+
+
+def _warn_of_headers(parts: list[IdPairs]) -> None:
+    """A first line of three words that never come again is more likely a header than a triple."""
+    later = {name for part in parts for name in (*part.ids[1:].ravel(), *part.relations[1:])}
+    for part in parts:
+        if len(part) > 1 and later.isdisjoint([*part.ids[0], part.relations[0]]):
+            log.warning("%s is read as a triple; if it is a header, delete it", part.place(0))
+
+
+def listed_names(folder: Path) -> tuple[list[str], list[str]]:
+    """The entities and the relations that a folder declares, whether or not a triple names them."""
+    if not (folder / NAMES).exists():
+        return [], []
+    with files.reading(folder / NAMES, "lists of entities and relations"):
+        names = files.read_json(folder / NAMES)
+        return list(map(str, names["entities"])), list(map(str, names["relations"]))
 
 
 def in_either_order(rows: IdPairs, relations: np.ndarray) -> IdPairs:
     """Three columns without names are read as head, relation, tail, unless only the last holds known relations."""
     known = set(relations)
-    if not len(rows.relations) or not known.isdisjoint(rows.relations) or known.isdisjoint(rows.ids[:, 1]):
+    if (
+        not (rows.order_is_assumed and len(rows.relations))
+        or not known.isdisjoint(rows.relations)
+        or known.isdisjoint(rows.ids[:, 1])
+    ):
         return rows
     return replace(rows, ids=np.column_stack([rows.ids[:, 0], rows.relations]), relations=rows.ids[:, 1], given=None)
 
 
-def _vocabulary(origin: str, parts: list[IdPairs]) -> NodeIds:
-    relations = NodeIds.collected(name for part in parts for name in part.relations).ids
-    nodes = NodeIds.collected(np.concatenate([part.ids.ravel() for part in parts]), relations)
+def _vocabulary(origin: str, parts: list[IdPairs], entities: Sequence[str] = (), kinds: Sequence[str] = ()) -> NodeIds:
+    relations = NodeIds.collected(chain(kinds, *(part.relations for part in parts))).ids
+    nodes = NodeIds.collected(chain(entities, *(part.ids.ravel() for part in parts)), relations)
     limits.require_at_most(limits.MOST_RELATIONS, len(relations), "relations", origin)
     limits.require_at_most(limits.MOST_ENTITIES, len(nodes), "entities", origin)
     return nodes
@@ -109,13 +135,17 @@ def typed_graph(rows: IdPairs, nodes: NodeIds) -> Graph:
     return graph_of(rows.indexed(nodes, "is not in the graph"), rows.origin, nodes)
 
 
-def _known_triples(rows: IdPairs, nodes: NodeIds) -> tuple[Pairs, int]:
+def scorable(rows: IdPairs, nodes: NodeIds) -> np.ndarray:
+    return (nodes.find(rows.ids) >= 0).all(axis=1) & (nodes.find_relations(rows.relations) >= 0)
+
+
+def known_triples(rows: IdPairs, nodes: NodeIds, lacking: str, fix: str = "") -> tuple[Pairs, int]:
     """The triples that can be scored, and how many cannot."""
-    known = (nodes.find(rows.ids) >= 0).all(axis=1) & (nodes.find_relations(rows.relations) >= 0)
+    known = scorable(rows, nodes)
     missed = len(set(zip(*rows.ids[~known].T, rows.relations[~known], strict=True)))
-    cause = "an entity or a relation that no training or validation triple names"
+    cause = f"an entity or a relation that {lacking}"
     if len(rows) and not known.any():
-        raise LinkMoeError(f"{rows.origin}: every triple has {cause}; for a new graph, use --test-graph")
+        raise LinkMoeError(f"{rows.origin}: every triple has {cause}{fix}")
     if missed:
         log.warning("%s: %s counted as missed, for %s", rows.origin, counted(missed, "triple"), cause)
     return typed_graph(rows.take(np.flatnonzero(known)), nodes).links, missed

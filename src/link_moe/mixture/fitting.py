@@ -28,6 +28,7 @@ def fit(
     target: str | int | None = None,
     relation: str | int | None = None,
     test_graph: str | Path | None = None,
+    test_features: Any = None,
     encoding: str = "utf-8",
     experts: str | Sequence[str] | None = None,
     preset: str = "fast",
@@ -53,6 +54,7 @@ def fit(
         target: The column of targets, likewise.
         relation: The column of relations, likewise, which makes the links typed.
         test_graph: A folder with a second graph, of unseen nodes, to take the test figures on.
+        test_features: Of that graph's nodes, in the form of `features`.
         encoding: Of the text files.
         experts: Registry names, in place of the preset's.
         preset: `fast`, `full` or `paper`.
@@ -65,7 +67,7 @@ def fit(
         precision: `32-true` or `bf16-mixed`; by default the first on a CPU and the second on a GPU.
     """
     seed, reading = operator.index(seed), Reading(source, target, time, encoding, directed, bipartite, relation)
-    read = partial(load_split, data, features, seed, reading, negatives, test_graph)
+    read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch if out is None else out)
         plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)

@@ -82,7 +82,8 @@ class View:
             else read_features_for_run(features, encoding, self.feature_recipe, self.graph.num_features)
         )
         reading = replace(Reading(**self.manifest["config"]["reading"]), encoding=encoding)
-        nodes, new, held_out = Template(self.graph, self.nodes.relations, reading).read(graph, table)
+        template = Template(self.graph, self.nodes.relations, reading, self.feature_recipe)
+        nodes, new, held_out = template.read(graph, table)
         predictor = replace(self.predictor, left_out=left_out)
         return replace(self, predictor=predictor, nodes=nodes, graph=new, known=new, _held_out=held_out, is_new=True)
 
