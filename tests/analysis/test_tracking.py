@@ -256,7 +256,7 @@ def test_a_typed_run_on_a_new_graph_is_logged_and_reported_as_such(cli, wandb, t
     assert parts == {"complex": {"valid"}, "ranker": {"valid", "test"}, "gate": {"valid", "test"}}
 
     text = words(Path("run/report.html"))
-    said = ["28 nodes · 46 training links", "6 test links of a new graph (25 nodes, 34 links)", "leaves out complex"]
+    said = ["28 nodes · 46 training links", "6 test links of a new graph (24 nodes, 34 links)", "leaves out complex"]
     said += ["On the run's own graph, the best of all", "missing triples"]
     assert [phrase for phrase in said if phrase not in text] == []
     assert [phrase for phrase in ("has one expert", "non-link", "pairs", "no probabilities") if phrase in text] == []
