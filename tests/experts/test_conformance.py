@@ -13,7 +13,7 @@ from tests.support import BUILT_IN, TYPED_ONLY
 def test_every_built_in_expert_passes(name):
     epochs = expert_class(name)().max_epochs
     shorter = {"max_epochs": epochs // 6 + 1} if epochs > 1 else {}
-    check_expert(name, **({"non_links": 5000} if name == "ranker" else shorter))
+    check_expert(name, **({"non_links": 5000, "steps": 150} if name == "ranker" else shorter))
 
 
 class Sound(Expert):
