@@ -11,7 +11,7 @@ demo: $(KERNELS)
 	$(BIN)/link-moe run "$(DATA)"
 
 test: $(KERNELS)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-gpu: $(KERNELS)
 	$(BIN)/pytest -m gpu

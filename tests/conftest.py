@@ -12,6 +12,12 @@ from tests.support import LEARNED, RING, communities, quick, write_rows, write_s
 sys.modules["outdated"] = None
 
 
+def pytest_collection_modifyitems(items):
+    """Files with a slow test start first, or one worker would still be in them after the others end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

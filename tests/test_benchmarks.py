@@ -9,6 +9,8 @@ import link_moe
 from benchmarks.lists import heuristic_precisions, hidden_and_kept
 from tests.support import shared, yardstick
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("dataset", "expected_mrr", "hits"), [("cora", 52.5, 95), ("citeseer", 68, 96)])
 def test_the_default_run(cli, dataset, expected_mrr, hits):

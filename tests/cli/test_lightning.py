@@ -32,6 +32,7 @@ def small_gcn(split_folder, cli):
     return arguments, table(cli("fit", *arguments, "--model.hidden_dim", 8, "--trainer.max_epochs", 2))["checkpoint"]
 
 
+@pytest.mark.slow
 def test_the_four_commands_work_exactly_as_written(cli):
     fitted = table(cli("fit", *config("ncnc")))
     best, last = (

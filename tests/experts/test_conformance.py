@@ -9,6 +9,7 @@ from link_moe.experts.registry import expert_class
 from tests.support import BUILT_IN, TYPED_ONLY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*BUILT_IN, *TYPED_ONLY])
 def test_every_built_in_expert_passes(name):
     epochs = expert_class(name)().max_epochs
