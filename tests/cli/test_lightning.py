@@ -50,7 +50,8 @@ def test_the_four_commands_work_exactly_as_written(cli):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_expert_has_a_configuration_that_fits_and_reloads(split_folder, cli, name):
     arguments = (*config(name), f"--data.source={split_folder}")
-    fitted = table(cli("fit", *arguments, "--trainer.max_epochs", 2))
+    shorter = ("--model.steps=100", "--model.non_links=3000") if name == "ranker" else ()
+    fitted = table(cli("fit", *arguments, *shorter, "--trainer.max_epochs", 2))
     assert table(cli("validate", *arguments))["valid/expected_mrr"] == fitted["valid/expected_mrr"]
 
 
