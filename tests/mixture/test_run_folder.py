@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -8,13 +7,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 import link_moe
 from link_moe import LinkMoeError
-from link_moe.analysis import comparison
 from link_moe.graph.features import Features
 from link_moe.mixture import models, stored_data
 from link_moe.mixture.run_caches import RunCaches
@@ -22,7 +19,6 @@ from tests.support import LEARNED, QUICK, all_pairs, graph_of, quick
 
 EXPERTS = (*LEARNED, "aa")
 PAIRS = all_pairs(120)[::37].array()
-FORMAT_1 = Path(__file__).parent / "format-1"
 
 
 @pytest.fixture
@@ -208,22 +204,3 @@ def test_a_stored_graph_keeps_direction_sides_types_and_weights(tmp_path):
     stored_data.write_graph(tmp_path / "graph.npz", graph)
     found = stored_data.read_graph(tmp_path / "graph.npz", graph.features, graph.digest)
     assert {name: torch.as_tensor(getattr(found, name)).tolist() for name in kinds} == kinds
-
-
-def test_a_run_stored_in_format_1_opens_whole(tmp_path, cli):
-    """The archive was written by the release that brought the format. It is never made again."""
-    shutil.unpack_archive(FORMAT_1.with_suffix(".zip"), tmp_path)
-    for run, file in (("run", "expected.csv"), ("typed-run", "typed-expected.csv")):
-        mixture, expected = link_moe.load(run), pd.read_csv(file, dtype={"source": str, "target": str})
-        models = list(expected.select_dtypes("number"))
-        assert models == ["mixture", *mixture.experts]
-        for name in models:
-            found = mixture.score(expected, expert=None if name == "mixture" else name).score
-            np.testing.assert_allclose(found, expected[name], atol=1e-4, rtol=1e-5)
-        assert len(mixture.recommend(top=3)) == 3
-        assert comparison(run)["model"].iloc[0] == "mixture"
-    assert "2 steps of training" in cli("query", "typed-run", "team0 <- works_in", "--engine", "fuzzy").err
-    assert "predicted" in cli("query", "typed-run", "team0 <- works_in -> based_in", "--expert", "nodepiece").out
-    assert "checkpoint" in cli("fit", "--model", "gate", "--data.source", "run", "--model.max_epochs", 1).out
-    cli("predict", "--model", "ncnc", "--ckpt_path", "ncnc.ckpt", "--data.source", "data", "--out", "found.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv("predicted.csv"), atol=1e-4)

@@ -1,0 +1,148 @@
+"""The runs and checkpoints that are kept of each format, and what is asked of them.
+
+`python -m tests.stored.cases FILE.zip` makes the archive of a new format. An archive is never made again.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+import link_moe
+import link_moe.analysis
+from link_moe.cli.main import main
+from link_moe.graph import Budget
+from tests.data.ogb_support import write_ogb_folder
+from tests.support import QUICK
+from tests.typed.graphs import company
+
+SMALL = {name: QUICK[name] | {"hidden_dim": 8} for name in ("ranker", "buddy")} | {"gate": QUICK["gate"]}
+RUNS = {
+    "edge-list": ("links.csv", {}),
+    "directed": ("directed.csv", {"directed": True}),
+    "two-sided": ("two-sided.csv", {"bipartite": True}),
+    "timed": ("timed.csv", {"time": "when"}),
+    "feature-table": ("links.csv", {"features": "data/nodes.csv"}),
+    "new-graph": ("links.csv", {"test_graph": "data/other-split"}),
+    "repeated-links": ("collab", {}),
+    "held-back": ("links.csv", {"gate_links": "train"}),
+    "hard-negatives": ("links.csv", {"negatives": "heart"}),
+    "largest-budget": ("links.csv", {}),
+    "typed-table": ("triples.csv", {"relation": "kind", "experts": "ranker,complex"}),
+}
+# What `--graph` and `--features` are given.
+NEW_GRAPHS = {
+    "edge-list": {"graph": "data/other.csv"},
+    "directed": {"graph": "data/other.csv"},
+    "two-sided": {"graph": "data/two-sided.csv"},
+    "timed": {"graph": "data/timed.csv"},
+    "feature-table": {"graph": "data/other.csv", "features": "data/other-nodes.csv"},
+    "new-graph": {"graph": "data/other-split"},
+    "typed-table": {"graph": "data/other-triples.csv"},
+}
+CHECKPOINTS = {
+    "gate": "--model gate --data.source runs/edge-list --model.max_epochs 2",
+    "paper-gate": "--model paper_gate --data.source runs/edge-list --data.share 0.5 --model.max_settings 2",
+    "expert": "--model gcn --data.source data/directed.csv --data.directed true --model.hidden_dim 8",
+    "end-to-end": "--model end_to_end --data.source data/links.csv --model.experts [gcn,cn]",
+}
+
+
+def answers(name):
+    """Tables by name, from the run `runs/NAME`."""
+    mixture, found = link_moe.load(f"runs/{name}"), {}
+    for prefix, graph in [("", {}), *([("new-", NEW_GRAPHS[name])] if name in NEW_GRAPHS else [])]:
+        found[f"{prefix}top"] = top = mixture.recommend(top=20, **graph)
+        found[f"{prefix}per-node"] = mixture.recommend(per_node=2, missing=0.3, **graph)
+        found[f"{prefix}for"] = mixture.recommend(for_nodes=top.source[0], **graph)
+    pairs = pd.read_csv(f"data/pairs-{name}.csv", dtype=str)
+    alone = {model: mixture.score(pairs, expert=model).score for model in mixture.metrics["valid"].keys() - {"mixture"}}
+    found["scores"] = mixture.score(pairs, details=True).assign(**dict(sorted(alone.items())))
+    return found | {"comparison": link_moe.analysis.comparison(f"runs/{name}")}
+
+
+def prediction(name, out):
+    """The arguments with which a checkpoint scores, by the configuration that was saved beside it."""
+    return ["predict", "--config", f"fits/{name}/version_0/config.yaml", "--out", out]
+
+
+def _links(seed, prefix):
+    rows = np.random.default_rng(seed).permutation(nx.planted_partition_graph(4, 10, 0.6, 0.04, seed).edges)
+    return pd.DataFrame(rows, columns=["source", "target"]).map(lambda node: f"{prefix}{node:02}")
+
+
+def _nodes(seed, prefix):
+    rng, group = np.random.default_rng(seed), np.arange(41) // 10
+    columns = {
+        "id": [f"{prefix}{node:02}" for node in range(41)],
+        "pay": (1000 * (group + rng.random(41))).round(1),
+        "share": [f"{value} %" for value in rng.integers(1, 99, 41)],
+        "team": np.array(["red", "Blue", "green", "grey", "pink"])[group],
+        "active": rng.choice(["yes", "no", ""], 41),
+        "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(100 * group + rng.integers(99, size=41), "D"),
+        "bio": [" ".join(f"w{4 * each + word}" for word in rng.integers(6, size=5)) for each in group],
+    }
+    return pd.DataFrame(columns)
+
+
+def _write_data(folder):
+    links, rng = _links(0, "n"), np.random.default_rng(0)
+    sides = [
+        (user, item) for user in range(20) for item in range(24) if rng.random() < 0.1 + 0.6 * (user % 3 == item % 3)
+    ]
+    tables = {
+        "links": links,
+        "directed": pd.concat([links, links[::3].set_axis(["target", "source"], axis=1)]),
+        "two-sided": pd.DataFrame(sides, columns=["source", "target"]),
+        "timed": links.assign(when=pd.date_range("2024-01-01", periods=len(links))),
+        "other": _links(1, "m"),
+        "other-nodes": _nodes(1, "m").iloc[:, ::-1],
+        "triples": pd.DataFrame(company("", people=16), columns=["head", "kind", "tail"]),
+        "other-triples": pd.DataFrame(company("x", 1, people=12), columns=["head", "kind", "tail"]),
+    }
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    _nodes(0, "n").to_csv(folder / "nodes.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
+    write_ogb_folder(folder / "collab", "collab")
+    assert main(["split", str(folder / "other.csv"), "--out", str(folder / "other-split")]) == 0
+
+
+def _write_pairs(name):
+    """Of any two nodes that the run may be asked about, be they linked or not."""
+    listed = link_moe.load(f"runs/{name}").recommend(per_node=3)
+    columns = listed.filter(["source", "target", "relation"])
+    drawn = {column: np.random.default_rng(seed).choice(columns[column], 80) for seed, column in enumerate(columns)}
+    pd.DataFrame(drawn).to_csv(f"data/pairs-{name}.csv", index=False)
+
+
+def _freeze():
+    for folder in ("data", "expected"):
+        Path(folder).mkdir()
+    _write_data(Path("data"))
+    largest = Budget.for_links(10**9)
+    for name, (data, flags) in RUNS.items():
+        budget = (lambda _: largest) if name == "largest-budget" else Budget.for_links
+        options = {"ranker": SMALL["ranker"], "complex": QUICK["complex"]} if "experts" in flags else SMALL
+        with mock.patch.object(Budget, "for_links", budget):
+            link_moe.fit(f"data/{data}", out=f"runs/{name}", options=options, **flags)
+        _write_pairs(name)
+        for question, table in answers(name).items():
+            table.to_parquet(f"expected/{name}-{question}.parquet")
+    for name, arguments in CHECKPOINTS.items():
+        briefly = ["--trainer.default_root_dir", f"fits/{name}", "--trainer.max_epochs", "2"]
+        assert main(["fit", *arguments.split(), *briefly]) == 0
+        assert main(prediction(name, f"expected/{name}.csv")) == 0
+
+
+if __name__ == "__main__":
+    archive = Path(sys.argv[1]).resolve().with_suffix("")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        _freeze()
+        shutil.make_archive(str(archive), "zip")
