@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from link_moe.data.readers import read_links
+from link_moe.io.readers import read_links
 
 
 def hidden_and_kept(path: Path, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    ends = pd.factorize(read_links(path, quiet=True).ids.ravel())[0].reshape(-1, 2)
+    ends = pd.factorize(read_links(path)[2].ids.ravel())[0].reshape(-1, 2)
     links = np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]], axis=1), axis=0)
     return tuple(np.split(np.random.default_rng(seed).permutation(links), [len(links) // 10]))
 

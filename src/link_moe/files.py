@@ -53,7 +53,7 @@ def changing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path | str, kind: str) -> Iterator[None]:
     """Turn any failure to read `path` as a `kind` of file into a one-line error."""
     try:
         yield

@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 from link_moe import LinkDataModule, LinkMoeError
-from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import Role
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.options import ReadOptions
 from link_moe.mixture.stored_data import read_nodes, write_nodes
 from tests.data.split_support import DRUGS, frame, named, named_part, timed_rows
 from tests.support import RING, write_rows
 
-DIRECTED, BIPARTITE, TIMED = Reading(directed=True), Reading(bipartite=True), Reading(time="time")
+DIRECTED, BIPARTITE, TIMED = ReadOptions(directed=True), ReadOptions(bipartite=True), ReadOptions(time="time")
 
 
 def sampled(split):
@@ -64,11 +64,11 @@ def test_each_side_has_its_own_ids(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rows", "suggested"), [(DRUGS, True), (RING, False), ([("hub", f"s{leaf}") for leaf in range(40)], False)]
+    ("rows", "two_sided"), [(DRUGS, True), (RING, False), ([("hub", f"s{leaf}") for leaf in range(40)], False)]
 )
-def test_bipartite_is_suggested_where_no_id_is_in_both_columns(rows, suggested, caplog):
-    assert load_split(frame(rows)).serving_graph.num_links == len(rows)
-    assert ("--bipartite" in caplog.text) == suggested
+def test_a_graph_is_two_sided_where_no_id_is_in_both_columns_unless_it_is_a_star(rows, two_sided):
+    graph = load_split(frame(rows)).serving_graph
+    assert (graph.num_links, graph.side is not None) == (len(rows), two_sided)
 
 
 def test_a_node_with_features_and_no_link_is_known():
@@ -128,7 +128,6 @@ def test_links_of_equal_time_stay_together(per_time, trained):
         (list(product("abcdefg", "tuvwxyz")), BIPARTITE, "no missing link"),
         (list(permutations(range(8), 2)), DIRECTED, "no missing link"),
         (DRUGS[:19], BIPARTITE, "found 19 links; at least 20"),
-        (DRUGS, Reading(directed=True, bipartite=True), "leave out --directed"),
     ],
 )
 def test_what_cannot_be_split_says_why(rows, reading, message):
@@ -145,7 +144,12 @@ def test_a_flag_that_cannot_apply_is_refused(split_folder, flag):
     [name] = flag
     for source in ["demo", split_folder] if name in ("time", "source", "target") else ["demo"]:
         with pytest.raises(LinkMoeError, match=f"--{name} does not apply"):
-            load_split(source, reading=Reading(**flag))
+            load_split(source, reading=ReadOptions(**flag))
+
+
+def test_two_sides_take_no_direction():
+    with pytest.raises(LinkMoeError, match="leave out --directed"):
+        ReadOptions(directed=True, bipartite=True)
 
 
 def test_the_data_module_passes_its_options_on(tmp_path):

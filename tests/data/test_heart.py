@@ -9,9 +9,9 @@ import torch
 from link_moe import LinkMoeError
 from link_moe.data import heart
 from link_moe.data.pair_set import Role
-from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split_writer import write_split_folder
+from link_moe.io.options import PLAIN, ReadOptions
 from link_moe.metrics import figures
 from tests.data.split_support import DRUGS, frame, timed_rows
 from tests.support import RING, shared
@@ -70,9 +70,9 @@ HUB = [*RING, *(("hub", f"n{i:02}") for i in range(30))]
         (SPARSE, None, PLAIN),
         (SPARSE, RNG.normal(size=(92, 5)), PLAIN),
         (SPARSE, RNG.random((90, 40)) * (RNG.random((90, 40)) < 0.05), PLAIN),
-        (list(nx.gnm_random_graph(60, 300, seed=2, directed=True).edges), None, Reading(directed=True)),
-        (DRUGS, None, Reading(bipartite=True)),
-        (timed_rows(), None, Reading(time="time")),
+        (list(nx.gnm_random_graph(60, 300, seed=2, directed=True).edges), None, ReadOptions(directed=True)),
+        (DRUGS, None, ReadOptions(bipartite=True)),
+        (timed_rows(), None, ReadOptions(time="time")),
         (HUB, None, PLAIN),
     ],
 )

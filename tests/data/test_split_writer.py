@@ -5,9 +5,9 @@ import pytest
 from link_moe import LinkMoeError
 from link_moe.data import split_writer
 from link_moe.data.pair_set import Role
-from link_moe.data.reading import PLAIN, Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split_writer import write_split_folder
+from link_moe.io.options import PLAIN, ReadOptions
 from tests.data.split_support import DRUGS, frame, named, named_part, timed_rows
 from tests.support import RING, write_rows, yardstick
 
@@ -38,12 +38,12 @@ def assert_same(split, again):
     ("rows", "features", "reading"),
     [
         (ODD_RING, None, PLAIN),
-        (RING + [row[::-1] for row in RING[:20]], table_for([*RING, ("lone", "n00")]), Reading(directed=True)),
+        (RING + [row[::-1] for row in RING[:20]], table_for([*RING, ("lone", "n00")]), ReadOptions(directed=True)),
         (NUMBERED_RING, np.arange(64.0).reshape(32, 2), PLAIN),
-        (DRUGS, table_for(DRUGS), Reading(bipartite=True)),
-        ([(u[1:], v[1:]) for u, v in DRUGS], None, Reading(bipartite=True)),
-        (timed_rows(), None, Reading(time="time")),
-        (timed_rows(), None, Reading(time="time", bipartite=True)),
+        (DRUGS, table_for(DRUGS), ReadOptions(bipartite=True)),
+        ([(u[1:], v[1:]) for u, v in DRUGS], None, ReadOptions(bipartite=True)),
+        (timed_rows(), None, ReadOptions(time="time")),
+        (timed_rows(), None, ReadOptions(time="time", bipartite=True)),
     ],
 )
 def test_a_written_split_reads_back_the_same_without_flags(tmp_path, rows, features, reading, negatives):
@@ -72,7 +72,7 @@ def test_long_ids_are_not_padded_into_an_array(tmp_path):
 
 
 def test_times_follow_a_link_that_is_moved_into_training(tmp_path):
-    _, folder = written(tmp_path, timed_rows(), reading=Reading(time="time"))
+    _, folder = written(tmp_path, timed_rows(), reading=ReadOptions(time="time"))
     assert (folder / "left_out.txt").read_text() == "3\t40\n4\t40\n5\t41\n"
     kept = (folder / "train_pos.txt").read_text().splitlines()[::-2]
     (folder / "train_pos.txt").write_text("\n".join([*kept, "40\t3"]))
@@ -102,7 +102,7 @@ def test_a_bad_edit_is_refused(tmp_path, name, text, message):
 
 def test_a_flag_that_contradicts_the_folder_is_refused(tmp_path):
     with pytest.raises(LinkMoeError, match=r"split.json: the split is not directed"):
-        load_split(written(tmp_path, RING)[1], reading=Reading(directed=True))
+        load_split(written(tmp_path, RING)[1], reading=ReadOptions(directed=True))
 
 
 def test_only_a_new_or_empty_folder_is_written(tmp_path):
@@ -136,7 +136,7 @@ def own_folder(folder, **parts):
 def test_a_users_directed_split_may_hold_out_a_reverse_link(tmp_path):
     back = [row[::-1] for row in RING]
     folder = own_folder(tmp_path, train_pos=RING, valid_pos=back[:3], valid_neg=back[3:6])
-    split = load_split(folder, reading=Reading(directed=True))
+    split = load_split(folder, reading=ReadOptions(directed=True))
     assert (named(split, split.graph.links), named_part(split, "valid")) == (set(RING), set(back[:3]))
     assert named_part(split, "valid", Role.NEGATIVE) == set(back[3:6])
     with pytest.raises(LinkMoeError, match="must share no link"):
@@ -148,7 +148,7 @@ def test_a_users_two_sided_split_takes_an_encoding_and_a_feature_table(tmp_path)
     parts = {"train_pos": rows[2:], "valid_pos": rows[:2], "valid_neg": [("éd0", "t9"), ("éd1", "t9")]}
     for path in own_folder(tmp_path, **parts).iterdir():
         path.write_text(path.read_text("utf-8"), "cp1252")
-    split = load_split(tmp_path, table_for(rows), reading=Reading(bipartite=True, encoding="cp1252"))
+    split = load_split(tmp_path, table_for(rows), reading=ReadOptions(bipartite=True, encoding="cp1252"))
     assert named(split, split.graph.links) == set(rows[2:])
     assert split.graph.side.tolist() == [name[0] == "t" for name in split.nodes.ids]
     assert split.graph.x[split.nodes.find_in_column(np.array([f"éd{i}" for i in range(20)]), 0), 0].diff().min() > 0

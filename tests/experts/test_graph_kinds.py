@@ -10,7 +10,6 @@ from torch_geometric.nn import GATConv
 
 from link_moe.data.batches import TrainingBatch
 from link_moe.data.edge_list import split_graph
-from link_moe.data.nodes import NodeIds
 from link_moe.experts.buddy import BUDDY
 from link_moe.experts.gae import GAE
 from link_moe.experts.gat import GAT
@@ -20,6 +19,7 @@ from link_moe.experts.ncn import NCN
 from link_moe.experts.ncnc import NCNC
 from link_moe.experts.registry import expert_class
 from link_moe.experts.sage import SAGE
+from link_moe.graph.nodes import NodeIds
 from tests.experts.support import X, built, logits
 from tests.support import BUILT_IN, QUICK, T_EDGES, all_pairs, graph_of, trained
 

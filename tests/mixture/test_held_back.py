@@ -9,9 +9,9 @@ import pytest
 import link_moe
 from link_moe import Expert, GateModule, LinkMoeError
 from link_moe.data.pair_set import Role
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.gate.held_back import held_back_split
+from link_moe.io.options import ReadOptions
 from link_moe.mixture.run_caches import RunCaches
 from tests.support import all_pairs, as_set, communities, quick, write_rows
 
@@ -57,7 +57,7 @@ def test_the_validation_files_reach_no_score(split_folder, tmp_path):
 def test_a_timed_graph_holds_back_its_latest_links(moments):
     rows = pd.DataFrame(list(communities()[0].edges), columns=["source", "target"])
     rows["time"] = np.random.default_rng(0).integers(moments, size=len(rows))
-    split = load_split(rows, reading=Reading(time="time"))
+    split = load_split(rows, reading=ReadOptions(time="time"))
     inner = held_back_split(split, 0)
     held = split.graph.link_times[~inner.graph.contains(split.graph.links)]
     assert split.graph.num_links // 20 <= len(held) <= split.graph.num_links / 4

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from link_moe.data.edge_list import split_graph
-from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import Role
+from link_moe.graph.nodes import NodeIds
 from link_moe.mixture.list_figures import list_figures, listable_keys, sample_of
 from tests.support import as_set, graph_of
 

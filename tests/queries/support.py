@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from link_moe import Graph
-from link_moe.data.nodes import NodeIds
+from link_moe.graph.nodes import NodeIds
 from link_moe.queries.links import Links, Names
 from link_moe.queries.tree import And, Entity, Not, Or, Step
 

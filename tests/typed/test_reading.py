@@ -1,16 +1,15 @@
 import networkx as nx
-import numpy as np
 import pandas as pd
 import pytest
 
 from link_moe import LinkMoeError
 from link_moe.data import rivals
 from link_moe.data.pair_set import Role
-from link_moe.data.readers import read_links
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split_writer import write_split_folder
-from link_moe.data.triples import in_either_order
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.options import ReadOptions
+from link_moe.io.readers import read_links, read_pairs
 from tests.support import shared, write_rows
 from tests.typed.graphs import company, write_triple_folder
 
@@ -35,7 +34,7 @@ def test_a_table_gives_the_same_split_in_any_form(tmp_path):
         (write_rows(tmp_path / "c.csv", [(h, t, r) for h, r, t in TRIPLES], ""), 3),
         (nx.MultiDiGraph([(h, t, {"kind": r}) for h, r, t in TRIPLES]), "kind"),
     ]
-    splits = [load_split(source, reading=Reading(relation=column)) for source, column in forms]
+    splits = [load_split(source, reading=ReadOptions(relation=column)) for source, column in forms]
 
     assert len({(each.training_digest, each.sets["test"].digest) for each in splits}) == 1
     split = splits[0]
@@ -73,10 +72,10 @@ def test_a_bad_line_is_named(tmp_path, file, line, cause):
 def test_flags_that_do_not_fit_are_refused(tmp_path, split_folder):
     table = write_rows(tmp_path / "t.csv", TRIPLES, "head,kind,tail")
     for source, reading, cause in [
-        (table, Reading(relation="sort"), "no column 'sort' for --relation"),
-        (table, Reading(relation="kind", source="kind"), "need different columns"),
-        (table, Reading(relation="kind", bipartite=True), "--bipartite does not apply to typed links"),
-        (split_folder, Reading(relation="kind"), "--relation does not apply to a split folder"),
+        (table, ReadOptions(relation="sort"), "no column 'sort' for --relation"),
+        (table, ReadOptions(relation="kind", source="kind"), "need different columns"),
+        (table, ReadOptions(relation="kind", bipartite=True), "--bipartite does not apply to typed links"),
+        (split_folder, ReadOptions(relation="kind"), "--relation does not apply to a split folder"),
     ]:
         with pytest.raises(LinkMoeError, match=cause):
             load_split(source, reading=reading)
@@ -95,36 +94,34 @@ def test_the_public_graphs_have_their_published_sizes(name, sizes):
 @pytest.mark.parametrize("place", [0, 3])
 def test_a_name_that_starts_with_numbers_does_not_choose_the_separator(tmp_path, name, place):
     rows = [*TRIPLES[:place], (name, "based_in", "city0"), *TRIPLES[place:]]
-    split = load_split(write_rows(tmp_path / "t.tsv", rows, "", "\t"), reading=Reading(relation=2))
+    split = load_split(write_rows(tmp_path / "t.tsv", rows, "", "\t"), reading=ReadOptions(relation=2))
     assert named(split, split.serving_graph.links) == set(rows)
     pairs = write_rows(tmp_path / "pairs.tsv", [(h, t) for h, _, t in rows], "", "\t")
-    assert read_links(pairs).ids.tolist() == [[h, t] for h, _, t in rows]
+    assert read_links(pairs)[2].ids.tolist() == [[h, t] for h, _, t in rows]
 
 
-def test_an_unusual_header_in_a_folder_gets_a_warning(tmp_path, caplog):
+def test_an_unusual_header_in_a_folder_is_no_triple(tmp_path):
     folder = write_triple_folder(tmp_path / "kg", TRIPLES)
-    load_split(folder)
-    assert not caplog.text
+    plain = load_split(folder)
     (folder / "train.txt").write_text("drug\trel\tthing\n" + (folder / "train.txt").read_text())
-    load_split(folder)
-    assert "train.txt, line 1 is read as a triple" in caplog.text
+    assert load_split(folder).training_digest == plain.training_digest
 
 
 def test_only_columns_that_nothing_names_are_swapped():
-    rows, relations, typed = [("10", "2", "40")], np.array(["2"], dtype=object), Reading(typed=True)
+    rows, nodes = [("10", "2", "40")], NodeIds([], relations=["2"])
     frame = pd.DataFrame(rows, columns=["source", "target", "relation"])
     frame.to_csv("named.csv", index=False)
     frame.to_csv("bare.csv", index=False, header=False)
-    for source, reading in [(frame, typed), ("named.csv", typed), ("bare.csv", Reading(relation=3, typed=True))]:
-        assert in_either_order(read_links(source, reading), relations).relations.tolist() == ["40"]
-    assert in_either_order(read_links([("10", "40", "2")], typed), relations).relations.tolist() == ["2"]
+    for source, relation in [(frame, None), ("named.csv", None), ("bare.csv", 3)]:
+        assert read_pairs(source, nodes, ReadOptions(relation=relation)).relations.tolist() == ["40"]
+    assert read_pairs([("10", "40", "2")], nodes).relations.tolist() == ["2"]
 
 
 @pytest.mark.parametrize("most_tested", [20_000_000, 1000])
 def test_a_written_split_keeps_every_triple_and_the_names_that_only_the_test_has(tmp_path, monkeypatch, most_tested):
     monkeypatch.setattr(rivals, "_MOST_FOR_TESTING", most_tested)
     rows = TRIPLES + [(f"loner{n}", f"kind{n}", "city0") for n in range(60)]
-    cut = load_split(rows, reading=Reading(relation=2))
+    cut = load_split(rows, reading=ReadOptions(relation=2))
     write_split_folder(cut, tmp_path / "kg")
     again = load_split(tmp_path / "kg")
     assert (tmp_path / "kg" / "names.json").exists()
@@ -132,9 +129,10 @@ def test_a_written_split_keeps_every_triple_and_the_names_that_only_the_test_has
     assert sum(len(file.read_text().splitlines()) for file in (tmp_path / "kg").glob("*.txt")) == len(rows)
 
 
-def test_writing_a_split_says_what_it_cannot_hold(tmp_path, caplog):
+def test_a_written_split_still_counts_the_triples_that_cannot_be_scored(tmp_path):
     folder = write_triple_folder(tmp_path / "kg", TRIPLES)
     with (folder / "test.txt").open("a") as file:
         file.write("stranger\tbased_in\tcity0\n")
-    write_split_folder(load_split(folder), tmp_path / "again")
-    assert "lacks 1 test link that cannot be scored" in caplog.text
+    write_split_folder(split := load_split(folder), tmp_path / "again")
+    again = load_split(tmp_path / "again").sets["test"]
+    assert (again.missed, again.digest) == (1, split.sets["test"].digest)

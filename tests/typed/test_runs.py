@@ -12,8 +12,8 @@ import pytest
 import link_moe
 from link_moe import LinkMoeError
 from link_moe.cli.main import main
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
+from link_moe.io.options import ReadOptions
 from link_moe.mixture.run_caches import RunCaches
 from tests.support import communities, quick, write_rows, write_split_folder
 from tests.typed.graphs import company, write_triple_folder
@@ -150,7 +150,7 @@ def test_a_test_graph_that_repeats_training_links_gets_a_warning(home, tmp_path,
 def test_the_split_of_a_table_is_a_folder_of_triples_that_trains_the_same(cli, tmp_path):
     file = write_rows(tmp_path / "facts.csv", OLD, "head,kind,tail")
     cli("split", file, "--relation", "kind", "--out", "folder")
-    folder, cut = load_split("folder"), load_split(file, reading=Reading(relation="kind"))
+    folder, cut = load_split("folder"), load_split(file, reading=ReadOptions(relation="kind"))
     assert (folder.training_digest, folder.sets["test"].digest) == (cut.training_digest, cut.sets["test"].digest)
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 
-_DATA = "A file of links, a split folder, a folder of triples, an OGB folder, or a name such as demo or cora."
-_OUT = "Where to write: CSV, or .tsv, .gz, .parquet or .xlsx by the name. By default CSV on standard output."
+SWITCHES = ("--directed", "--bipartite", "--header")
+TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+_DATA = "A file of links (- for standard input), a split folder, a folder of triples or of OGB, or a name such as cora."
+_OUT = "Where to write: CSV, or .tsv, .gz, .jsonl, .parquet or .xlsx by the name. By default CSV on standard output."
 _ACCELERATOR = "cpu, cuda, or auto for a GPU if there is one."
 _WANDB = "Log to this Weights & Biases project. It needs `wandb login`, or WANDB_MODE=offline."
 _SCORE = (
@@ -89,9 +91,9 @@ def _recommend(parser: ArgumentParser) -> None:
         metavar="SHARE",
         help="The share of all true links that the graph is taken to lack. It sets the probabilities, not the order.",
     )
-    add("--out", metavar="FILE", help=_OUT)
+    add("--out", metavar="FILE", help=f"{_OUT} .graphml or .gexf adds the known links among the listed nodes.")
     _serving(parser)
-    _encoding(parser)
+    _file(parser, "--graph")
 
 
 def _score(parser: ArgumentParser) -> None:
@@ -102,13 +104,14 @@ def _score(parser: ArgumentParser) -> None:
         "--pairs",
         required=True,
         metavar="FILE",
-        help="A table with the columns source, target and, if typed, relation.",
+        help="A table with the columns source, target and, if typed, relation; - for standard input.",
     )
     add("--out", metavar="FILE", help=_OUT)
     add("--expert", metavar="NAME", help="One of the run's experts, or a heuristic, in place of the mixture.")
     parser.add_argument("--details", action="store_true", help="Add each expert's logit and weight.")
     _serving(parser)
     _columns(parser)
+    _file(parser, "--pairs")
 
 
 def _split(parser: ArgumentParser) -> None:
@@ -150,15 +153,22 @@ def _reading(parser: ArgumentParser) -> None:
     add(
         "--features", metavar="FILE", help="A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i."
     )
-    parser.add_argument("--directed", action="store_true", help="A link runs from its source to its target.")
-    parser.add_argument("--bipartite", action="store_true", help="Sources and targets are two kinds of node.")
+    _switch(parser, "--directed", "Whether a link runs from its source to its target")
+    _switch(parser, "--bipartite", "Whether sources and targets are two kinds of node")
     add(
         "--time",
         type=str | int,
         metavar="COLUMN",
         help="The column of times. The oldest links then train, and later ones test.",
     )
+    add(
+        "--label",
+        type=str | int,
+        metavar="COLUMN",
+        help="The column that is above 0 for links, or none if all rows are.",
+    )
     _columns(parser)
+    _file(parser, "DATA")
 
 
 def _columns(parser: ArgumentParser) -> None:
@@ -166,10 +176,17 @@ def _columns(parser: ArgumentParser) -> None:
     add("--source", help="The column of sources, by name or by number from 1, if it has no usual name.")
     add("--target", help="The column of targets, likewise.")
     add("--relation", help="The column of relations, likewise, for typed links.")
-    _encoding(parser)
 
 
-def _encoding(parser: ArgumentParser) -> None:
+def _switch(parser: ArgumentParser, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, type=bool | None, metavar="true|false", help=f"{meaning}; by default as the data say.")
+
+
+def _file(parser: ArgumentParser, which: str) -> None:
+    add = partial(parser.add_argument, type=str)
+    add("--format", metavar="NAME", help=f"The format of {which} in place of its suffix's, such as csv or adjlist.")
+    add("--separator", metavar="TEXT", help="What stands between its cells, such as :: or tab.")
+    _switch(parser, "--header", "Whether its first row names the columns")
     parser.add_argument(
         "--encoding", type=str, default="utf-8", metavar="NAME", help="Of the text files, such as cp1252 or utf-16."
     )

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from link_moe.cli.console import progress
-from link_moe.cli.output import write_table
 from link_moe.cli.results import print_comparison, print_table, spare_inputs, spare_run
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.data.split_writer import write_split_folder
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class, expert_names, package_of
+from link_moe.io.formats import PACKINGS, STANDARD_STREAM
+from link_moe.io.graph_output import write_graph
+from link_moe.io.options import ReadOptions
+from link_moe.io.output import GRAPH_FORMATS, output_format, write_table
 from link_moe.mixture import pipeline
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.mixture import load
@@ -57,16 +59,20 @@ def _tracker(project: str | None) -> "Tracker | None":
 def recommend(run: str, out: str | None, graph: str | None, features: str | None, **given: Any) -> None:
     spare_inputs(out, graph, features)
     spare_run(out, run)
-    view = View.of(run, accelerator=given["accelerator"]).on(graph, features, given["encoding"])
-    top, per_node, nodes, missing, relation = (
-        given[name] for name in ("top", "per_node", "for", "missing", "relation")
-    )
-    write_table(view.recommender.table(top, per_node, nodes, missing, progress, relation), out)
+    as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
+    view = View.of(run, accelerator=given["accelerator"]).on(graph, features, ReadOptions.among(given))
+    top, per_node, nodes, missing = (given[name] for name in ("top", "per_node", "for", "missing"))
+    table = view.recommender.table(top, per_node, nodes, missing, progress, relation)
+    if out is not None and as_graph:
+        write_graph(table, view.known, view.nodes, out)
+    else:
+        write_table(table, out)
 
 
 def score(run: str, pairs: str, out: str | None, accelerator: str, **given: Any) -> None:
     spare_inputs(out, pairs, given["graph"], given["features"])
     spare_run(out, run)
+    output_format(out)
     write_table(load(run, accelerator).score(pairs, **given), out)
 
 
@@ -85,7 +91,7 @@ def _split(
     test_features: str | None = None,
     **reading: Any,
 ) -> Split:
-    return load_split(data, features, seed, Reading(**reading), negatives, test_graph, test_features)
+    return load_split(data, features, seed, ReadOptions(**reading), negatives, test_graph, test_features)
 
 
 def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wandb: str | None) -> None:
@@ -135,4 +141,6 @@ def experts() -> None:
 def short_name(data: str) -> str:
     """`cora` for data/cora/, and `edges` for edges.csv.gz."""
     path = Path(data).resolve()
-    return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+    if data == STANDARD_STREAM or path.is_dir():
+        return "stdin" if data == STANDARD_STREAM else path.name
+    return Path(path.stem if path.suffix[1:].lower() in PACKINGS else path.name).stem

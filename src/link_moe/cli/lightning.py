@@ -21,7 +21,6 @@ from link_moe.cli.checkpointing import best_and_last
 from link_moe.cli.commands import short_name
 from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
 from link_moe.cli.main import OneLineErrors
-from link_moe.cli.output import write_table
 from link_moe.cli.results import print_table, spare_inputs
 from link_moe.data.module import LinkDataModule
 from link_moe.errors import LinkMoeError, one_line
@@ -29,6 +28,7 @@ from link_moe.experts.base import Expert
 from link_moe.files import changing, reading
 from link_moe.gate.module import GateModule
 from link_moe.gate.paper import PaperGate
+from link_moe.io.output import write_table
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.nn.scorer import MONITOR, PairScorer
 from link_moe.nn.training import signals_passed_on, without_lightning_greetings

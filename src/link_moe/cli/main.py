@@ -12,7 +12,7 @@ from typing import NoReturn
 from jsonargparse import ArgumentParser
 
 from link_moe.cli import query
-from link_moe.cli.arguments import add_arguments
+from link_moe.cli.arguments import SWITCHES, TRUTHS, add_arguments
 from link_moe.cli.console import notices_on_stderr
 from link_moe.errors import LinkMoeError, one_line, unknown_name
 
@@ -90,7 +90,7 @@ def _dispatch(command: str, rest: list[str]) -> None:
         if command == "query":
             query.add_arguments(parser)
         add_arguments(command, parser)
-        given = parser.parse_args(_configs_first(rest)).as_dict()
+        given = parser.parse_args(_configs_first(_with_truths(rest))).as_dict()
         if command != "benchmark":  # which reads its own
             given.pop("config", None)
         if command == "query":  # which checks its text before the heavy imports
@@ -101,6 +101,16 @@ def _dispatch(command: str, rest: list[str]) -> None:
         getattr(commands, command)(**given)
     else:
         raise unknown_name("command", command, _COMMANDS)
+
+
+def _with_truths(arguments: list[str]) -> list[str]:
+    """`--directed` alone means true. An optional value would swallow the DATA of `run --directed DATA`."""
+    words = list(arguments)
+    for place, word in reversed(list(enumerate(words))):
+        if word in SWITCHES:
+            has_value = "".join(words[place + 1 : place + 2]).lower() in TRUTHS
+            words[place] += f"={TRUTHS[words.pop(place + 1).lower()] if has_value else True}".lower()
+    return words
 
 
 def _configs_first(arguments: list[str]) -> list[str]:

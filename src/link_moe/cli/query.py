@@ -71,9 +71,9 @@ def query(
         raise LinkMoeError("give a QUERY, such as 'fever <- treats', or --evaluate" + ", or --train" * (train is None))
 
     from link_moe.cli.console import progress
-    from link_moe.cli.output import write_table
     from link_moe.cli.results import spare_inputs, spare_run
     from link_moe.data.triples import PARTS
+    from link_moe.io.output import write_table
     from link_moe.queries.runs import QueriedRun
 
     if graph is not None:

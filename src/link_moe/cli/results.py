@@ -98,7 +98,7 @@ def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -
 
 
 def spare_inputs(out: str | None, *inputs: str | None) -> None:
-    if out is not None and any(Path(out).resolve() == Path(given).resolve() for given in inputs if given):
+    if out not in (None, "-") and any(Path(str(out)).resolve() == Path(given).resolve() for given in inputs if given):
         raise LinkMoeError(f"{out}: the output would replace a file that is read; choose another --out")
 
 

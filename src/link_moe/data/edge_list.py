@@ -1,21 +1,20 @@
 """Splitting a plain list of links, at random or by time."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from link_moe.data.id_pairs import IdPairs
-from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
+from link_moe.data.graphs import graph_and_non_links
 from link_moe.data.negatives import both_present, count_non_links, sample_non_links
-from link_moe.data.node_features import NodeFeatures
-from link_moe.data.nodes import NodeIds
 from link_moe.data.parts import Parts
-from link_moe.data.reading import Reading
 from link_moe.data.split import HeldOut, Split, require_non_links
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -24,18 +23,10 @@ _LEAST_LINKS, _LEAST_HELD_OUT = 20, 2
 _TRAIN, _VALID, _TEST = range(3)
 
 
-def cut_edge_list(rows: IdPairs, features: NodeFeatures | None, seed: int, reading: Reading) -> Parts:
-    if features is not None and len(rows):
-        features.require_match(rows.ids.ravel())
-    listed = () if rows.listed_nodes is None else rows.listed_nodes
-    nodes = collect_nodes(rows.origin, rows.ids, listed, features, reading.bipartite)
-    links = Pairs.from_array(nodes.find(rows.ids))
-    whole = graph_of(
-        links, rows.origin, nodes, features_for(rows.origin, nodes, features), reading.directed, rows.times
-    )
-    parts = cut_graph(rows.origin, nodes, whole, seed)
-    _remark_on_ids(rows, reading.bipartite)
-    return parts
+def cut_dataset(data: Dataset, seed: int) -> Parts:
+    whole, non_links = graph_and_non_links(data)
+    parts = cut_graph(data.origin, data.nodes, whole, seed)
+    return replace(parts, non_links=non_links, reading=data.options, feature_recipe=data.feature_recipe)
 
 
 def split_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Split:
@@ -111,18 +102,3 @@ def _without_newcomers(name: str, graph: Graph, valid: Pairs, test: Pairs) -> li
     if sum(map(len, kept)) < len(valid) + len(test):
         log.warning("%s: %s, and are left out of the evaluation", name, lost)
     return kept
-
-
-def _remark_on_ids(rows: IdPairs, bipartite: bool) -> None:
-    sources, targets = map(set, rows.ids.T)
-    names, on_both = sources | targets, sources & targets
-    for twin in sorted({name[:-2] for name in names if name.endswith(".0")} & names)[:1]:
-        log.warning("%s: ids are text, so %r and %r are different nodes", rows.origin, twin, f"{twin}.0")
-    if bipartite and on_both:
-        log.info(
-            "%s: a source and a target are different nodes, also for the %s in both columns",
-            rows.origin,
-            counted(len(on_both), "id"),
-        )
-    if not bipartite and not on_both and min(len(sources), len(targets)) > 1:
-        log.warning("%s: no id is in both columns; if the graph is two-sided, say so with --bipartite", rows.origin)

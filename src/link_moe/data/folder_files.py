@@ -1,23 +1,30 @@
 """The files of a split folder, each read into ids or nodes."""
 
-import csv
+import logging
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from link_moe.data.delimited import read_pairs
-from link_moe.data.id_pairs import IdPairs
-from link_moe.data.matrices import HEART_FEATURES, read_features
-from link_moe.data.nodes import NodeIds
-from link_moe.data.reading import Reading
-from link_moe.data.rows import read_lines
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_json, reading
 from link_moe.graph.features import Features
+from link_moe.graph.nodes import NodeIds
+from link_moe.io import limits
+from link_moe.io.cells import cut
+from link_moe.io.features.matrices import HEART_FEATURES, read_features
+from link_moe.io.formats import file_at
+from link_moe.io.id_pairs import IdPairs
+from link_moe.io.options import PLAIN, ReadOptions
+from link_moe.io.readers import read_links
+from link_moe.io.times import kept_apart
 
-DESCRIPTION = "split.json"
+log = logging.getLogger(__name__)
+
+DESCRIPTION, RECIPE = "split.json", "feature-recipe.json"
 SIDES = ("source", "target")
 # Marks an array whose rows or entries are places in nodes.txt, for ids that an array cannot hold.
 _BY_PLACE = ".by_place"
@@ -25,20 +32,25 @@ _BY_PLACE = ".by_place"
 
 @dataclass(frozen=True)
 class Description:
-    """What `split.json` holds. `nodes` is the digest of the ids that the files by place were written for."""
+    """What `split.json` holds.
+
+    `nodes` is the digest of the ids that the files by place were written for. `missed` counts test links that name
+    unknown nodes, and so could not be written.
+    """
 
     directed: bool = False
     bipartite: bool = False
     negatives: str = "random"
     nodes: str = ""
+    missed: int = 0
 
 
 class FolderFiles:
     """A folder with a description is ours: UTF-8, tabs and quoted ids. Any other is read as people save text."""
 
-    def __init__(self, folder: Path, flags: Reading) -> None:
+    def __init__(self, folder: Path, flags: ReadOptions) -> None:
         self.folder, self.flags = folder, flags
-        self.description = Description(flags.directed, flags.bipartite)
+        self.description = Description(bool(flags.directed), bool(flags.bipartite))
         self.is_ours = (folder / DESCRIPTION).exists()
         if self.is_ours:
             with reading(folder / DESCRIPTION, "the description of a split"):
@@ -51,34 +63,44 @@ class FolderFiles:
     def has_array(self, name: str) -> bool:
         return self.has(name) or self.has(by_place(name))
 
-    def pairs(self, name: str) -> IdPairs:
-        path = self.folder / name
+    def pairs(self, name: str, ids: Any = ()) -> IdPairs:
+        """`ids` are nodes that other files have named."""
+        path, flags = self.folder / name, self.flags
         if not self.is_ours:
-            return read_pairs(path, Reading(encoding=self.flags.encoding))
-        return IdPairs(str(path), *self._table(name, 2, "two node ids with a tab between"))
+            options = ReadOptions(encoding=flags.encoding, separator=flags.separator, header=flags.header)
+            return read_links(path, options, ids=ids)[2]
+        (source, target), lines = self._table(name, 2, "two node ids with a tab between")
+        return IdPairs.of(str(path), source, target, lines)
 
     def listed_nodes(self) -> NodeIds | None:
         """Those of nodes.txt."""
         if not self.has("nodes.txt"):
             return None
         if not self.is_ours:
-            names = read_lines(self.folder / "nodes.txt", self.flags.encoding)
-            return NodeIds.collected(filter(None, map(str.strip, names)))
+            text = file_at(self.folder / "nodes.txt", ReadOptions(encoding=self.flags.encoding)).text(
+                limits.MOST_TEXT_BYTES
+            )
+            return NodeIds.collected(filter(None, map(str.strip, re.split("[\r\n]", text))))
         if not self.description.bipartite:
-            return NodeIds.collected(self._table("nodes.txt", 1, "one node id")[0][:, 0])
-        cells, lines = self._table("nodes.txt", 2, "a node id, a tab, and source or target")
-        for row in np.flatnonzero(~np.isin(cells[:, 1], SIDES))[:1]:
+            return NodeIds.collected(self._table("nodes.txt", 1, "one node id")[0][0])
+        (ids, sides), lines = self._table("nodes.txt", 2, "a node id, a tab, and source or target")
+        for row in np.flatnonzero(~sides.isin(SIDES))[:1]:
             raise LinkMoeError(f"{self.folder / 'nodes.txt'}, line {lines[row]}: a node's side is source or target")
-        return NodeIds.two_sided(*(cells[cells[:, 1] == side, 0] for side in SIDES))
+        return NodeIds.two_sided(*(ids[sides == side] for side in SIDES))
 
     def timed_links(self) -> IdPairs | None:
         if not self.has("times.txt"):
             return None
-        cells, lines = self._table("times.txt", 3, "two node ids and a time, with tabs between")
-        rows = IdPairs(str(self.folder / "times.txt"), cells[:, :2], lines)
-        for row in np.flatnonzero(~np.isfinite(pd.to_numeric(cells[:, 2], errors="coerce")))[:1]:
-            raise LinkMoeError(f"{rows.place(row)}: the time {cells[row, 2]!r} is not a finite number")
-        return replace(rows, times=cells[:, 2].astype(float))  # pandas may be off in the last digit
+        (source, target, cells), lines = self._table("times.txt", 3, "two node ids and a time, with tabs between")
+        rows, (codes, distinct) = IdPairs.of(str(self.folder / "times.txt"), source, target, lines), pd.factorize(cells)
+        for row in np.flatnonzero(~np.isfinite(pd.to_numeric(distinct, errors="coerce"))[codes])[:1]:
+            raise LinkMoeError(f"{rows.place(row)}: the time {cells[row]!r} is not a finite number")
+        times = distinct.to_numpy(object).astype(float)  # pandas may be off in the last digit
+        return replace(rows, times=kept_apart(times, distinct)[codes])
+
+    def feature_recipe(self) -> dict[str, Any] | None:
+        """How a table became the folder's matrix, if one did."""
+        return read_json(self.folder / RECIPE) if self.has(RECIPE) else None
 
     def feature_matrix(self) -> Path | None:
         """The file whose row i belongs to the id `i`."""
@@ -118,19 +140,14 @@ class FolderFiles:
             raise LinkMoeError(f"{path}: belongs to the nodes that nodes.txt first listed; restore them, or delete it")
         return path if path.exists() else None
 
-    def _table(self, name: str, width: int, expected: str) -> tuple[np.ndarray, np.ndarray]:
-        """The cells [rows, width], exactly as written, and each row's line."""
-        path, cells, lines = self.folder / name, [], []
-        with reading(path, "text with tabs"), path.open(encoding="utf-8-sig", newline="") as file:
-            reader, line = csv.reader(file, delimiter="\t"), 1
-            for row in reader:
-                if row:
-                    if len(row) != width or "" in row:
-                        raise LinkMoeError(f"{path}, line {line}: expected {expected}")
-                    cells.append(row)
-                    lines.append(line)
-                line = reader.line_num + 1  # a quoted id may span lines
-        return np.array(cells, dtype=object).reshape(-1, width), np.array(lines)
+    def _table(self, name: str, width: int, expected: str) -> tuple[list[pd.Series], np.ndarray]:
+        """The columns, exactly as written, and each row's line."""
+        file = file_at(self.folder / name, PLAIN)
+        cells = cut(file.origin, file.text(limits.MOST_TEXT_BYTES), "\t", exact=True)
+        columns = [cells.column(index) for index in range(width)]
+        for row in np.flatnonzero((cells.widths != width) | np.any([each == "" for each in columns], axis=0))[:1]:
+            raise LinkMoeError(f"{cells.place(row)}: expected {expected}")
+        return columns, cells.places
 
     def _check_description(self) -> None:
         path, said = self.folder / DESCRIPTION, self.description
@@ -139,6 +156,10 @@ class FolderFiles:
                 raise LinkMoeError(f"{path}: {flag} must be true or false")
             if getattr(self.flags, flag) and not getattr(said, flag):
                 raise LinkMoeError(f"{path}: the split is not {flag}; leave out --{flag}, or change this file")
+            if getattr(self.flags, flag) is False and getattr(said, flag):
+                log.info("%s: the split was made %s, and stays so", path, flag)
+        if type(said.missed) is not int or said.missed < 0:
+            raise LinkMoeError(f"{path}: missed must be a count")
         if said.directed and said.bipartite:
             raise LinkMoeError(f"{path}: bipartite links already run from a source to a target; directed must be false")
 

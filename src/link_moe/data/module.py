@@ -7,16 +7,15 @@ from lightning import LightningDataModule
 from lightning.pytorch.trainer.states import TrainerFn
 
 from link_moe.data.batches import Epochs, WholeSet, link_batches
-from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet, Role
 from link_moe.data.ranks import Ranks
-from link_moe.data.readers import read_links
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.data.thinning import thinned
-from link_moe.data.triples import in_either_order
 from link_moe.errors import LinkMoeError
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.options import ReadOptions
+from link_moe.io.readers import read_pairs
 
 
 class LinkDataModule(LightningDataModule):
@@ -27,12 +26,16 @@ class LinkDataModule(LightningDataModule):
         features: A table joined by id, or a .npy or .npz matrix whose row i belongs to the node with the id i.
         seed: Chooses the split of an edge list, and the pools of non-links.
         pairs: A file of the pairs that `predict` scores; by default the test links and their negatives.
-        directed: Whether a link runs from its source to its target.
-        bipartite: Whether sources and targets are two kinds of node, each with its own ids.
+        directed: Whether a link runs from its source to its target; by default as the data say.
+        bipartite: Whether sources and targets are two kinds of node, each with its own ids; likewise.
         time: The column of times, by name or by number from 1. The oldest links then train.
         source_column: The column of sources, by name or by number from 1.
         target_column: The column of targets, likewise.
         relation_column: The column of relations, likewise, which makes the links typed.
+        label_column: The column that says which rows are links, likewise, or `none` if all are.
+        format: The file's format, in place of the one that its suffix names.
+        separator: What stands between the cells of a text file.
+        header: Whether the first row names the columns.
         encoding: The encoding of the text files.
         negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
     """
@@ -44,12 +47,16 @@ class LinkDataModule(LightningDataModule):
         seed: int = 0,
         pairs: str | None = None,
         *,
-        directed: bool = False,
-        bipartite: bool = False,
+        directed: bool | None = None,
+        bipartite: bool | None = None,
         time: str | int | None = None,
         source_column: str | int | None = None,
         target_column: str | int | None = None,
         relation_column: str | int | None = None,
+        label_column: str | int | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
         encoding: str = "utf-8",
         negatives: str = "random",
     ) -> None:
@@ -58,11 +65,15 @@ class LinkDataModule(LightningDataModule):
         self.features = features
         self.seed = seed
         self.pairs = pairs
-        self.reading = Reading(
+        self.reading = ReadOptions(
             source=source_column,
             target=target_column,
             relation=relation_column,
+            label=label_column,
             time=time,
+            format=format,
+            separator=separator,
+            header=header,
             encoding=encoding,
             directed=directed,
             bipartite=bipartite,
@@ -105,9 +116,8 @@ class LinkDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> WholeSet:
         if self.pairs is not None:
-            reading = Reading(encoding=self.reading.encoding, typed=self.split.graph.num_relations > 0)
-            rows = read_links(self.pairs, reading, quiet=True)
-            asked = in_either_order(rows, self.nodes.relations).indexed(self.nodes, "is not in the graph")
+            rows = read_pairs(self.pairs, self.nodes, ReadOptions(encoding=self.reading.encoding), self.split.reading)
+            asked = rows.indexed(self.nodes, "is not in the graph")
             return WholeSet(PairSet.of("predict", self.split.serving_graph, {Role.POOL: asked}))
         test = self.test_dataloader().batch
         return WholeSet(test.take(np.flatnonzero(test.role != Role.POOL)))

@@ -5,11 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from link_moe.data.limits import MOST_DECLARED_NODES, require_at_most
-from link_moe.data.linked_nodes import features_for_numbered, graph_of
-from link_moe.data.matrices import read_features
-from link_moe.data.node_features import NodeFeatures
-from link_moe.data.nodes import NodeIds
+from link_moe.data.graphs import features_for_numbered, graph_of
 from link_moe.data.official import OGB, OGB_NEGATIVES, Official
 from link_moe.data.ogb_files import OgbPart, read_parts, read_table
 from link_moe.data.parts import Parts
@@ -19,6 +15,10 @@ from link_moe.files import reading
 from link_moe.graph import Graph
 from link_moe.graph.features import Features
 from link_moe.graph.graph import distinct_keys
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.features.matrices import read_features
+from link_moe.io.features.node_features import FeatureSource
+from link_moe.io.limits import MOST_DECLARED_NODES, require_at_most
 
 _NODE_COUNT, _FEATURES = "raw/num-node-list.csv.gz", "raw/node-feat.csv.gz"
 
@@ -27,7 +27,7 @@ def is_ogb_folder(folder: Path) -> bool:
     return (folder / _NODE_COUNT).exists()
 
 
-def read_ogb_folder(folder: Path, features: NodeFeatures | None) -> Parts:
+def read_ogb_folder(folder: Path, features: FeatureSource | None) -> Parts:
     """Held-out rows stay exactly as published, with their repeats, since the official figures count each row."""
     with reading(folder, "an OGB dataset"):
         count = int(read_table(folder / _NODE_COUNT, np.int64)[0, 0])
@@ -38,7 +38,8 @@ def read_ogb_folder(folder: Path, features: NodeFeatures | None) -> Parts:
     name, nodes, parts = str(folder), NodeIds.numbered(count), read_parts(splits[0], count)
     train = parts.pop("train")
     official = _recognised(splits[0].name, train)
-    x = _own_features(folder, count) if features is None else features_for_numbered(name, nodes, features)
+    given = None if features is None else features.read(nodes.ids)
+    x = _own_features(folder, count) if given is None else features_for_numbered(name, nodes, given)
     held_out = {}
     for key, part in parts.items():
         negatives, own = part.negatives()
@@ -54,7 +55,7 @@ def read_ogb_folder(folder: Path, features: NodeFeatures | None) -> Parts:
         _refuse_repeats(graph, parts)
     found = Parts(name, nodes, graph, held_out["valid"], held_out.get("test"), serving, OGB_NEGATIVES)
     official = official and replace(official, external_features=features is not None)
-    return replace(found, official=official, repeat_floor=floor)
+    return replace(found, official=official, repeat_floor=floor, feature_recipe=None if given is None else given.recipe)
 
 
 def _recognised(split: str, train: OgbPart) -> Official | None:

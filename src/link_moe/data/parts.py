@@ -1,12 +1,13 @@
 """The links of a split as a reader found or cut them, before the sampled sets are added."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from link_moe.data.nodes import NodeIds
 from link_moe.data.official import Official
-from link_moe.data.pair_set import PairSet, Role
-from link_moe.data.split import HeldOut, Split, assemble
+from link_moe.data.split import LEFT_OUT, NON_LINKS, HeldOut, Split, assemble
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.options import PLAIN, ReadOptions
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,12 @@ class Parts:
     left_out: Pairs | None = None  # known links that are in no part
     official: Official | None = None
     repeat_floor: float | None = None
+    non_links: Pairs | None = None
+    reading: ReadOptions = PLAIN
+    feature_recipe: dict[str, Any] | None = None
 
     def assembled(self, seed: int) -> Split:
         split = assemble(self.name, self.nodes, self.graph, self.valid, self.test, seed)
-        if self.left_out is not None and len(self.left_out):
-            split.sets["left_out"] = PairSet.of("left_out", self.graph, {Role.POSITIVE: self.left_out})
-        passed_on = ("serving_graph", "negatives", "official", "repeat_floor")
-        return replace(split, **{name: getattr(self, name) for name in passed_on})
+        passed_on = ("serving_graph", "negatives", "official", "repeat_floor", "reading", "feature_recipe")
+        split = replace(split, **{name: getattr(self, name) for name in passed_on})
+        return split.knowing(LEFT_OUT, self.left_out).knowing(NON_LINKS, self.non_links)

@@ -6,37 +6,43 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from link_moe.data.demo import DEMO_RELATIONS, demo_graph, typed_demo_graph
-from link_moe.data.edge_list import cut_edge_list, cut_graph
+from link_moe.data.edge_list import cut_dataset, cut_graph
 from link_moe.data.folder_files import DESCRIPTION, FolderFiles
+from link_moe.data.graphs import features_for_numbered
 from link_moe.data.heart import with_generated_negatives
-from link_moe.data.linked_nodes import features_for_numbered
 from link_moe.data.named import NAMES, find_named
 from link_moe.data.new_graph import Template
-from link_moe.data.node_features import NodeFeatures, read_features_for_run, read_node_features
-from link_moe.data.nodes import NodeIds
 from link_moe.data.ogb_folder import is_ogb_folder, read_ogb_folder
-from link_moe.data.pair_set import PairSet, Role
+from link_moe.data.pair_set import Role
 from link_moe.data.parts import Parts
-from link_moe.data.readers import own_features, read_links
-from link_moe.data.reading import PLAIN, Reading
-from link_moe.data.split import Split
+from link_moe.data.split import LEFT_OUT, UNRANKED, Split
 from link_moe.data.split_folder import read_split_folder
-from link_moe.data.triples import cut_table, cut_triples, is_triple_folder, read_triple_folder
+from link_moe.data.triples import cut_triples, cut_typed_dataset, is_triple_folder, read_triple_folder
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.dataset import read_dataset
+from link_moe.io.features.node_features import FeatureSource
+from link_moe.io.formats import STANDARD_STREAM
+from link_moe.io.options import PLAIN, ReadOptions
+from link_moe.io.readers import own_features
 
 log = logging.getLogger(__name__)
 
 NEGATIVES = ("random", "heart")
-_COLUMN_FLAGS = ("source", "target", "time", "relation")
+_COLUMN_FLAGS = ("source", "target", "time", "relation", "label", "format")
+_DEMOS = {"demo": demo_graph, "demo-typed": typed_demo_graph}
+_TEXT_FLAGS = ("separator", "header")
 
 
 def load_split(
     source: Any,
     features: Any = None,
     seed: int = 0,
-    reading: Reading = PLAIN,
+    reading: ReadOptions = PLAIN,
     negatives: str = "random",
     test_graph: str | Path | None = None,
     test_features: Any = None,
@@ -44,64 +50,55 @@ def load_split(
     """Split a path, a dataset's name, or a table or graph in memory. A path wins over a name."""
     if negatives not in NEGATIVES:
         raise unknown_name("kind of negatives", negatives, NEGATIVES)
-    if reading.bipartite and reading.directed:
-        raise LinkMoeError("--bipartite links already run from a source to a target; leave out --directed")
     if test_graph is not None and negatives != "random":
         raise LinkMoeError("--test-graph brings its own negatives; leave out --negatives")
     if test_graph is None and test_features is not None:
         raise LinkMoeError("--test-features describes the nodes of a test graph; give that with --test-graph")
-    split, table = _typed_split(source, features, seed, reading, negatives), None
-    if split is None:
-        features = own_features(source) if features is None else features
-        table = None if features is None else read_node_features(features, reading.encoding)
-        parts = _read_parts(source, table, seed, reading, negatives == "heart")
-        if negatives == "heart" and not parts.valid.own_negatives:
-            parts = with_generated_negatives(parts)
-        split = parts.assembled(seed)
-    # A folder may say what kind its graph is, without the flags.
-    reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
-    split = replace(split, reading=reading, feature_recipe=None if table is None else table.recipe)
+    features = own_features(source) if features is None else features
+    found = _read(
+        source, None if features is None else FeatureSource(features, reading.encoding), seed, reading, negatives
+    )
+    if isinstance(found, Parts):
+        is_hard = negatives == "heart" and not found.valid.own_negatives
+        split = (with_generated_negatives(found) if is_hard else found).assembled(seed)
+    else:
+        split = found
+        if features is not None or negatives != "random":
+            flag = "--negatives" if features is None else "--features"
+            raise LinkMoeError(f"{split.name}: {flag} does not apply to typed links")
+    kind: dict[str, Any] = {"directed": split.graph.directed, "bipartite": split.nodes.side is not None}
+    split = replace(split, reading=replace(split.reading, encoding=reading.encoding, **kind))
     return split if test_graph is None else _tested_on(split, str(test_graph), test_features, seed)
 
 
 def _tested_on(split: Split, name: str, features: Any, seed: int) -> Split:
     """The data's own test links stay known, under another name."""
-    template, table = Template(split.graph, split.nodes.relations, split.reading, split.feature_recipe), None
-    if features is not None:
-        if split.graph.features is None:
-            raise LinkMoeError(f"{split.name}: has no features; leave out --test-features")
-        table = read_features_for_run(features, split.reading.encoding, split.feature_recipe, split.graph.num_features)
-    test, nodes = template.test_set(local_path(name) or Path(name), table, seed)
-    rows = test.part(Role.POSITIVE).array()
-    rows[:, :2] = split.nodes.find(nodes.ids[rows[:, :2]])
-    if repeats := int(split.seen.contains(Pairs.from_array(rows[(rows >= 0).all(axis=1)])).sum()):
-        log.warning("%s: by their ids, the run learns from %s of these test links; is the graph new?", name, repeats)
-    sets = split.sets | {"test": test}
-    own = [each.part(Role.POSITIVE) for key, each in split.sets.items() if key in ("test", "left_out")]
-    if own:
-        sets["left_out"] = PairSet.of("left_out", split.graph, {Role.POSITIVE: Pairs.concat(*own)})
-    return replace(split, sets=sets)
+    if features is not None and split.graph.features is None:
+        raise LinkMoeError(f"{split.name}: has no features; leave out --test-features")
+    template = Template(split.graph, split.nodes.relations, split.reading, split.feature_recipe)
+    sets, nodes = template.test_sets(local_path(name) or Path(name), features, seed)
+    _require_new(split, sets["test"].part(Role.POSITIVE), nodes, name)
+    replaced = [key for key in ("test", UNRANKED["test"], LEFT_OUT) if key in split.sets]
+    own = Pairs.concat(*(split.sets[key].part(Role.POSITIVE) for key in replaced)) if replaced else None
+    kept = {key: each for key, each in split.sets.items() if key not in replaced}
+    return replace(split, sets=kept | sets).knowing(LEFT_OUT, own)
 
 
-def _typed_split(source: Any, features: Any, seed: int, reading: Reading, negatives: str) -> Split | None:
-    is_name = isinstance(source, str | Path)
-    path = local_path(str(source)) if is_name else None
-    is_demo = is_name and path is None and source == "demo-typed"
-    if not (is_triple_folder(path) if path and path.is_dir() else is_demo or reading.relation is not None):
-        return None
-    origin = source if is_name else type(source).__name__
-    _refuse_flags(origin, reading, ("time", "bipartite"), "typed links")
-    if features is not None or negatives != "random":
-        flag = "--negatives" if features is None else "--features"
-        raise LinkMoeError(f"{origin}: {flag} does not apply to typed links")
-    if is_demo:
-        _refuse_flags(origin, reading, _COLUMN_FLAGS, "a ready-made dataset")
-        whole = typed_demo_graph()
-        nodes = NodeIds(NodeIds.numbered(whole.num_nodes).ids.tolist(), relations=DEMO_RELATIONS)
-        return cut_triples("demo-typed (synthetic)", nodes, whole, seed)
-    if path and path.is_dir():
-        return read_triple_folder(path, reading)
-    return cut_table(read_links(path or source, reading), seed)
+def _require_new(split: Split, links: Pairs, nodes: NodeIds, name: str) -> None:
+    """Two graphs that are numbered alike share a few links by chance. Far more are a leak."""
+    rows, seen = links.array(), split.seen
+    named = nodes.ids[rows[:, :2]]
+    rows[:, :2] = split.nodes.find(named)
+    comparable = rows[(rows >= 0).all(axis=1)]
+    repeats = int(seen.contains(Pairs.from_array(comparable)).sum())
+    # Chance keeps each node's number of links, since low numbers often go to the hubs of both graphs.
+    comparable[:, 1] = np.random.default_rng(0).permutation(comparable[:, 1])
+    by_chance = int(seen.contains(Pairs.from_array(comparable)).sum())
+    if repeats > 2 * by_chance + 3 or repeats > max(0.5 * len(rows), by_chance + 1):
+        raise LinkMoeError(
+            f"{name}: by their ids, the run learns from {repeats:,} of these {len(rows):,} test links, so the graph "
+            "is not new; if its nodes are others, give them other ids"
+        )
 
 
 def local_path(name: str) -> Path | None:
@@ -111,46 +108,63 @@ def local_path(name: str) -> Path | None:
     return next((home / name for home in homes if (home / name).exists()), None)
 
 
-def _read_parts(source: Any, features: NodeFeatures | None, seed: int, reading: Reading, heart: bool) -> Parts:
-    if isinstance(source, str | Path) and not Path(source).exists():
-        found = demo_graph() if source == "demo" else find_named(str(source))
-        if found is None:
-            raise LinkMoeError(
-                f"{source}: no such file or folder, nor one of the datasets demo, demo-typed, {', '.join(NAMES)}"
-            )
-        if not isinstance(found, Path):
-            _refuse_flags_of_dataset(source, reading, features)
-            return _cut_dataset(str(source), found, features, seed)
-        source = found
+def _read(
+    source: Any, features: FeatureSource | None, seed: int, reading: ReadOptions, negatives: str
+) -> Parts | Split:
+    """Typed links come as a whole split."""
+    if isinstance(source, str | Path) and str(source) != STANDARD_STREAM and not Path(source).exists():
+        name = str(source)
+        source = (name != "demo" and local_path(name)) or _named(name)
+        if not isinstance(source, Path):
+            _refuse_flags_of_dataset(name, reading, features, typed=name == "demo-typed")
+            return _cut_named(name, source, features, seed)
     if not (isinstance(source, str | Path) and Path(source).is_dir()):
-        return cut_edge_list(read_links(source, reading), features, seed, reading)
-    if is_ogb_folder(Path(source)):
+        data = read_dataset(source, reading, features)
+        return cut_typed_dataset(data, seed) if "relation" in data.links else cut_dataset(data, seed)
+    if is_triple_folder(folder := Path(source)):
+        _refuse_flags(source, reading, ("time", "bipartite", "label", "format"), "a folder of typed links")
+        return read_triple_folder(folder, reading)
+    if is_ogb_folder(folder):
         _refuse_flags_of_dataset(source, reading, features)
-        return read_ogb_folder(Path(source), features)
+        return read_ogb_folder(folder, features)
     _refuse_flags(source, reading, _COLUMN_FLAGS, "a split folder")
-    files = FolderFiles(Path(source), reading)
-    if files.is_ours and features is None:
-        _refuse_flags(source, reading, ("encoding",), f"a folder with a {DESCRIPTION}, which is UTF-8")
-    return read_split_folder(files, features, heart)
+    files = FolderFiles(folder, reading)
+    if files.is_ours:
+        flags = (*_TEXT_FLAGS, *["encoding"] * (features is None))
+        _refuse_flags(source, reading, flags, f"a folder with a {DESCRIPTION}, which is UTF-8 with tabs")
+    return read_split_folder(files, features, negatives == "heart")
 
 
-def _cut_dataset(name: str, dataset: Any, features: NodeFeatures | None, seed: int) -> Parts:
+def _named(name: str) -> Any:
+    """A path, or a graph without a split."""
+    found = _DEMOS[name]() if name in _DEMOS else find_named(name)
+    if found is None:
+        raise LinkMoeError(f"{name}: no such file or folder, nor one of the datasets {', '.join([*_DEMOS, *NAMES])}")
+    return found
+
+
+def _cut_named(name: str, dataset: Any, features: FeatureSource | None, seed: int) -> Parts | Split:
+    nodes = NodeIds.numbered(dataset.num_nodes)
+    if name == "demo-typed":
+        return cut_triples(f"{name} (synthetic)", NodeIds(nodes.ids.tolist(), relations=DEMO_RELATIONS), dataset, seed)
     if name == "demo":
         name, own = "demo (synthetic)", dataset.features
     else:
-        log.warning("%s: PyG's copy comes without a link split, so figures are for a random one", name)
+        log.info("%s: PyG's copy comes without a link split, so figures are for a random one", name)
         own = dataset.x
-    nodes = NodeIds.numbered(dataset.num_nodes)
-    x = own if features is None else features_for_numbered(name, nodes, features)
-    return cut_graph(name, nodes, Graph(dataset.edge_index, len(nodes), x=x), seed)
+    given = None if features is None else features.read(nodes.ids)
+    x = own if given is None else features_for_numbered(name, nodes, given)
+    parts = cut_graph(name, nodes, Graph(dataset.edge_index, len(nodes), x=x), seed)
+    return replace(parts, feature_recipe=None if given is None else given.recipe)
 
 
-def _refuse_flags_of_dataset(source: Any, reading: Reading, features: NodeFeatures | None) -> None:
-    flags = (*_COLUMN_FLAGS, "directed", "bipartite", *(["encoding"] if features is None else []))
+def _refuse_flags_of_dataset(source: Any, reading: ReadOptions, features: object, typed: bool = False) -> None:
+    flags = (*_COLUMN_FLAGS, *_TEXT_FLAGS, "bipartite", *["directed"] * (not typed), *["encoding"] * (features is None))
     _refuse_flags(source, reading, flags, "a ready-made dataset")
 
 
-def _refuse_flags(source: Any, reading: Reading, flags: tuple[str, ...], kind: str) -> None:
+def _refuse_flags(source: Any, reading: ReadOptions, flags: tuple[str, ...], kind: str) -> None:
+    """A flag that is false asks for nothing."""
     for flag in flags:
-        if getattr(reading, flag) != getattr(PLAIN, flag):
+        if getattr(reading, flag) is not False and getattr(reading, flag) != getattr(PLAIN, flag):
             raise LinkMoeError(f"{source}: --{flag} does not apply to {kind}")

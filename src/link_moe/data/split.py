@@ -1,6 +1,6 @@
 """A graph cut into training links and held-out sets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,16 +8,22 @@ from typing import Any
 import numpy as np
 
 from link_moe.data.negatives import count_non_links, sample_non_links
-from link_moe.data.nodes import NodeIds
 from link_moe.data.official import Official
 from link_moe.data.pair_set import PairSet, Role
-from link_moe.data.reading import PLAIN, Reading
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.options import PLAIN, ReadOptions
 
 _LEAST_POOL, _MOST_POOL = 20_000, 200_000
 _LEAST_NON_LINKS = 4
+
+# Sets that no model scores, and that only keep pairs off the lists.
+LEFT_OUT = "left_out"  # links that are in no part
+NON_LINKS = "non_links"  # pairs that the data say are no links
+UNRANKED = {"valid": "valid_unranked", "test": "test_unranked"}  # held-out triples beyond those that figures sample
+UNSCORED = (LEFT_OUT, NON_LINKS, *UNRANKED.values())
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Split:
     Attributes:
         name: what to call the data in reports.
         graph: the training links alone.
-        sets: `valid`, and `test` and a timed folder's `left_out` if there are any. A run adds
+        sets: `valid`, and `test` and those of `UNSCORED` if there are any. A run adds
             `gate`, the negatives that the gate trains against.
         serving_graph: what `score` uses: `graph`, all the links of a plain edge list, or the test set's own graph.
         official: the OGB dataset that this is, if any.
@@ -55,7 +61,7 @@ class Split:
     negatives: str = "random"  # or "heart (published)", "heart (generated)", "ogb (published)", "filtered"
     official: Official | None = None
     repeat_floor: float | None = None
-    reading: Reading = PLAIN
+    reading: ReadOptions = PLAIN
     feature_recipe: dict[str, Any] | None = None
 
     @cached_property
@@ -66,7 +72,7 @@ class Split:
     @cached_property
     def seen(self) -> Graph:
         """The pairs that sampled negatives avoid. Sparing the test links too would label them on a dense graph."""
-        return _seen(self.graph, self.sets["valid"].part(Role.POSITIVE))
+        return _seen(self.graph, held_out_links(self.sets, "valid"))
 
     @property
     def hides_ways_back(self) -> bool:
@@ -80,6 +86,33 @@ class Split:
     @cached_property
     def known(self) -> Graph:
         return with_held_out(self.serving_graph, self.sets.values())
+
+    @property
+    def non_links(self) -> Pairs:
+        return known_non_links(self.sets)
+
+    @property
+    def scored_sets(self) -> dict[str, PairSet]:
+        return {name: each for name, each in self.sets.items() if name not in UNSCORED}
+
+    def knowing(self, name: str, pairs: Pairs | None) -> "Split":
+        """With these pairs, if there are any, as one of the `UNSCORED` sets."""
+        if pairs is None or not len(pairs):
+            return self
+        role = Role.NEGATIVE if name == NON_LINKS else Role.POSITIVE
+        return replace(self, sets=self.sets | {name: PairSet.of(name, self.graph, {role: pairs})})
+
+    def num_missed(self, part: str) -> int:
+        return sum(self.sets[name].missed for name in (part, UNRANKED[part]) if name in self.sets)
+
+
+def held_out_links(sets: Mapping[str, PairSet], part: str) -> Pairs:
+    """All those of `valid` or `test`, also where its figures come from a sample."""
+    return Pairs.concat(*(sets[name].part(Role.POSITIVE) for name in (part, UNRANKED[part]) if name in sets))
+
+
+def known_non_links(sets: Mapping[str, PairSet]) -> Pairs:
+    return sets[NON_LINKS].pairs if NON_LINKS in sets else sets["valid"].pairs[:0]
 
 
 def with_held_out(graph: Graph, sets: Iterable[PairSet]) -> Graph:

@@ -1,21 +1,24 @@
 """Reading a split folder, in the layout of the HeaRT benchmark."""
 
 import logging
-from itertools import combinations
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain, combinations
 
 import numpy as np
 import pandas as pd
 
 from link_moe.data.folder_files import Description, FolderFiles
+from link_moe.data.graphs import graph_of
 from link_moe.data.heart import GENERATED, PUBLISHED, with_own_negatives
-from link_moe.data.id_pairs import IdPairs
-from link_moe.data.linked_nodes import collect_nodes, features_for, graph_of
-from link_moe.data.node_features import NodeFeatures, read_node_features
-from link_moe.data.nodes import NodeIds
 from link_moe.data.parts import Parts
-from link_moe.data.split import HeldOut
+from link_moe.data.split import LEFT_OUT, NON_LINKS, HeldOut
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.dataset import collect_nodes
+from link_moe.io.features.node_features import FeatureSource
+from link_moe.io.id_pairs import IdPairs
 
 log = logging.getLogger(__name__)
 
@@ -23,34 +26,43 @@ _TRAINING_PARTS = ("train_pos", "valid_pos", "valid_neg")
 _TEST_PARTS = ("test_pos", "test_neg")
 
 
-def read_split_folder(files: FolderFiles, features: NodeFeatures | None, heart: bool) -> Parts:
+def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bool) -> Parts:
     """With `heart`, the folder's own hard negatives are used, if it has any."""
     name, kind = str(files.folder), files.description
     has_test = any(files.has(f"{part}.txt") for part in _TEST_PARTS)
-    rows = {part: files.pairs(f"{part}.txt") for part in _TRAINING_PARTS + (_TEST_PARTS if has_test else ())}
-    _refuse_shared_pairs(rows, kind)
+    rows = {"train_pos": files.pairs("train_pos.txt")}
+    for part in _TRAINING_PARTS[1:] + (_TEST_PARTS if has_test else ()):
+        rows[part] = files.pairs(f"{part}.txt", rows["train_pos"].names)
 
     # Nodes that only the test files name stay unknown, or those files would shape the models.
-    linked = np.concatenate([rows[part].ids for part in _TRAINING_PARTS])
-    listed, unknown = files.listed_nodes(), "is not in nodes.txt"
-    if features is not None:
-        features.require_match(linked)
-    elif matrix := files.feature_matrix():
-        features = read_node_features(matrix)
+    training, listed, unknown = [rows[part] for part in _TRAINING_PARTS], files.listed_nodes(), "is not in nodes.txt"
+    if (
+        files.flags.bipartite is None
+        and not (files.is_ours or listed or files.feature_matrix())
+        and _are_sided(training)
+    ):
+        log.info("%s: two-sided, since no id is both a source and a target; --bipartite false overrides that", name)
+        kind = replace(kind, directed=False, bipartite=True)
+    _refuse_shared_pairs(rows, kind)
+    linked = _named_in(training, kind.bipartite)
+    features = None if given is None else given.read(pd.unique(linked.ids))
+    recipe = files.feature_recipe() if features is None else features.recipe
+    if features is None and (matrix := files.feature_matrix()):
+        features = FeatureSource(matrix).read()
         if not kind.bipartite:
             listed = NodeIds(features.ids.tolist())
             unknown = f"has no row in the feature matrix, whose rows belong to the ids 0 to {len(listed) - 1}"
     if listed is not None and listed.side is not None:
         nodes, missed = listed, 0
     elif listed is not None and not kind.bipartite:
-        nodes, missed = collect_nodes(name, linked[:0], listed.ids, features, bipartite=False), 0
+        nodes, missed = collect_nodes(name, NodeIds([]), listed.ids, features), 0
     else:
-        nodes = collect_nodes(name, linked, () if listed is None else listed.ids, features, kind.bipartite)
+        nodes = collect_nodes(name, linked, () if listed is None else listed.ids, features)
         unknown = "is in no training or validation file" + ("" if kind.bipartite else "; list every node in nodes.txt")
         missed = _drop_unknown_test_pairs(rows, nodes, kind.directed or kind.bipartite) if has_test else 0
 
     pairs = {part: part_rows.indexed(nodes, unknown) for part, part_rows in rows.items()}
-    x = files.features_by_place(nodes) if features is None else features_for(name, nodes, features)
+    x = files.features_by_place(nodes) if features is None else features.for_graph(nodes)
     times = _times_of(rows["train_pos"], files.timed_links(), nodes, kind.directed)
     graph = graph_of(pairs["train_pos"], rows["train_pos"].origin, nodes, x, kind.directed, times)
 
@@ -72,17 +84,34 @@ def read_split_folder(files: FolderFiles, features: NodeFeatures | None, heart: 
 
     valid, test = held_out("valid"), None
     if has_test:
-        test = held_out("test", _read_pool(files, nodes, unknown, graph.plus(pairs["test_pos"])), missed)
+        test = held_out("test", _read_pool(files, nodes, unknown, graph.plus(pairs["test_pos"])), missed + kind.missed)
     protocol = GENERATED if kind.negatives == GENERATED else PUBLISHED
-    ends = nodes.find(files.pairs("left_out.txt").ids) if files.has("left_out.txt") else np.empty((0, 2))
-    left_out = Pairs.from_array(ends[(ends >= 0).all(axis=1)])
-    return Parts(name, nodes, graph, valid, test, graph, protocol if heart and has_heart else "random", left_out)
+    left_out, non_links = (_optional_pairs(files, f"{part}.txt", nodes) for part in (LEFT_OUT, NON_LINKS))
+    parts = Parts(name, nodes, graph, valid, test, graph, protocol if heart and has_heart else "random", left_out)
+    return replace(parts, non_links=non_links, reading=files.flags, feature_recipe=None if x is None else recipe)
+
+
+def _named_in(parts: Iterable[IdPairs], two_sided: bool) -> NodeIds:
+    sources, targets = (list(chain(*(part.names_at(end) for part in parts))) for end in (0, 1))
+    return NodeIds.two_sided(sources, targets) if two_sided else NodeIds.collected(sources + targets)
+
+
+def _are_sided(parts: list[IdPairs]) -> bool:
+    sources, targets = (set(chain(*(part.names_at(end) for part in parts))) for end in (0, 1))
+    return sources.isdisjoint(targets) and min(len(sources), len(targets)) > 1
+
+
+def _optional_pairs(files: FolderFiles, name: str, nodes: NodeIds) -> Pairs | None:
+    if not files.has(name):
+        return None
+    ends = files.pairs(name, nodes.ids).found_in(nodes)
+    return Pairs.from_array(ends[(ends >= 0).all(axis=1)])
 
 
 def _refuse_shared_pairs(rows: dict[str, IdPairs], kind: Description) -> None:
     """No link may be in two parts, and no negative a training link or a link of its own part."""
-    nodes = collect_nodes("", np.concatenate([part.ids for part in rows.values()]), (), None, kind.bipartite)
-    pairs = {part: Pairs.from_array(nodes.find(part_rows.ids)) for part, part_rows in rows.items()}
+    nodes = _named_in(rows.values(), kind.bipartite)
+    pairs = {part: Pairs.from_array(part_rows.found_in(nodes)) for part, part_rows in rows.items()}
     for earlier, later in combinations(rows, 2):
         related = later.endswith("pos") or earlier in ("train_pos", later.replace("neg", "pos"))
         if earlier.endswith("neg") or not related:
@@ -103,8 +132,8 @@ def _drop_unknown_test_pairs(rows: dict[str, IdPairs], nodes: NodeIds, ordered: 
     dropped = {}
     for part in _TEST_PARTS:
         listed = rows[part]
-        known = (nodes.find(listed.ids) >= 0).all(axis=1)
-        rows[part] = IdPairs(listed.origin, listed.ids[known], listed.places[known])
+        known = (listed.found_in(nodes) >= 0).all(axis=1)
+        rows[part] = listed.take(known)
         dropped[part] = len(
             {(u, v) if ordered or u < v else (v, u) for u, v in listed.ids[~known] if u != v or nodes.side is not None}
         )
@@ -125,7 +154,7 @@ def _times_of(links: IdPairs, timed: IdPairs | None, nodes: NodeIds, directed: b
         return None
 
     def keys(rows: IdPairs) -> np.ndarray:
-        ends = nodes.find(rows.ids) + 1  # so that an unknown id makes no link's key
+        ends = rows.found_in(nodes) + 1  # so that an unknown id makes no link's key
         return (ends if directed else np.sort(ends, axis=1)) @ [len(nodes) + 1, 1]
 
     times: np.ndarray = pd.Series(timed.times).groupby(keys(timed)).min().reindex(keys(links)).to_numpy()

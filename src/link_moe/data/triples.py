@@ -1,29 +1,29 @@
 """Typed links: a folder of `train.txt`, `valid.txt` and `test.txt`, or one table with a relation column."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
 from link_moe import files
-from link_moe.data import limits
-from link_moe.data.delimited import read_pairs
-from link_moe.data.id_pairs import IdPairs
-from link_moe.data.linked_nodes import graph_of
+from link_moe.data.graphs import graph_and_non_links, graph_of
 from link_moe.data.negatives import count_non_links
-from link_moe.data.nodes import NodeIds
-from link_moe.data.pair_set import Role
-from link_moe.data.reading import Reading
+from link_moe.data.pair_set import PairSet, Role
 from link_moe.data.rivals import ranking_set
-from link_moe.data.split import Split, require_non_links
+from link_moe.data.split import NON_LINKS, UNRANKED, Split, require_non_links
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.dataset import Dataset, typed_nodes
+from link_moe.io.id_pairs import IdPairs
+from link_moe.io.options import ReadOptions
+from link_moe.io.readers import read_links
 
 log = logging.getLogger(__name__)
 
@@ -36,19 +36,25 @@ def is_triple_folder(folder: Path) -> bool:
     return (folder / "train.txt").exists() and not (folder / "train_pos.txt").exists()
 
 
-def read_triple_folder(folder: Path, reading: Reading) -> Split:
+def read_triple_folder(folder: Path, reading: ReadOptions) -> Split:
     rows = read_parts(folder, reading, needed=("train", "valid"))
     # Entities that only the test file names stay unknown, or that file would shape the models.
-    nodes = _vocabulary(str(folder), [rows["train"], rows["valid"]], *listed_names(folder))
+    listed, parts = listed_names(folder), [rows["train"], rows["valid"]]
+    entities = chain(listed["entities"], *(part.names for part in parts))
+    nodes = typed_nodes(str(folder), entities, chain(listed["relations"], *(part.relations for part in parts)))
     graph = typed_graph(rows["train"], nodes)
     lacking, fix = "no training or validation triple names", "; for a new graph, use --test-graph"
     test, missed = known_triples(rows["test"], nodes, lacking, fix) if "test" in rows else (None, 0)
-    return assemble_triples(str(folder), nodes, graph, typed_graph(rows["valid"], nodes).links, test, missed, graph)
+    valid = typed_graph(rows["valid"], nodes).links
+    split = assemble_triples(str(folder), nodes, graph, valid, test, missed + listed["missed"], graph)
+    return replace(split, reading=reading).knowing(NON_LINKS, scorable_triples(rows.get(NON_LINKS), nodes))
 
 
-def cut_table(rows: IdPairs, seed: int) -> Split:
-    nodes = _vocabulary(rows.origin, [rows])
-    return cut_triples(rows.origin, nodes, typed_graph(rows, nodes), seed)
+def cut_typed_dataset(data: Dataset, seed: int) -> Split:
+    whole, non_links = graph_and_non_links(data)
+    return replace(cut_triples(data.origin, data.nodes, whole, seed), reading=data.options).knowing(
+        NON_LINKS, non_links
+    )
 
 
 def cut_triples(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Split:
@@ -70,63 +76,45 @@ def assemble_triples(
         raise LinkMoeError(f"{name}: found {found}; at least {_LEAST_HELD_OUT} of each are needed")
     seen = graph.plus(valid)
     require_non_links(name, count_non_links(seen if test is None else seen.plus(test)))
-    sets = {"valid": ranking_set("valid", graph, valid, seen)}
+    sets = ranking_sets("valid", graph, valid, seen)
     if test is not None:
-        sets["test"] = ranking_set("test", graph, test, seen.plus(test), missed)
-    if not all(len(each.rows(Role.NEGATIVE)) for each in sets.values()):
+        sets |= ranking_sets("test", graph, test, seen.plus(test), missed)
+    if not all(len(sets[part].rows(Role.NEGATIVE)) for part in UNRANKED if part in sets):
         raise LinkMoeError(f"{name}: every entity answers every held-out question, so there is nothing to rank")
     return Split(name, nodes, graph, sets, serving, negatives="filtered")
 
 
-def read_parts(folder: Path, reading: Reading, needed: tuple[str, ...]) -> dict[str, IdPairs]:
-    paths = {name: folder / f"{name}.txt" for name in PARTS}
-    typed = replace(reading, typed=True)
-    rows = {name: read_pairs(path, typed) for name, path in paths.items() if name in needed or path.exists()}
+def ranking_sets(part: str, graph: Graph, links: Pairs, known: Graph, missed: int = 0) -> dict[str, PairSet]:
+    """The triples that are ranked and, where those are a sample, the others."""
+    ranked = ranking_set(part, graph, links, known, missed)
+    others = links[~np.isin(graph.keys(links), graph.keys(ranked.part(Role.POSITIVE)))]
+    if not len(others):
+        return {part: ranked}
+    unranked = PairSet.of(UNRANKED[part], graph, {Role.POSITIVE: others})
+    return {part: ranked, unranked.name: replace(unranked, missed=missed - ranked.missed)}
+
+
+def read_parts(folder: Path, reading: ReadOptions, needed: tuple[str, ...]) -> dict[str, IdPairs]:
+    rows: dict[str, IdPairs] = {}
+    for name in (*PARTS, NON_LINKS):
+        if name in needed or (folder / f"{name}.txt").exists():
+            ids = rows["train"].names if rows else ()
+            rows[name] = read_links(folder / f"{name}.txt", reading, typed=True, ids=ids)[2]
     listed = {name: pd.MultiIndex.from_arrays([*part.ids.T, part.relations]) for name, part in rows.items()}
     for earlier, later in combinations(rows, 2):
         for row in np.flatnonzero(listed[later].isin(listed[earlier]))[:1]:
             raise LinkMoeError(
                 f"{rows[later].place(row)}: the triple is also in {earlier}.txt; the parts of a split must share none"
             )
-    _warn_of_headers(list(rows.values()))
     return rows
 
 
-def _warn_of_headers(parts: list[IdPairs]) -> None:
-    """A first line of three words that never come again is more likely a header than a triple."""
-    later = {name for part in parts for name in (*part.ids[1:].ravel(), *part.relations[1:])}
-    for part in parts:
-        if len(part) > 1 and later.isdisjoint([*part.ids[0], part.relations[0]]):
-            log.warning("%s is read as a triple; if it is a header, delete it", part.place(0))
-
-
-def listed_names(folder: Path) -> tuple[list[str], list[str]]:
-    """The entities and the relations that a folder declares, whether or not a triple names them."""
-    if not (folder / NAMES).exists():
-        return [], []
+def listed_names(folder: Path) -> dict[str, Any]:
+    """The `entities` and `relations` that a folder declares, and the number of `missed` test triples that it lacks."""
     with files.reading(folder / NAMES, "lists of entities and relations"):
-        names = files.read_json(folder / NAMES)
-        return list(map(str, names["entities"])), list(map(str, names["relations"]))
-
-
-def in_either_order(rows: IdPairs, relations: np.ndarray) -> IdPairs:
-    """Three columns without names are read as head, relation, tail, unless only the last holds known relations."""
-    known = set(relations)
-    if (
-        not (rows.order_is_assumed and len(rows.relations))
-        or not known.isdisjoint(rows.relations)
-        or known.isdisjoint(rows.ids[:, 1])
-    ):
-        return rows
-    return replace(rows, ids=np.column_stack([rows.ids[:, 0], rows.relations]), relations=rows.ids[:, 1], given=None)
-
-
-def _vocabulary(origin: str, parts: list[IdPairs], entities: Sequence[str] = (), kinds: Sequence[str] = ()) -> NodeIds:
-    relations = NodeIds.collected(chain(kinds, *(part.relations for part in parts))).ids
-    nodes = NodeIds.collected(chain(entities, *(part.ids.ravel() for part in parts)), relations)
-    limits.require_at_most(limits.MOST_RELATIONS, len(relations), "relations", origin)
-    limits.require_at_most(limits.MOST_ENTITIES, len(nodes), "entities", origin)
-    return nodes
+        names = files.read_json(folder / NAMES) if (folder / NAMES).exists() else {"entities": [], "relations": []}
+        lists = {key: list(map(str, names[key])) for key in ("entities", "relations")}
+        return lists | {"missed": abs(int(names.get("missed", 0)))}
 
 
 def typed_graph(rows: IdPairs, nodes: NodeIds) -> Graph:
@@ -136,7 +124,11 @@ def typed_graph(rows: IdPairs, nodes: NodeIds) -> Graph:
 
 
 def scorable(rows: IdPairs, nodes: NodeIds) -> np.ndarray:
-    return (nodes.find(rows.ids) >= 0).all(axis=1) & (nodes.find_relations(rows.relations) >= 0)
+    return (rows.found_in(nodes) >= 0).all(axis=1) & (nodes.find_relations(rows.relations) >= 0)
+
+
+def scorable_triples(rows: IdPairs | None, nodes: NodeIds) -> Pairs | None:
+    return None if rows is None else rows.take(np.flatnonzero(scorable(rows, nodes))).indexed(nodes, "")
 
 
 def known_triples(rows: IdPairs, nodes: NodeIds, lacking: str, fix: str = "") -> tuple[Pairs, int]:

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from link_moe.data.edge_list import split_graph
-from link_moe.data.nodes import NodeIds
 from link_moe.data.rivals import ranking_set
 from link_moe.data.split import Split
 from link_moe.graph import Graph
+from link_moe.graph.nodes import NodeIds
 
 _GROUPS, _GROUP_SIZE = 10, 12
 NUM_NODES = _GROUPS * _GROUP_SIZE + 1  # the last is isolated

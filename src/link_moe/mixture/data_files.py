@@ -4,13 +4,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
 from link_moe.digests import digest
 from link_moe.files import read_json, write_json
 from link_moe.graph import Graph
 from link_moe.graph.features import Features
+from link_moe.graph.nodes import NodeIds
 from link_moe.mixture import stored_data
 
 _RECIPE = "feature-recipe.json"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from link_moe.data.nodes import NodeIds
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.kernels.distance import distances
 from link_moe.graph.kernels.neighbours import neighbour_counts
 from link_moe.graph.kernels.rows import row_dots, unit_rows
 from link_moe.graph.kernels.witnesses import witnesses
+from link_moe.graph.nodes import NodeIds
 from link_moe.heuristics.typed.witnesses import Path, best_paths
 
 _MOST_NAMES, _MOST_EXPERTS, _LEAST_WEIGHT = 5, 3, 0.1

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
+from link_moe.io.options import ReadOptions
 from link_moe.mixture.mixture import Mixture, load
 from link_moe.mixture.pipeline import run
 from link_moe.mixture.plan import Plan
@@ -21,14 +21,18 @@ def fit(
     *,
     features: Any = None,
     out: str | Path | None = None,
-    directed: bool = False,
-    bipartite: bool = False,
+    directed: bool | None = None,
+    bipartite: bool | None = None,
     time: str | int | None = None,
     source: str | int | None = None,
     target: str | int | None = None,
     relation: str | int | None = None,
     test_graph: str | Path | None = None,
     test_features: Any = None,
+    label: str | int | None = None,
+    format: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
     encoding: str = "utf-8",
     experts: str | Sequence[str] | None = None,
     preset: str = "fast",
@@ -47,14 +51,18 @@ def fit(
             graph, a SciPy sparse matrix or a PyG `Data`.
         features: A table joined by id, or a matrix whose row i belongs to the id i; in a file or in memory.
         out: The run folder. One that holds this run, finished or not, is resumed. By default nothing is kept.
-        directed: Whether a link runs from its source to its target.
-        bipartite: Whether sources and targets are two kinds of node, each with its own ids.
+        directed: Whether a link runs from its source to its target; by default as the data say.
+        bipartite: Whether sources and targets are two kinds of node, each with its own ids; likewise.
         time: The column of times, by name or by number from 1. The oldest links then train, and later ones test.
         source: The column of sources, likewise, if it has no usual name.
         target: The column of targets, likewise.
         relation: The column of relations, likewise, which makes the links typed.
         test_graph: A folder with a second graph, of unseen nodes, to take the test figures on.
         test_features: Of that graph's nodes, in the form of `features`.
+        label: The column that says which rows are links, or `none` if all are; by default one with a usual name.
+        format: The file's format, in place of the one that its suffix names.
+        separator: What stands between the cells of a text file.
+        header: Whether the first row names the columns.
         encoding: Of the text files.
         experts: Registry names, in place of the preset's.
         preset: `fast`, `full` or `paper`.
@@ -66,7 +74,7 @@ def fit(
         accelerator: `cpu`, `cuda`, or `auto` for a GPU if there is one.
         precision: `32-true` or `bf16-mixed`; by default the first on a CPU and the second on a GPU.
     """
-    seed, reading = operator.index(seed), Reading(source, target, time, encoding, directed, bipartite, relation)
+    seed, reading = operator.index(seed), ReadOptions.among(locals())
     read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch if out is None else out)

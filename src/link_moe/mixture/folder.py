@@ -12,19 +12,19 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet
 from link_moe.data.split import Split
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.files import PARTIAL_SUFFIX, changing, partial_of, read_json, reading, write_json
 from link_moe.graph import Graph
+from link_moe.graph.nodes import NodeIds
 from link_moe.mixture import stored_data
 from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.data_files import DataFiles, digests_of
 from link_moe.mixture.settings import GATE
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks only some sets of pairs and some reading options, and so is read as it is
 _SUBFOLDERS = ("data", "experts/*", GATE, "heuristics", "serving")
 _MODEL_FILES = ("weights-*.pt", "curves-*.csv", "cost-*.json")
 _DATA_FILES = ("training-graph.npz", "graph-*.npz", "features-*.npz", "pairs-*.npz")
@@ -165,10 +165,10 @@ class RunFolder:
         manifest = read_json(self.manifest_file)
         if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
             raise LinkMoeError(f"{self.manifest_file}: not the manifest of a link-moe run")
-        if manifest["format_version"] != FORMAT:
+        if not 1 <= manifest["format_version"] <= FORMAT:
             raise LinkMoeError(
                 f"{self.manifest_file}: format {manifest['format_version']} is unknown to this release, "
-                f"which reads format {FORMAT}; upgrade link-moe"
+                f"which reads formats 1 to {FORMAT}; upgrade link-moe"
             )
         claimed = manifest.pop("digest", None)
         stored_data.require_digest(self.manifest_file, digest(manifest), claimed)

@@ -10,7 +10,7 @@ from link_moe.data.negatives import among_sorted, both_present, keys_that
 from link_moe.data.pair_set import Role
 from link_moe.data.split import Split
 from link_moe.graph import Graph, Pairs
-from link_moe.mixture.lists import best_overall, best_per_node, candidate_keys, list_owners
+from link_moe.mixture.lists import best_overall, best_per_node, candidate_keys, list_owners, without_pairs
 
 PER_NODE = 10
 _LENGTHS = (10, 100, 1000)
@@ -26,8 +26,9 @@ class Sample(NamedTuple):
 
 
 def listable_keys(split: Split) -> np.ndarray:
-    """The training graph's candidates that could be test links. The validation links are known, and so are not."""
+    """The training graph's candidates that could be test links. Validation links and known non-links are not."""
     graph, keys = split.graph, candidate_keys(split.graph)
+    keys = without_pairs(graph, keys, split.non_links)
     return keys[keys_that(graph, keys, lambda pairs: ~split.seen.contains(pairs) & both_present(graph, pairs))]
 
 

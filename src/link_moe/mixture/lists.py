@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from link_moe.data.negatives import count_non_links, every_non_link, present_nodes
+from link_moe.data.negatives import among_sorted, count_non_links, every_non_link, present_nodes
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.heuristics.candidates import PER_NODE, near_pairs, wider_near_pairs
@@ -43,6 +43,10 @@ def keys_from(graph: Graph, nodes: np.ndarray, relations: Sequence[int]) -> np.n
     typed = [Pairs(heads, tails, torch.full_like(heads, relation)) for relation in relations]
     pairs = Pairs.concat(*typed) if graph.num_relations else Pairs(heads, tails)
     return distinct_keys(graph.keys(pairs)[~graph.contains(pairs)])
+
+
+def without_pairs(graph: Graph, keys: np.ndarray, unwanted: Pairs) -> np.ndarray:
+    return keys[~among_sorted(keys, np.sort(graph.keys(unwanted)))] if len(unwanted) else keys
 
 
 def list_owners(graph: Graph) -> np.ndarray:

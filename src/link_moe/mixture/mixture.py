@@ -1,16 +1,16 @@
 """A trained mixture, opened from its run folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from link_moe.data.readers import read_links
-from link_moe.data.reading import Reading
-from link_moe.data.triples import in_either_order
 from link_moe.errors import LinkMoeError
+from link_moe.io.options import ReadOptions
+from link_moe.io.readers import read_pairs
 from link_moe.mixture.progress import logged_progress
 from link_moe.mixture.view import View
 
@@ -42,6 +42,9 @@ class Mixture:
         source: str | int | None = None,
         target: str | int | None = None,
         relation: str | int | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
         encoding: str = "utf-8",
     ) -> pd.DataFrame:
         """The columns `source`, `target`, `score` and, for typed links, `relation`: a row for each of `pairs`.
@@ -57,16 +60,20 @@ class Mixture:
             source: The column of sources, by name or by number from 1, if it has no usual name.
             target: The column of targets, likewise.
             relation: The column of relations, likewise.
+            format: Of a file of pairs, in place of the one that its suffix names.
+            separator: What stands between its cells.
+            header: Whether its first row names the columns.
             encoding: Of the text files.
         """
         if expert is not None and details:
             raise LinkMoeError("--details describes the mixture; leave out --expert")
-        view = self._view.on(graph, features, encoding)
+        view = self._view.on(graph, features, ReadOptions(encoding=encoding))
         expert, typed = None if expert is None else view.model_named(expert), view.graph.num_relations > 0
         if relation is not None and not typed:
             raise LinkMoeError("the run's links have no types; leave out --relation")
-        reading = Reading(source, target, encoding=encoding, relation=relation, typed=typed)
-        rows = in_either_order(read_links(pairs, reading, quiet=True), view.nodes.relations)
+        written = ReadOptions(format=format, separator=separator, header=header, encoding=encoding)
+        options = replace(written, source=source, target=target, relation=relation)
+        rows = read_pairs(pairs, view.nodes, options, view.reading)
         indexed = rows.indexed(view.nodes, "is not in the new graph" if view.is_new else "is not in the run's graph")
         keys, places = np.unique(view.graph.keys(indexed), return_inverse=True)
         names = [f"{name}_{part}" for name in self.experts for part in ("logit", "weight")] if details else []
@@ -88,11 +95,15 @@ class Mixture:
         missing: float = 0.1,
         graph: Any = None,
         features: Any = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
         encoding: str = "utf-8",
     ) -> pd.DataFrame:
         """New links, best first, each with its `score`, `rank`, `probability`, experts and evidence.
 
-        No row is a known link or a self pair. By default the best 100 are listed. Ids come back as text.
+        No row is a known link, a known non-link or a self pair. By default the best 100 are listed.
+        Ids come back as text.
 
         Args:
             top: How many links to list in all.
@@ -102,9 +113,13 @@ class Mixture:
             missing: The share of all true links that the graph is taken to lack. It sets the probabilities.
             graph: The links of another graph to list for, in any form that `fit` takes. Its nodes may be unseen.
             features: Of that graph's nodes, if the run learned from features.
+            format: Of that graph's file, in place of the one that its suffix names.
+            separator: What stands between its cells.
+            header: Whether its first row names the columns.
             encoding: Of those files.
         """
-        recommender = self._view.on(graph, features, encoding).recommender
+        written = ReadOptions(format=format, separator=separator, header=header, encoding=encoding)
+        recommender = self._view.on(graph, features, written).recommender
         return recommender.table(top, per_node, for_nodes, missing, logged_progress, relation)
 
 

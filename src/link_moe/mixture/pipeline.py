@@ -104,7 +104,7 @@ class _Run:
             left_out_on_new_nodes({name: self.trained[name] for name in self.experts}, split.name)
         heuristics = self._heuristics()
         sets = {}
-        for name, pair_set in split.sets.items():
+        for name, pair_set in split.scored_sets.items():
             columns = [logits[expert].get(name) for expert in self.experts]
             sets[name] = CachedSet(pair_set, GateInputs.of(pair_set.graph, pair_set.pairs, columns, heuristics[name]))
         metrics = {}
@@ -156,14 +156,14 @@ class _Run:
 
     def _expert_logits(self, name: str) -> dict[str, np.ndarray]:
         options = self.options[name]
-        with self.progress(name, expert_class(name)(**options).max_epochs + len(self.split.sets)) as advance:
+        with self.progress(name, expert_class(name)(**options).max_epochs + len(self.split.scored_sets)) as advance:
             data = LinkDataModule._of(self.learned)
             expert = self.trained[name] = self.store.trained(
                 name, expert_class(name), options, data, self.learned.training_digest, advance
             )
             self.models[name]["package"] = package_of(name)
             logits = {}
-            for set_name, pair_set in self.split.sets.items():
+            for set_name, pair_set in self.split.scored_sets.items():
                 if expert._scores_unseen_nodes or not pair_set.has_new_nodes:
                     logits[set_name] = self._cached_logits(name, pair_set, partial(_score, expert, pair_set))
                 advance()
@@ -175,8 +175,8 @@ class _Run:
 
     def _heuristics(self) -> dict[str, np.ndarray]:
         tables = {}
-        with self.progress("heuristics", len(self.split.sets)) as advance:
-            for name, pair_set in self.split.sets.items():
+        with self.progress("heuristics", len(self.split.scored_sets)) as advance:
+            for name, pair_set in self.split.scored_sets.items():
                 compute = partial(_table, self.budget, pair_set)
                 tables[name] = cached(self.folder.heuristics_file(name), pair_set, self.heuristics_digest, compute)
                 advance()

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from link_moe.data.id_pairs import as_text
 from link_moe.data.negatives import both_present, count_non_links, keys_that
-from link_moe.data.nodes import NodeIds
 from link_moe.errors import LinkMoeError, counted, nearest_name
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.cells import as_text
 from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.explanations import carrying_experts, checkable_evidence
 from link_moe.mixture.lists import (
@@ -27,6 +27,7 @@ from link_moe.mixture.lists import (
     candidate_keys,
     keys_from,
     list_owners,
+    without_pairs,
 )
 from link_moe.mixture.predictor import Predictor, count_passes
 from link_moe.mixture.progress import Progress
@@ -42,13 +43,14 @@ _LEAST_TO_THIN = 2_000_000
 
 @dataclass(frozen=True)
 class Recommender:
-    """`graph` is scored on. `known` has the held-out links too, none of which is ever listed."""
+    """`graph` is scored on. `known` has the held-out links too. Neither those nor `non_links` are ever listed."""
 
     predictor: Predictor
     calibration: Calibration
     nodes: NodeIds
     graph: Graph
     known: Graph
+    non_links: Pairs
 
     def table(
         self,
@@ -67,6 +69,7 @@ class Recommender:
         else:
             owners, top = None, top or _DEFAULT_TOP
         keys = self._keys(owners, per_node or top or 0, for_nodes is not None, self._relations(relation))
+        keys = without_pairs(self.graph, keys, self.non_links)
         if owners is None:  # no model of a timed graph has learned when a node without links will get one
             keys = keys[keys_that(self.graph, keys, partial(both_present, self.graph))]
 

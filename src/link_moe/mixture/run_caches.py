@@ -1,6 +1,7 @@
 """The gate's inputs, from the caches of a finished run."""
 
 from link_moe.data.pair_set import Role
+from link_moe.data.split import UNSCORED
 from link_moe.errors import LinkMoeError
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs, select_experts
@@ -27,6 +28,8 @@ class RunCaches(GateData):
         models, left_out = manifest["models"], manifest["config"]["left_out_on_new_nodes"]
         sets = {}
         for name, pair_set in folder.pair_sets(manifest).items():
+            if name in UNSCORED:
+                continue
             logits = [
                 None
                 if pair_set.has_new_nodes and expert in left_out

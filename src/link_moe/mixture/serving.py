@@ -7,11 +7,11 @@ import numpy as np
 
 from link_moe.data.negatives import count_non_links
 from link_moe.data.pair_set import Role
-from link_moe.data.split import Split
+from link_moe.data.split import LEFT_OUT, Split, held_out_links
 from link_moe.digests import derived_seed
 from link_moe.gate.inputs import CachedSet
 from link_moe.gate.negatives import NEGATIVES
-from link_moe.graph import Graph
+from link_moe.graph import Graph, Pairs
 from link_moe.heuristics.columns import heuristic_names
 from link_moe.heuristics.strata import Strata
 from link_moe.mixture.calibration import Calibration
@@ -58,21 +58,30 @@ def calibrate(
         links = links[:0]
     others = predictor.gate.score(negatives.inputs).numpy(), negatives.pair_set.weight
     advance()
-    known, test = split.known, split.sets.get("test")
-    test = split.sets.get("left_out") if test is not None and test.has_new_nodes else test
     if split.serving_graph is not split.graph:
         predictor.forget_graphs()
-    open_pairs = _open_pairs(predictor, split.serving_graph, known, seed)
-    num_tested = 0 if test is None else len(test.rows(Role.POSITIVE))
-    return Calibration(links.numpy(), *others, *open_pairs, known.num_links, num_tested)
+    open_pairs = _open_pairs(predictor, split.serving_graph, split.known, split.non_links, seed)
+    if split.is_tested_on_new_nodes:
+        num_tested = len(split.sets.get(LEFT_OUT, ()))
+    else:
+        num_tested = len(held_out_links(split.sets, "test")) if "test" in split.sets else 0
+    num_tested += len(held_out_links(split.sets, "valid")) - len(split.sets["valid"].rows(Role.POSITIVE))
+    return Calibration(links.numpy(), *others, *open_pairs, split.known.num_links, num_tested)
 
 
-def recalibrated(calibration: Calibration, predictor: Predictor, graph: Graph, seed: int) -> Calibration:
+def recalibrated(
+    calibration: Calibration, predictor: Predictor, graph: Graph, non_links: Pairs, seed: int
+) -> Calibration:
     """The run's curve, moved until a new graph's probabilities add up to its own missing links."""
-    scores, weight = _open_pairs(predictor, graph, graph, seed)
+    scores, weight = _open_pairs(predictor, graph, graph, non_links, seed)
     return replace(calibration, open_pairs=scores, open_weight=weight, num_known=graph.num_links)
 
 
-def _open_pairs(predictor: Predictor, graph: Graph, known: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _open_pairs(
+    predictor: Predictor, graph: Graph, known: Graph, non_links: Pairs, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     pairs, weight = Strata(graph, known).draw(NEGATIVES, np.random.default_rng(derived_seed(seed, "open pairs")))
-    return predictor.opinions(graph, pairs).score, weight
+    is_open = ~np.isin(graph.keys(pairs), graph.keys(non_links))
+    if not is_open.any():  # every pair is labelled, so there is nothing to list either
+        is_open[:] = True
+    return predictor.opinions(graph, pairs[is_open]).score, weight[is_open]

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from link_moe.data.nodes import NodeIds
 from link_moe.data.pair_set import PairSet
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_arrays, read_json, reading, write_arrays, write_json
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
+from link_moe.graph.nodes import NodeIds
 from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.serving import ListReport
 

@@ -9,18 +9,16 @@ import numpy as np
 
 from link_moe.data.negatives import count_non_links
 from link_moe.data.new_graph import Template
-from link_moe.data.node_features import read_features_for_run
-from link_moe.data.nodes import NodeIds
-from link_moe.data.pair_set import Role
-from link_moe.data.readers import own_features
-from link_moe.data.reading import Reading
-from link_moe.data.split import require_non_links, with_held_out
+from link_moe.data.split import UNRANKED, held_out_links, known_non_links, require_non_links, with_held_out
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, expert_names
 from link_moe.gate.module import GateModule
 from link_moe.graph import Budget, Graph, Pairs
+from link_moe.graph.nodes import NodeIds
 from link_moe.heuristics.columns import heuristic_names
+from link_moe.io.options import PLAIN, ReadOptions
+from link_moe.io.readers import own_features
 from link_moe.mixture.calibration import Calibration
 from link_moe.mixture.folder import Manifest, RunFolder
 from link_moe.mixture.predictor import PAIRS_PER_PASS, Predictor
@@ -43,11 +41,12 @@ class View:
     nodes: NodeIds
     graph: Graph
     known: Graph
+    non_links: Pairs
     _held_out: dict[str, Pairs]
     is_new: bool = False
 
     @classmethod
-    def of(cls, run: str | Path, graph: Any = None, encoding: str = "utf-8", accelerator: str = "cpu") -> "View":
+    def of(cls, run: str | Path, graph: Any = None, options: ReadOptions = PLAIN, accelerator: str = "cpu") -> "View":
         device, folder = Hardware.chosen(accelerator).device, RunFolder(run)
         manifest = folder.manifest()
         config, saved = manifest["config"], manifest["models"][GATE]
@@ -58,14 +57,16 @@ class View:
             experts, gate, Budget(**config["budget"]), config["for_ways_back"], config["repeat_floor"]
         )
         sets = {name: each for name, each in folder.pair_sets(manifest).items() if not each.has_new_nodes}
-        held_out = {name: each.part(Role.POSITIVE) for name, each in sets.items() if name in ("valid", "test")}
+        held_out = {name: held_out_links(sets, name) for name in UNRANKED if name in sets}
         stored = folder.calibration(manifest), folder.feature_recipe(manifest)
-        view = cls(
-            folder, manifest, predictor, *stored, nodes, serving, with_held_out(serving, sets.values()), held_out
-        )
-        return view.on(graph, None, encoding)
+        known = with_held_out(serving, sets.values()), known_non_links(sets)
+        return cls(folder, manifest, predictor, *stored, nodes, serving, *known, held_out).on(graph, None, options)
 
-    def on(self, graph: Any, features: Any, encoding: str) -> "View":
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions.among(self.manifest["config"]["reading"])
+
+    def on(self, graph: Any, features: Any, options: ReadOptions) -> "View":
         """With the experts that can score unseen nodes. Without `graph`, this view."""
         if graph is None:
             if features is not None:
@@ -76,16 +77,10 @@ class View:
         left_out = left_out_on_new_nodes(self.predictor.experts, str(self.folder.path))
         if features is None and self.graph.features is not None:
             features = own_features(graph)
-        table = (
-            None
-            if features is None
-            else read_features_for_run(features, encoding, self.feature_recipe, self.graph.num_features)
-        )
-        reading = replace(Reading(**self.manifest["config"]["reading"]), encoding=encoding)
-        template = Template(self.graph, self.nodes.relations, reading, self.feature_recipe)
-        nodes, new, held_out = template.read(graph, table)
-        predictor = replace(self.predictor, left_out=left_out)
-        return replace(self, predictor=predictor, nodes=nodes, graph=new, known=new, _held_out=held_out, is_new=True)
+        template = Template(self.graph, self.nodes.relations, self.reading, self.feature_recipe)
+        nodes, new, held_out, non_links = template.read(graph, features, options)
+        view = replace(self, predictor=replace(self.predictor, left_out=left_out), _held_out=held_out, is_new=True)
+        return replace(view, nodes=nodes, graph=new, known=new, non_links=non_links or self.non_links[:0])
 
     @property
     def experts(self) -> dict[str, Expert]:
@@ -96,8 +91,8 @@ class View:
         calibration = self.calibration
         if self.is_new:
             require_non_links("--graph", count_non_links(self.graph))
-            calibration = recalibrated(calibration, self.predictor, self.graph, self.manifest["seed"])
-        return Recommender(self.predictor, calibration, self.nodes, self.graph, self.known)
+            calibration = recalibrated(calibration, self.predictor, self.graph, self.non_links, self.manifest["seed"])
+        return Recommender(self.predictor, calibration, self.nodes, self.graph, self.known, self.non_links)
 
     def training_graph(self) -> Graph:
         return self.graph if self.is_new else self.folder.graph(self.manifest, "training-graph")

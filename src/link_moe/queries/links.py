@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from link_moe.data.nodes import NodeIds
 from link_moe.graph import Graph
+from link_moe.graph.nodes import NodeIds
 from link_moe.queries.tree import Step
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Pairs
+from link_moe.io.options import ReadOptions
 from link_moe.mixture.progress import Progress
 from link_moe.mixture.view import View
 from link_moe.nn.relational_paths import RelationalPaths
@@ -38,7 +39,7 @@ class QueriedRun:
     """A run on typed links, with its own graph or a new one."""
 
     def __init__(self, run: str | Path, graph: str | Path | None = None, encoding: str = "utf-8") -> None:
-        self.view = View.of(run, graph, encoding)
+        self.view = View.of(run, graph, ReadOptions(encoding=encoding))
         if not self.view.graph.num_relations:
             raise LinkMoeError(f"{run}: its links have no relations, and a query needs them")
         self.run, self.new_graph, self.names = Path(run), graph, Names(self.view.nodes)

@@ -47,12 +47,16 @@ class Dataset(_Section):
 
     data: str | None = None
     features: str | None = None
-    directed: bool = False
-    bipartite: bool = False
+    directed: bool | None = None
+    bipartite: bool | None = None
     time: str | int | None = None
     source: str | int | None = None
     target: str | int | None = None
     relation: str | int | None = None
+    label: str | int | None = None
+    format: str | None = None
+    separator: str | None = None
+    header: bool | None = None
     encoding: str = "utf-8"
     negatives: str = "random"
     method_options: dict[str, Options] = {}

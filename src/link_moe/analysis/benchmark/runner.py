@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +13,12 @@ from link_moe.analysis.benchmark.config import Benchmark, Dataset
 from link_moe.analysis.benchmark.results import Trial
 from link_moe.analysis.benchmark.tables import as_csv, as_markdown
 from link_moe.analysis.benchmark.trial import TrialRunner
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError
 from link_moe.files import reading, writing
 from link_moe.gate.module import GateModule
+from link_moe.io.options import ReadOptions
 from link_moe.mixture.progress import Progress
 from link_moe.mixture.settings import GATE, full_options, requested_experts, suited_experts
 from link_moe.nn.options import complete_options
@@ -63,7 +62,7 @@ def _figures(trial: Trial) -> pd.DataFrame:
 
 
 def _split(dataset: Dataset, seed: int) -> Split:
-    how = Reading(**dataset.model_dump(include={each.name for each in fields(Reading)}))
+    how = ReadOptions.among(dataset.model_dump())
     return load_split(dataset.data, dataset.features, seed, how, dataset.negatives)
 
 

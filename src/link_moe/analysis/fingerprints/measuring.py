@@ -13,12 +13,12 @@ import pandas as pd
 from link_moe.analysis.benchmark.source_code import source_digest
 from link_moe.analysis.fingerprints.perturbations import FEATURES, ORIGINAL, PERTURBATIONS
 from link_moe.analysis.fingerprints.trial import Trial
-from link_moe.data.reading import Reading
 from link_moe.data.sources import load_split
 from link_moe.data.split import Split
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_json, write_json
+from link_moe.io.options import ReadOptions
 from link_moe.mixture.cache import kept
 from link_moe.mixture.progress import Progress, logged_progress
 
@@ -30,11 +30,15 @@ def fingerprint(
     data: Any,
     *,
     features: Any = None,
-    directed: bool = False,
-    bipartite: bool = False,
+    directed: bool | None = None,
+    bipartite: bool | None = None,
     time: str | int | None = None,
     source: str | int | None = None,
     target: str | int | None = None,
+    label: str | int | None = None,
+    format: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
     encoding: str = "utf-8",
     seeds: Sequence[int] = (0, 1, 2),
 ) -> pd.DataFrame:
@@ -48,7 +52,7 @@ def fingerprint(
         `auroc_sd` and `effect_sd`, and `landed` (the mean number of held-out pairs that became links).
         Without features, the six rows of that kind hold NaN.
     """
-    reading = Reading(source, target, time, encoding, directed, bipartite)
+    reading = ReadOptions.among(locals())
     splits = ((seed, load_split(data, features, seed, reading)) for seed in checked_seeds(seeds))
     return measure(splits, logged_progress)
 

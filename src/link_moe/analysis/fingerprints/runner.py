@@ -11,6 +11,7 @@ from link_moe.analysis.fingerprints.measuring import checked_seeds, checked_spli
 from link_moe.analysis.fingerprints.words import as_text
 from link_moe.data.split import Split
 from link_moe.files import writing
+from link_moe.io.output import as_delimited
 from link_moe.mixture.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def run_profile(datasets: Mapping[str, Callable[[int], Split]], seeds: list[int]
         found[name] = measure(splits, progress, out / "cache")
     table = pd.concat(found, names=["dataset"]).reset_index("dataset")
     with writing(out / "fingerprints.csv") as file:
-        file.write(table.to_csv(index=False, na_rep="n/a", lineterminator="\n").encode(errors="replace"))
+        file.write(as_delimited(table, na_rep="n/a"))
     effects = effects_of(found)
     write_heat_map(out / "fingerprints.svg", effects)
     log.info("saved in %s\n", out)

@@ -13,7 +13,7 @@ from link_moe.graph.graph import distinct_keys
 from link_moe.graph.kernels.nearby import nearby_nodes
 from link_moe.heuristics.candidates import near_pairs
 from link_moe.mixture.explanations import carrying_experts, checkable_evidence
-from link_moe.mixture.lists import best_overall
+from link_moe.mixture.lists import best_overall, without_pairs
 from link_moe.mixture.recommender import Recommender
 
 MISSING = 0.1  # as `recommend` assumes by default
@@ -33,6 +33,7 @@ class TopLinks(NamedTuple):
 def top_links(recommender: Recommender) -> TopLinks:
     graph, known, nodes = recommender.graph, recommender.known, recommender.nodes
     pairs, owners = shortlist(known)
+    pairs = graph.pairs_of(without_pairs(graph, graph.keys(pairs), recommender.non_links))
     pairs = pairs[torch.from_numpy(both_present(graph, pairs))]
     sizes = len(pairs), count_non_links(known) if owners else len(pairs), owners
     if not len(pairs):

@@ -1,0 +1,137 @@
+"""Links that are given node by node: as a matrix with numbers or names, a list of neighbours, or PyG's `Data`."""
+
+import io
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from link_moe.errors import LinkMoeError
+from link_moe.files import reading
+from link_moe.io import limits
+from link_moe.io.cells import SAMPLE_ROWS, cut
+from link_moe.io.formats import File
+from link_moe.io.header import BITS, Expected, without_comments
+from link_moe.io.options import ReadOptions
+from link_moe.io.tables import Stated, Table, read_cells
+
+
+def read_matrix_market(file: File, options: ReadOptions) -> Table:
+    from scipy.io import mminfo, mmread
+
+    content = file.text(limits.MOST_TEXT_BYTES).rstrip().encode() + b"\n"
+    with reading(file.origin, "Matrix Market"):
+        height, width, entries, *_ = mminfo(io.BytesIO(content))
+        _require_size((height, width), entries, file.origin)
+        matrix = sparse.coo_array(mmread(io.BytesIO(content)))
+    return from_sparse(matrix, file.origin, options, first_id=1)
+
+
+def from_sparse(matrix: Any, origin: str, options: ReadOptions, first_id: int = 0) -> Table:
+    _require_size(matrix.shape, matrix.nnz, origin)
+    rows, columns = (np.arange(size) + first_id for size in matrix.shape)
+    return _from_matrix(matrix.tocoo(), rows, columns, origin, options)
+
+
+def from_pyg(data: Any, origin: str, options: ReadOptions) -> Table:
+    edge_index = getattr(data, "edge_index", None)
+    if edge_index is None or edge_index.ndim != 2 or len(edge_index) != 2 or edge_index.is_floating_point():
+        raise LinkMoeError(f"{origin}: expected a PyG Data with an edge_index of integers, of shape [2, links]")
+    ends, count = edge_index.cpu().numpy().T.astype(np.int64), int(data.num_nodes)
+    _require_size((count, count), len(ends), origin)
+    for node in ends[(ends < 0) | (ends >= count)][:1]:
+        raise LinkMoeError(f"{origin}: edge_index holds node {node}, but num_nodes is {count:,}")
+    nodes, weights = np.arange(count), getattr(data, "edge_weight", None)
+    weights = np.ones(len(ends)) if weights is None else weights.detach().float().cpu().numpy().reshape(len(ends))
+    matrix = sparse.coo_array((weights, ends.T), (count, count))
+    if options.bipartite:  # the sides share one numbering, so a node without links has no side
+        if len(ends) and not (matrix != matrix.T).nnz:
+            raise LinkMoeError(f"{origin}: for --bipartite, edge_index must hold each link once, from the first side")
+        return Table.of_links(origin, "edge", ends.T, _weighted(weights))
+    return _from_matrix(matrix, nodes, nodes, origin, options)
+
+
+def _require_size(shape: tuple[int, ...], entries: int, origin: str) -> None:
+    limits.require_at_most(limits.MOST_DECLARED_NODES, max(shape), "nodes", origin)
+    limits.require_at_most(limits.MOST_ROWS, entries, "entries", origin)
+    if len(shape) != 2:
+        raise LinkMoeError(f"{origin}: expected a matrix, not an array of shape {shape}")
+
+
+def _from_matrix(matrix: Any, rows: np.ndarray, columns: np.ndarray, origin: str, options: ReadOptions) -> Table:
+    """Every entry but a zero links its row to its column. `rows` and `columns` are their ids."""
+    for entry in np.flatnonzero(~np.isfinite(matrix.data))[:1]:
+        place = f"row {rows[matrix.row[entry]]}, column {columns[matrix.col[entry]]}"
+        raise LinkMoeError(f"{origin}, {place}: the entry is not a finite number; write 0 where there is no link")
+    values = np.abs(matrix.data) if np.iscomplexobj(matrix.data) else matrix.data.astype(np.float64)
+    row, column, values = (each[values != 0] for each in (*np.array(matrix.coords, np.int64), values))
+    two_sided = not np.array_equal(rows, columns) if options.bipartite is None else options.bipartite
+    one_way = None
+    if not two_sided and np.array_equal(rows, columns):
+        there, back = (np.sort((u * len(rows) + v) * 2 + (values > 0)) for u, v in ((row, column), (column, row)))
+        if np.array_equal(there, back):
+            row, column, values, one_way = *(each[row >= column] for each in (row, column, values)), False
+        elif (row < column).any() and (row > column).any():  # one triangle is also how undirected links are stored
+            one_way = True
+    sides = rows.astype(str).tolist(), columns.astype(str).tolist()
+    stated = {"one_way": one_way, "two_sided": two_sided, "nodes": sides[0] + sides[1], "sides": sides}
+    return Table.of_links(origin, "entry", (rows[row], columns[column]), _weighted(values), **stated)
+
+
+def _weighted(values: np.ndarray) -> dict[str, np.ndarray]:
+    return {"weight": values} if (values != 1).any() else {}
+
+
+def from_named_matrix(table: Table, options: ReadOptions) -> Table | None:
+    """A table whose first column names its rows, or None if it is no matrix."""
+    is_asked = options.format is not None and options.format.lower().startswith("matrix")
+    if not is_asked and (options.source, options.target, options.time, options.relation) != (None,) * 4:
+        return None
+    for key in range(1 + table.has_index):
+        names, columns = np.array(table.names[key + 1 :], object), range(key + 1, len(table.names))
+        if len(names) < 3 or not all(names) or len(set(names)) < len(names):
+            continue
+        ids = table.text(key)
+        if not len(ids) or not ids.all() or not ids.is_unique:
+            continue
+        is_square = set(ids) == set(names)
+        is_binary = all(table.text(each).head(SAMPLE_ROWS).isin(BITS).all() for each in columns)
+        if is_square or is_binary or (is_asked and not (key < table.has_index and table.values(1).dtype.kind == "O")):
+            order = pd.Index(names).get_indexer(ids) if is_square else np.arange(len(names))
+            matrix = sparse.hstack([_matrix_column(table.text(columns[each])) for each in order], format="coo")
+            return _from_matrix(matrix, ids.to_numpy(object), names[order], table.origin, options)
+    if is_asked:
+        raise LinkMoeError(f"{table.origin}: a matrix needs a name of its own for each row and each column")
+    return None
+
+
+def _matrix_column(cells: pd.Series) -> sparse.coo_array:
+    codes, distinct = pd.factorize(cells)
+    values = [BITS.get(cell, cell.replace(",", ".")) for cell in distinct]
+    return sparse.coo_array(pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(np.float64)[codes, None])
+
+
+def read_neighbours(file: File, options: ReadOptions) -> Table:
+    """Each row is a node and all its neighbours. In Cytoscape's SIF, their interaction stands between."""
+    expected, is_sif = Expected(lambda row: []), file.format == "sif"
+    if is_sif:
+        text = file.text(limits.MOST_TEXT_BYTES)
+        cells = cut(file.origin, text, options.separator or ("\t" if "\t" in text else " "))
+    else:
+        cells = without_comments(read_cells(file, options, expected), expected)
+    cells = cells.take(slice(bool(options.header), None))
+    nodes = cells.column(0)
+    nodes = nodes.str[:-1] if nodes.str.endswith(":").all() else nodes
+    for row in np.flatnonzero((nodes == "") | ((cells.widths == 2) & is_sif))[:1]:
+        raise LinkMoeError(f"{cells.place(row)}: expected a node, {'an interaction, ' * is_sif}and its neighbours")
+    counts = np.maximum(cells.widths - 1 - is_sif, 0)
+    limits.require_at_most(limits.MOST_ROWS, counts.sum(), "links", file.origin)
+    rows = np.repeat(np.arange(len(cells)), counts)
+    targets = cells.at(np.arange(len(rows)) + (cells.starts + 1 + is_sif - (counts.cumsum() - counts))[rows])
+    rows, targets = rows[targets != ""], targets[targets != ""]
+    columns = [each.reset_index(drop=True) for each in (nodes[rows], *[cells.column(1)[rows]] * is_sif, targets)]
+    listed = nodes.tolist()
+    stated = Stated((0, 1 + is_sif), nodes=listed, sides=(listed if options.bipartite and not is_sif else (), ()))
+    names = ["", *["interaction"] * is_sif, ""]
+    return Table(file.origin, names, cells.places[rows], columns.__getitem__, "line", stated=stated)

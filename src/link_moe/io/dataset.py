@@ -1,0 +1,167 @@
+"""What the input says: its links, nodes and features, and their kind of graph, with nothing merged or split."""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import chain, permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from link_moe.errors import LinkMoeError, counted
+from link_moe.graph.features import Features
+from link_moe.graph.graph import distinct_keys
+from link_moe.graph.nodes import NodeIds
+from link_moe.io import limits
+from link_moe.io.columns import Columns, has_column, read_labels
+from link_moe.io.features.node_features import FeatureSource, NodeFeatures
+from link_moe.io.id_pairs import IdPairs
+from link_moe.io.names import RELATIONS, are_two_kinds, letters, listed
+from link_moe.io.options import PLAIN, ReadOptions
+from link_moe.io.readers import in_either_order, read_links
+from link_moe.io.tables import Table
+from link_moe.io.times import UNIX_TIME, looks_like_time
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`links` has `source` and `target` as indices of `nodes`.
+
+    Where the input has them, it also has `relation` as an index, `time`, and `label`, which is False for a non-link.
+    """
+
+    origin: str
+    links: pd.DataFrame
+    nodes: NodeIds
+    features: Features | None
+    options: ReadOptions  # with direction and sides settled
+    feature_recipe: dict[str, Any] | None  # how a table became the features
+
+
+def read_dataset(
+    source: Any,
+    options: ReadOptions = PLAIN,
+    features: FeatureSource | None = None,
+    like: ReadOptions | None = None,
+    relations: np.ndarray | None = None,
+) -> Dataset:
+    """A new graph for a run is read `like` that run's own, and has its `relations`."""
+    table, columns, rows = read_links(source, options, relations is not None, like)
+    origin, stated, typed = table.origin, table.stated, columns.relation is not None
+    for flag, value in (("bipartite", options.bipartite), ("time", options.time), ("features", features)):
+        if typed and value:
+            raise LinkMoeError(f"{origin}: --{flag} does not apply to typed links")
+    unused = [column for column in range(table.has_index, len(table.names)) if column not in columns.roles.values()]
+    asked = like.label if like is not None and has_column(table, like.label) else options.label
+    label, is_link = read_labels(table, asked, unused)
+    _report(table, columns, [column for column in unused if column != label])
+    rows = replace(in_either_order(table, options, rows, () if relations is None else relations), is_link=is_link)
+    ends = table.names[columns.source], table.names[columns.target]
+    _require_one_spelling(rows)
+    two_sided = _is_two_sided(table, ends, rows) if options.bipartite is None else bool(options.bipartite)
+    rows, directed = (rows, False) if two_sided else _with_direction(stated.one_way, rows, typed or options.directed)
+    if two_sided and (options.source, options.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
+        options = replace(options, source=ends[0], target=ends[1])  # so that pairs may name them in either order
+
+    described = None if features is None or not len(rows) else features.read(rows.names)
+    if typed:
+        nodes = typed_nodes(origin, chain(rows.names, stated.nodes), rows.relations if relations is None else relations)
+    else:
+        sides = (chain(rows.names_at(end), stated.sides[end]) for end in (0, 1))
+        linked = NodeIds.two_sided(*sides) if two_sided else NodeIds.collected(rows.names)
+        nodes = collect_nodes(origin, linked, stated.nodes, described)
+    found = dict(zip(("source", "target", "relation"), rows.indexed(nodes, "").array().T, strict=False))
+    found |= {name: each for name, each in (("time", rows.times), ("label", rows.is_link)) if each is not None}
+    x, recipe = (None, None) if described is None else (described.for_graph(nodes), described.recipe)
+    options = replace(options, directed=directed, bipartite=two_sided)
+    return Dataset(origin, pd.DataFrame(found, copy=False), nodes, x, options, recipe)
+
+
+def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs) -> bool:
+    sources, targets = (pd.Index(rows.names_at(end), dtype="str") for end in (0, 1))
+    shared, said = sources.intersection(targets), table.stated.two_sided
+    by_names, are_numbers = are_two_kinds(*ends) if said is None else said, shared.str.isdecimal().all()
+    reason, is_sure = None, True
+    if by_names:
+        reason = "the data say so" if said else f"{ends[0]!r} and {ends[1]!r} are two kinds of node"
+    elif not len(shared):  # a star would lack no link
+        is_open = said is None and min(len(sources), len(targets)) > 1
+        reason = "no id is both a source and a target" if is_open else None
+    elif by_names is None and (are_numbers or np.equal(*rows.ends.T).mean() > 0.1):
+        reason, is_sure = f"{ends[0]!r} and {ends[1]!r} may be two kinds of node", False
+    elif are_numbers and said is None and table.names[table.has_index :] == [""] * 4 and _are_ratings(table):
+        reason, is_sure = "the rows are ratings, as MovieLens writes them", table.separator == "::"
+    if reason and len(shared) and (len(rows.relations) or not is_sure):
+        fix = "give the two sides different ids" if len(rows.relations) else "say --bipartite true"
+        raise LinkMoeError(
+            f"{rows.origin}: {reason}, and {shared[0]!r} is in both columns. If those are different nodes, {fix}; "
+            "if they are the same, say --bipartite false"
+        )
+    if is_two_sided := bool(reason) and not len(rows.relations):
+        log.info("%s: two-sided, since %s; --bipartite false overrides that", rows.origin, reason)
+    return is_two_sided
+
+
+def _are_ratings(table: Table) -> bool:
+    stars, times = (table.text(column + table.has_index).head(1000) for column in (2, 3))
+    return stars.str.fullmatch(r"[0-5](\.[05])?").all() and stars.ne("1").any() and times.str.fullmatch(UNIX_TIME).all()
+
+
+def _require_one_spelling(rows: IdPairs) -> None:
+    """Once a column of integers has held a missing value, pandas saves its 7 as `7.0`."""
+    for floats, others in permutations([pd.Index(rows.names_at(end), dtype="str") for end in (0, 1)]):
+        if floats.str.fullmatch(r"-?\d+\.0").all() and not others.str.endswith(".0").any():
+            for name in others.intersection(floats.str[:-2])[:1]:
+                raise LinkMoeError(
+                    f"{rows.origin}: ids are text, and one column writes {name} as {name}.0; save it as {name}"
+                )
+
+
+def _with_direction(stated: np.ndarray | bool | None, rows: IdPairs, asked: bool | None) -> tuple[IdPairs, bool]:
+    """The rows, and whether they are directed. A link that is said to have no direction then runs both ways."""
+    if stated is None or asked is False or not (asked or np.any(stated)):
+        return rows, bool(asked)
+    back = np.flatnonzero(np.logical_not(stated) & np.not_equal(*rows.ends.T))
+    both = replace(rows.take(np.r_[: len(rows), back]), ends=np.concatenate([rows.ends, rows.ends[back, ::-1]]))
+    if asked:
+        return both, True
+    links = both.ends if both.is_link is None else both.ends[both.is_link]
+    if np.array_equal(distinct_keys(links @ [len(rows.names), 1]), distinct_keys(links @ [1, len(rows.names)])):
+        log.info("%s: undirected, since it holds every link both ways", rows.origin)
+        return rows, False
+    log.info("%s: directed, since the data say so; --directed false overrides that", rows.origin)
+    return both, True
+
+
+def collect_nodes(origin: str, linked: NodeIds, others: Iterable[str], features: NodeFeatures | None) -> NodeIds:
+    """The `linked` nodes, and those that are only listed or only have features."""
+    others = set(chain(others, () if features is None else features.ids)).difference(linked.ids)
+    if others and linked.side is not None:
+        log.warning("%s: left out %s in no link, and so on neither side", origin, counted(len(others), "id"))
+    return NodeIds.collected(chain(linked.ids, others)) if others and linked.side is None else linked
+
+
+def typed_nodes(origin: str, entities: Iterable[str], relations: Iterable[str]) -> NodeIds:
+    nodes = NodeIds.collected(entities, NodeIds.collected(relations).ids)
+    limits.require_at_most(limits.MOST_RELATIONS, len(nodes.relations), "relations", origin)
+    limits.require_at_most(limits.MOST_ENTITIES, len(nodes), "entities", origin)
+    return nodes
+
+
+def _report(table: Table, columns: Columns, unused: list[int]) -> None:
+    labels = ["column " * (not name) + table.label(column) for column, name in enumerate(table.names)]
+    roles = ", ".join(f"{role} {labels[column]}" for role, column in columns.roles.items())
+    count = counted(len(table), "link") if table.stated.ends else f"{counted(len(table), 'row')} ({roles})"
+    log.info("%s: read %s", table.origin, count)
+    hints = {}
+    for column in unused[:12][::-1] if len(columns.roles) == 2 and len(table) else ():
+        if looks_like_time(table.names[column], table.cells.take([0]).column(column)[0] if table.cells else ""):
+            hints["time"] = f"; to train on the past and test on later links, add --time {table.label(column)}"
+        elif letters(table.names[column]) in RELATIONS[:-2]:
+            hints["relation"] = f"; to predict typed links, add --relation {table.label(column)}"
+    if unused:
+        log.info("%s: not used: %s%s", table.origin, listed([labels[each] for each in unused]), "".join(hints.values()))

@@ -1,0 +1,133 @@
+"""Writing a table of results, in the format that the file's suffix names."""
+
+import csv
+import json
+import math
+import re
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+
+from link_moe.errors import LinkMoeError
+from link_moe.files import writing
+from link_moe.io.formats import FORMATS, PACKINGS, STANDARD_STREAM, suffixes
+
+GRAPH_FORMATS = ("graphml", "gexf")
+NOT_IN_XML = "\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff"
+
+_EXCEL_ROWS, _EXCEL_CHARACTERS = 1_048_576, 32_767
+_NOT_IN_A_CELL = re.compile(f"[\r{NOT_IN_XML}]")
+_EXCEL_ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # Excel shows `_x0041_` as `A`
+_FORMULA = re.compile(r"[=\t\r]|[-+@](?![\w.]*\Z)")
+
+
+def output_format(out: str | None, graphs: bool = False) -> str:
+    """A name that promises another format is refused, so ask before any long work."""
+    suffix, packing = suffixes(Path(out or "").name)
+    found = "tsv" if suffix == "tsv" else FORMATS.get(suffix, "csv")
+    is_text = found in ("csv", "tsv", "jsonl", "json") and suffix not in ("xls", "ods", "cyjs") and packing != "zip"
+    if is_text or (not packing and suffix != "xlsm" and found in ("xlsx", "parquet", *GRAPH_FORMATS * graphs)):
+        return found
+    choices = ".csv, .tsv, .csv.gz, .jsonl, .xlsx" + ", .graphml, .gexf" * graphs
+    raise LinkMoeError(f"{out}: that format is not written; end the name in {choices} or .parquet")
+
+
+def write_table(table: pd.DataFrame, out: str | None) -> None:
+    """CSV on standard output, or a file, which is CSV unless its suffix names another format."""
+    kind = output_format(out)
+    if out is None or out == STANDARD_STREAM:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(as_delimited(table))
+        sys.stdout.buffer.flush()
+        return
+    if kind == "xlsx":
+        _require_fit_for_excel(table, out)
+    with writing(Path(out)) as file:
+        if kind == "xlsx":
+            _write_excel(table, file)
+        elif kind == "parquet":
+            file.write(table.to_parquet(index=False))
+        else:
+            text = _as_json(table, kind) if "json" in kind else as_delimited(table, "\t" if kind == "tsv" else ",")
+            packing = suffixes(Path(out).name)[1]
+            file.write(PACKINGS[packing].compress(text, **{"mtime": 0} if packing == "gz" else {}) if packing else text)
+
+
+def as_delimited(table: pd.DataFrame, separator: str = ",", **options: Any) -> bytes:
+    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    table, has_return = table.rename(columns=_guarded), False
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        codes, cells = pd.factorize(table[name])
+        table[name] = np.array([*map(_guarded, cells.tolist()), None], dtype=object)[codes]
+        has_return |= any("\r" in str(cell) for cell in cells.tolist())
+    # The csv module quotes only the line breaks that it writes itself.
+    quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+    return table.to_csv(index=False, sep=separator, lineterminator="\n", quoting=quoting, **options).encode(
+        errors="replace"
+    )
+
+
+def _guarded(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unguarded(cells: np.ndarray, known: np.ndarray, origin: str) -> np.ndarray:
+    """Cells of our own CSV as the `known` names that they stand for."""
+    guarded = {cell for cell in cells.tolist() if cell.startswith("'") and _FORMULA.match(cell, 1)}
+    names = set(known.tolist()) if guarded else set()
+    for cell in sorted(cell for cell in guarded & names if cell[1:] in names)[:1]:
+        raise LinkMoeError(f"{origin}: {cell!r} may be that name or {cell[1:]!r}; give the pairs as Parquet or .jsonl")
+    return np.array([cell[1:] if cell in guarded and cell[1:] in names else cell for cell in cells], dtype=object)
+
+
+def records_of(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Plain values at full precision, with None for what is missing or infinite."""
+    return table.astype(object).where(table.notna() & ~table.isin([np.inf, -np.inf]), None).to_dict("records")
+
+
+def _as_json(table: pd.DataFrame, kind: str) -> bytes:
+    lines = [json.dumps(record) for record in records_of(table)]
+    return ("[" + ",\n".join(lines) + "]\n" if kind == "json" else "".join(f"{line}\n" for line in lines)).encode()
+
+
+def _require_fit_for_excel(table: pd.DataFrame, out: str) -> None:
+    if len(table) >= _EXCEL_ROWS:
+        raise LinkMoeError(
+            f"{out}: {len(table):,} rows are more than the {_EXCEL_ROWS - 1:,} that Excel holds; write a .csv"
+        )
+    for name, column in table.select_dtypes(exclude="number").items():
+        for row, text in enumerate(map(str, column), 2):
+            if len(text.encode("utf-16-le", "surrogatepass")) > 2 * _EXCEL_CHARACTERS:
+                fault = f"more than {_EXCEL_CHARACTERS:,} characters"
+            elif found := _NOT_IN_A_CELL.search(text):
+                fault = f"the character {found[0]!r}"
+            else:
+                continue
+            raise LinkMoeError(f"{out}, row {row}, column {name!r}: an Excel cell cannot hold {fault}; write a .csv")
+
+
+def _write_excel(table: pd.DataFrame, file: BinaryIO) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("links")
+    sheet.freeze_panes = "A2"
+
+    def cell(value: Any) -> Any:
+        if pd.isna(value) is True:
+            return None
+        if pd.api.types.is_number(value) and math.isfinite(value):
+            return value
+        text = WriteOnlyCell(sheet, _EXCEL_ESCAPE.sub("_x005F_", str(value)))
+        text.data_type = "s"  # openpyxl takes `=cmd()` for a formula and `#N/A` for an error
+        text.quotePrefix = True  # and so would Excel, once the cell is edited
+        return text
+
+    sheet.append([cell(str(name)) for name in table.columns])
+    for row in table.itertuples(index=False):
+        sheet.append([cell(value) for value in row])
+    book.save(file)

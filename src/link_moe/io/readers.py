@@ -1,0 +1,116 @@
+"""The one entry for links and pairs, whatever file or Python object holds them."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from link_moe.errors import LinkMoeError
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.adjacency import from_named_matrix, from_pyg, from_sparse, read_matrix_market, read_neighbours
+from link_moe.io.columns import Columns, asked_names, choose_columns, has_column, named_ends
+from link_moe.io.formats import file_at
+from link_moe.io.header import Expected
+from link_moe.io.id_pairs import IdPairs, pairs_in
+from link_moe.io.names import are_two_kinds, letters
+from link_moe.io.networks import NETWORK_FORMATS, from_networkx, read_network
+from link_moe.io.options import PLAIN, ReadOptions
+from link_moe.io.output import unguarded
+from link_moe.io.tables import Stated, Table, from_frame, from_rows, read_table
+
+_READERS = {"mtx": read_matrix_market, "adjlist": read_neighbours, "sif": read_neighbours}
+_READERS |= dict.fromkeys(NETWORK_FORMATS, read_network)
+_COLUMNS = ("source", "target", "relation")
+_KONECT = re.compile(r"% (sym|asym|bip)\b")
+_SNAP = re.compile(r"(?:.*\n){0,3}?# (Directed|Undirected) graph")
+_ATTRIBUTE = r"'{}': (?:np\.\w+\()?'?([^,'}})]*)"
+
+
+def read_links(
+    source: Any, options: ReadOptions = PLAIN, typed: bool = False, like: ReadOptions | None = None, ids: Any = ()
+) -> tuple[Table, Columns, IdPairs]:
+    """The rows of a file, a DataFrame, a sequence, a NetworkX graph, a SciPy sparse matrix or a PyG `Data`.
+
+    `typed` rows must have a relation, and `ids` are nodes that they may name. `like` is how a run's own links were
+    read: its columns come before the usual ones, where the table has them.
+    """
+    inherited = {flag: getattr(like, flag, None) for flag in _COLUMNS if getattr(options, flag) is None}
+    as_the_run = ReadOptions.among(vars(options) | inherited)
+    table = _table(source, options, Expected(named_ends, asked_names(as_the_run), pd.Index(ids, dtype=object)))
+    if table.stated.ends is not None and (options.source, options.target) != (None, None):
+        raise LinkMoeError(f"{table.origin}: has no columns for --source and --target to choose")
+    options = as_the_run if all(has_column(table, column) for column in inherited.values()) else options
+    columns = choose_columns(table, options, typed or table.stated.is_typed, like)
+    return table, columns, pairs_in(table, columns, ids)
+
+
+def read_pairs(source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: ReadOptions = PLAIN) -> IdPairs:
+    """Every row of pairs to score, in its order. `like` is how the links among these `nodes` were read."""
+    ends = str(like.source or 0), str(like.target or 0)
+    by_name = not any(map(str.isdecimal, ends)) and are_two_kinds(*ends) is not False
+    like = ReadOptions(source=like.source, target=like.target) if by_name else PLAIN
+    table, columns, pairs = read_links(source, options, len(nodes.relations) > 0, like, nodes.ids)
+    if table.separator:
+        relations = unguarded(pairs.relations, nodes.relations, pairs.origin)
+        pairs = replace(pairs, names=unguarded(pairs.names, nodes.ids, pairs.origin), relations=relations)
+    elif len(pairs) and not isinstance(source, str | Path):
+        given = [table.values(end).astype(object) for end in (columns.source, columns.target)]
+        pairs = replace(pairs, given=np.column_stack(given))
+    return in_either_order(table, options, pairs, nodes.relations)
+
+
+def in_either_order(table: Table, options: ReadOptions, rows: IdPairs, relations: Any) -> IdPairs:
+    """Three columns without names are head, relation, tail, unless only the last holds known `relations`."""
+    known, is_assumed = set(relations), not any(table.names) and (options.source, options.relation) == (None, None)
+    if known and is_assumed and known.isdisjoint(rows.relations) and not known.isdisjoint(last := rows.ids[:, 1]):
+        return replace(IdPairs.of(rows.origin, rows.ids[:, 0], rows.relations, rows.places, rows.unit), relations=last)
+    return rows
+
+
+def own_features(source: Any) -> Any:
+    """The `x` of a PyG `Data`, whose row i belongs to the id `i`. None for any other source."""
+    return getattr(source, "x", None) if _is_from(source, "torch_geometric.data") else None
+
+
+def _table(source: Any, options: ReadOptions, expected: Expected) -> Table:
+    if isinstance(source, str | Path):
+        file = file_at(source, options)
+        if file.format in _READERS:
+            return _READERS[file.format](file, options)
+        table = read_table(file, options, expected)
+    elif sparse.issparse(source):
+        return from_sparse(source, "sparse matrix", options)
+    elif _is_from(source, "torch_geometric.data"):
+        return from_pyg(source, type(source).__name__, options)
+    elif _is_from(source, "networkx.classes.graph"):
+        return from_networkx(source).table(type(source).__name__, options)
+    else:
+        table = from_frame(source, "DataFrame") if isinstance(source, pd.DataFrame) else from_rows(source, "pairs")
+    return from_named_matrix(table, options) or _as_stated(table)
+
+
+def _as_stated(table: Table) -> Table:
+    """KONECT and SNAP say in a comment what kind of graph follows, Gephi in a column, and NetworkX appends a dict."""
+    top = "" if table.cells is None else table.cells.text[:2000]
+    if table.separator == " " and len(table.names) == 3 and table.text(2).str.match(r"\{.*\}$").all():
+        keys = dict.fromkeys(re.findall(r"'(\w+)': ", " ".join(table.text(2).unique()[:1000])))
+        more = {key: table.text(2).str.extract(_ATTRIBUTE.format(key))[0] for key in keys}
+        return replace(Table.of_links(table.origin, "line", map(table.text, (0, 1)), more), places=table.places)
+    if konect := _KONECT.match(top):
+        names = [name or "weight" * (column == 2) for column, name in enumerate(table.names)]
+        return replace(table, names=names, stated=Stated((0, 1), konect[1] == "asym", konect[1] == "bip"))
+    if snap := _SNAP.match(top):
+        return replace(table, stated=Stated(one_way=snap[1] == "Directed"))
+    for kinds in (table.text(column).str.lower() for column, name in enumerate(table.names) if letters(name) == "type"):
+        if kinds.isin(["directed", "undirected"]).all():
+            return replace(table, stated=Stated(one_way=kinds.eq("directed").to_numpy()))
+    return table
+
+
+def _is_from(value: Any, module: str) -> bool:
+    """`isinstance` without importing the library."""
+    return any(f"{kind.__module__}.".startswith(f"{module}.") for kind in type(value).__mro__)
