@@ -3,21 +3,20 @@ DATA ?= demo
 LINK_MOE_DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALLED := .venv/installed
-KERNELS := .venv/kernels
 
 .PHONY: demo test test-gpu bench lint install
 
-demo: $(KERNELS)
+demo: $(INSTALLED)
 	$(BIN)/link-moe run "$(DATA)"
 
-test: $(KERNELS)
+test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-test-gpu: $(KERNELS)
+test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
 	$(BIN)/python benchmarks/gpu.py
 
-bench: $(INSTALLED)-bench $(KERNELS)
+bench: $(INSTALLED)-bench
 	$(BIN)/python -m benchmarks.speed "$(LINK_MOE_DATA)"
 
 lint: $(INSTALLED)
@@ -35,9 +34,4 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 $(INSTALLED)-bench: $(INSTALLED)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[bench]"
-	touch $@
-
-# Numba notices a change to a kernel's own file, but not to the kernels that it calls.
-$(KERNELS): $(INSTALLED) $(wildcard src/link_moe/graph/kernels/*.py)
-	find src -name '*.nb[ci]' -delete
 	touch $@

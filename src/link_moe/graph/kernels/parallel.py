@@ -4,17 +4,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-import numba
 import numpy as np
 import torch
 
+from link_moe.graph.kernels.caching import compiled
 from link_moe.graph.pairs import Pairs
 
 if TYPE_CHECKING:  # a graph finds its components with a kernel
     from link_moe.graph import Graph
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-summing_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})  # adds in SIMD lanes
+kernel = compiled(error_model="numpy")
+summing_kernel = compiled(error_model="numpy", fastmath={"reassoc"})  # adds in SIMD lanes
 
 
 def in_parallel(work: Callable[..., None], *arguments: Any) -> None:

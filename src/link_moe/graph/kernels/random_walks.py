@@ -1,9 +1,9 @@
 """Node2Vec's biased walks, and the skip-gram model that learns from them."""
 
-import numba
 import numpy as np
 
 from link_moe.graph import Graph
+from link_moe.graph.kernels.caching import compiled
 from link_moe.graph.kernels.hashing import uniform
 from link_moe.graph.kernels.parallel import in_parallel, kernel
 
@@ -50,7 +50,7 @@ def _walk(
             walk[step] = node
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)  # lets the dot products use vector instructions
+@compiled(fastmath=True)  # lets the dot products use vector instructions
 def skip_gram(
     walks: np.ndarray, window: int, noise: np.ndarray, rate: float, seed: int, nodes: np.ndarray, contexts: np.ndarray
 ) -> None:
