@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning import Trainer
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
+from link_moe.cli.slurm import SlurmStep, in_slurm_job, tasks_started
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.nn.distributed import AnyModelDDP
 from link_moe.nn.hardware import Hardware
@@ -31,19 +33,38 @@ def placement(given: Any) -> dict[str, Any]:
             raise unknown_name("strategy", given.strategy, _STRATEGIES)
         if given.strategy != "auto" or given.num_nodes > 1 or str(given.devices) != "1" or _processes_launched() > 1:
             found["strategy"] = AnyModelDDP()
+    if in_slurm_job() and not TorchElasticEnvironment.detect():
+        found["plugins"] = _plugins_under_slurm(given.plugins, found.get("strategy", given.strategy))
     return found
 
 
+def _plugins_under_slurm(given: Any, strategy: Any) -> list[Any]:
+    """Lightning would take any job for one whose processes srun has started, and so start none itself."""
+    plugins = given if isinstance(given, list) else [given] * bool(given)
+    if any(isinstance(each, ClusterEnvironment) for each in (*plugins, getattr(strategy, "cluster_environment", None))):
+        return plugins
+    starts_its_own = isinstance(strategy, DDPStrategy) and tasks_started() == 1
+    return [*plugins, LightningEnvironment() if starts_its_own else SlurmStep()]
+
+
 def require_a_device_for_each_process(trainer: Trainer) -> None:
-    """Or each process would train alone, and all would write to one folder."""
-    if isinstance(strategy := trainer.strategy, DDPStrategy):
-        launched, devices = _processes_launched(), strategy.num_processes * trainer.num_nodes
-        if launched > 1 and launched != devices:
-            raise LinkMoeError(
-                f"{launched} processes were launched, but --trainer.devices times --trainer.num_nodes is {devices}"
-            )
-        assert strategy.cluster_environment is not None
-        strategy.cluster_environment.validate_settings(strategy.num_processes, trainer.num_nodes)
+    """Or each process would train alone and all would write to one folder, or some would wait for ever."""
+    if not isinstance(strategy := trainer.strategy, DDPStrategy):
+        return
+    environment, launched = strategy.cluster_environment, _processes_launched()
+    assert environment is not None
+    devices = strategy.num_processes * trainer.num_nodes
+    if launched not in (1, devices) and not isinstance(environment, SlurmStep):  # which can say what to give
+        raise LinkMoeError(
+            f"{launched} processes were launched, but --trainer.devices times --trainer.num_nodes is {devices}"
+        )
+    started_by_hand = not os.environ.keys().isdisjoint(("NODE_RANK", "GROUP_RANK"))
+    if trainer.num_nodes > 1 and isinstance(environment, LightningEnvironment) and not started_by_hand:
+        raise LinkMoeError(
+            f"--trainer.num_nodes is {trainer.num_nodes}, but only one process was started; "
+            "start them all with srun or torchrun"
+        )
+    environment.validate_settings(strategy.num_processes, trainer.num_nodes)
 
 
 def _rank() -> int:
@@ -81,4 +102,4 @@ def ending_other_ranks(trainer: Trainer) -> Iterator[None]:
 
 def _processes_launched() -> int:
     """By torchrun or by srun."""
-    return int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+    return int(os.environ.get("WORLD_SIZE") or tasks_started())

@@ -42,6 +42,7 @@ _NOISE = (
     "Total length of `list` across ranks is zero",
     ".*LeafSpec",
     ".*will run with no optimizer",
+    "The `srun` command is available",
     "The dirpath has changed",  # said of the last checkpoint, which has no score to keep
     "Checkpoint directory .* exists and is not empty",
     "You have overridden `transfer_batch_to_device`",

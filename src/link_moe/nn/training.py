@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,7 @@ def train(
             precision=hardware.precision,
             devices=1,
             plugins=[LightningEnvironment()],  # one process, also inside a cluster's job
+            default_root_dir=os.devnull,  # under SLURM, Lightning resumes from any `hpc_ckpt` that it finds there
             max_epochs=max_epochs or model.max_epochs,
             callbacks=[_KeepBest(), _EachEpoch(on_epoch), *callbacks],
             limit_val_batches=None if validate else 0,
