@@ -3,6 +3,8 @@ from functools import partial
 
 import pytest
 import torch
+from lightning import Callback
+from lightning.pytorch.plugins import MixedPrecision
 from torch.overrides import TorchFunctionMode
 
 import link_moe
@@ -10,7 +12,8 @@ from link_moe import GateModule, LinkMoeError
 from link_moe.gate.data import GateData
 from link_moe.nn.hardware import Hardware
 from link_moe.nn.training import train
-from tests.devices.support import UNTYPED, first_loss, gradient, pretrained
+from tests.devices.support import UNTYPED, first_loss, gradient, pretrained, quiet_trainer
+from tests.devices.two_ranks import MODELS, data_for
 from tests.gate.support import auroc, planted
 from tests.support import all_pairs
 
@@ -58,6 +61,33 @@ def test_the_gate_learns_in_mixed_precision_and_ties_nothing():
     assert not torch.equal(scores, full)
     assert len(scores.unique()) == len(scores)
     assert auroc(test, scores) == pytest.approx(auroc(test, full), abs=0.005)
+
+
+class NotesGradients(Callback):
+    def on_train_batch_end(self, trainer, model, *_):
+        self.gradient = torch.cat([each.grad.flatten() for each in model.parameters() if each.grad is not None])
+
+
+def one_step(name, split, precision="bf16-mixed", **options):
+    notes = NotesGradients()
+    trainer = quiet_trainer(precision=precision, max_steps=1, limit_val_batches=0, callbacks=[notes], **options)
+    trainer.fit(MODELS[name](), datamodule=data_for(name, split))
+    return notes.gradient
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize("name", ["gcn", "ranker", "gate", "end_to_end"])
+def test_the_trainer_clips_gradients_in_mixed_precision(small_split, name):
+    assert one_step(name, small_split, gradient_clip_val=1e-3).norm().item() == pytest.approx(1e-3, rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_clipping_by_value_or_by_the_experts_own_norm_works_too_and_a_scaled_loss_is_refused(small_split):
+    by_value = one_step("gcn", small_split, gradient_clip_val=1e-4, gradient_clip_algorithm="value")
+    assert by_value.abs().max().item() == pytest.approx(1e-4)
+    assert 0.01 < one_step("gcn", small_split, gradient_clip_val=0).norm() < 1.001
+    with pytest.raises(LinkMoeError, match="bf16-mixed"):
+        one_step("gcn", small_split, None, plugins=[MixedPrecision("16-mixed", "cpu")])
 
 
 def test_the_precision_follows_the_device_unless_it_is_given(monkeypatch):

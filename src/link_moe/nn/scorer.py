@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 import torch
 from lightning import Callback, LightningModule
+from lightning.pytorch.plugins import Precision
 from lightning.pytorch.trainer.states import TrainerFn
+from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import Tensor
 
 from link_moe.data.pair_set import PairSet
@@ -59,6 +61,19 @@ class PairScorer(LightningModule):
 
     def configure_callbacks(self) -> list[Callback]:
         return [RanksAgree()] if self._ranks.size > 1 else []
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Lightning refuses a fused optimiser in any mixed precision, though only float16 scales the gradients."""
+        precision = self.trainer.precision_plugin
+        if getattr(precision, "scaler", None) is not None:  # an expert's own `clip_norm` would be wrong as well
+            raise LinkMoeError("the precision 16-mixed is not supported; choose bf16-mixed or 32-true")
+        algorithm = GradClipAlgorithmType(gradient_clip_algorithm or "norm")
+        Precision.clip_gradients(precision, optimizer, gradient_clip_val or 0, algorithm)
 
     def _log_loss(self, loss: Tensor, num_links: int) -> None:
         """It adds up on the device, and the ranks' sums meet once an epoch."""
