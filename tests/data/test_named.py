@@ -1,20 +1,23 @@
+import io
 import shutil
 import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout, suppress
 
-import networkx as nx
 import numpy as np
+import platformdirs
 import pytest
-import torch
 from torch_geometric import datasets
-from torch_geometric.data import Data
 
 from link_moe import LinkMoeError
+from link_moe.data.named import find_named
 from link_moe.data.pair_set import Role
 from link_moe.data.sources import load_split
 from tests.data.ogb_support import write_ogb_folder
 from tests.support import as_set
 
-EDGES = np.array(nx.circulant_graph(40, [1, 2]).edges)
+LINKS, FEATURES, LAST = "out1_graph_edges.txt", "out1_node_feature_label.txt", "chameleon_split_0.6_0.2_9.npz"
 
 
 def test_demo_is_one_graph_labelled_as_synthetic():
@@ -32,18 +35,92 @@ def test_a_name_is_looked_up_under_the_data_folder(split_folder, tmp_path, monke
     assert as_set(load_split("ogbl-ddi").sets["test"].part(Role.POSITIVE)) == set(map(tuple, test["edge"].tolist()))
 
 
-def test_a_name_that_is_not_there_comes_from_pyg(tmp_path, monkeypatch):
-    asked = []
+class Site:
+    """Serves files of chameleon's size to PyG's own downloader. A test may spoil one."""
 
-    def planetoid(root, name):
-        asked.append((root, name))
-        return [Data(x=torch.eye(40), edge_index=torch.tensor(EDGES.T))]
+    def __init__(self):
+        self.asked, self.spoiled = [], {}
 
+    def urlopen(self, address, **_):
+        self.asked.append(name := address.rpartition("/")[2])
+        if name.endswith(".npz"):
+            np.savez(file := io.BytesIO(), **dict.fromkeys(("train_mask", "val_mask", "test_mask"), np.ones(2277)))
+            content = file.getvalue()
+        elif name == LINKS:
+            content = ("header\n" + "".join(f"{link % 2277}\t{link // 2277}\n" for link in range(36_101))).encode()
+        else:
+            content = ("header\n" + "".join(f"{node}\t0,1\t0\n" for node in range(2277))).encode()
+        return self.spoiled.get(name, io.BytesIO)(content)
+
+
+class Interrupted(io.BytesIO):
+    def read(self, _):
+        raise KeyboardInterrupt
+
+
+def cut_short(content):
+    """urllib reports nothing when a server hangs up early."""
+    return io.BytesIO(content[: len(content) // 2])
+
+
+@pytest.fixture
+def downloads(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(datasets, "Planetoid", planetoid)
-    split = load_split("citeseer")
-    assert asked == [(str(tmp_path / "link-moe" / "Planetoid"), "CiteSeer")]
-    assert (split.serving_graph.num_links, split.graph.num_features) == (80, 40)
+    return tmp_path / "link-moe"
+
+
+@pytest.fixture
+def site(downloads, monkeypatch):
+    monkeypatch.setattr(urllib.request, "urlopen", (site := Site()).urlopen)
+    return site
+
+
+def chameleon_is_whole():
+    data = find_named("chameleon")
+    return (data.num_nodes, data.num_edges) == (2277, 36_101)
+
+
+def test_a_name_that_is_not_there_comes_from_pyg_once(site, downloads):
+    with redirect_stdout(None), ThreadPoolExecutor() as ranks:  # the threads would restore each other's stream
+        assert all(ranks.map(lambda _: chameleon_is_whole(), range(2)))
+    assert load_split("chameleon").graph.num_features == 2
+    assert site.asked.count(LINKS) == 1
+    assert [each.name for each in downloads.glob("*/*") if each.is_dir()] == ["chameleon"]
+
+
+def test_what_a_killed_download_left_is_not_used(site, downloads):
+    (left := downloads / "WikipediaNetwork/.chameleon.partial/chameleon/geom_gcn/raw").mkdir(parents=True)
+    (left / LINKS).touch()
+    assert chameleon_is_whole()
+
+
+@pytest.mark.parametrize("file", [LINKS, FEATURES, LAST])
+@pytest.mark.parametrize(("fault", "error"), [(Interrupted, KeyboardInterrupt), (cut_short, LinkMoeError)])
+def test_a_broken_download_leaves_nothing_and_the_next_one_works(site, downloads, file, fault, error):
+    site.spoiled[file] = fault
+    with pytest.raises(error):
+        find_named("chameleon")
+    assert not list(downloads.rglob("raw"))
+    site.spoiled.clear()
+    assert chameleon_is_whole()
+
+
+@pytest.mark.parametrize("file", [LINKS, FEATURES, LAST])
+def test_a_half_written_folder_is_replaced_but_only_by_a_whole_one(site, downloads, file):
+    site.spoiled[file] = cut_short
+    with suppress(Exception):
+        datasets.WikipediaNetwork(str(downloads / "WikipediaNetwork"), "chameleon")
+    with pytest.raises(LinkMoeError, match="the download failed"):
+        find_named("chameleon")
+    assert list(downloads.rglob(file))
+    site.spoiled.clear()
+    assert chameleon_is_whole()
+
+
+def test_the_cache_folder_is_the_systems_own(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda name, **_: tmp_path / "Caches" / name)
+    assert chameleon_is_whole()
+    assert list((tmp_path / "Caches" / "link-moe").rglob(LINKS))
 
 
 @pytest.mark.parametrize(
