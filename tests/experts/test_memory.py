@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from link_moe import Expert, Graph, LinkMoeError
+from link_moe.experts import memory
 from link_moe.experts.memory import too_large
 from link_moe.experts.planted import planted
 from link_moe.experts.registry import expert_class
@@ -26,6 +27,7 @@ class Hungry(Expert):
 
 @pytest.fixture(autouse=True)
 def machine_of_24_gb(monkeypatch):
+    monkeypatch.setattr(memory, "cgroup_memory_limit", lambda: np.inf)
     monkeypatch.delenv("LINK_MOE_MEMORY_GB", raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=24e9, available=1))
 

@@ -8,6 +8,7 @@ import psutil
 import torch
 
 from link_moe.errors import LinkMoeError
+from link_moe.experts.cgroups import cgroup_memory_limit
 from link_moe.graph import Graph
 
 _VARIABLE = "LINK_MOE_MEMORY_GB"
@@ -25,7 +26,8 @@ def too_large(expert: Estimating, graph: Graph, device: torch.device | str = "cp
         return None
     if os.environ.get(_VARIABLE):
         return f"would need about {_in_gb(needed)}, and ${_VARIABLE} allows {_in_gb(limit)}"
-    holder = "the GPU" if torch.device(device).type == "cuda" else "this machine"
+    host = "this container or job" if limit == cgroup_memory_limit() else "this machine"
+    holder = "the GPU" if torch.device(device).type == "cuda" else host
     return f"would need about {_in_gb(needed)}, and {holder} has {_in_gb(limit)}; ${_VARIABLE} sets another limit"
 
 
@@ -41,7 +43,7 @@ def memory_limit(device: torch.device | str) -> float:
         return limit * _GB
     if torch.device(device).type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total
+    return min(psutil.virtual_memory().total, cgroup_memory_limit())
 
 
 def _in_gb(size: float) -> str:
