@@ -32,7 +32,8 @@ def with_class_paths(arguments: list[str]) -> tuple[list[str], str | None, Path 
             if isinstance(config.get("model"), dict) and "class_path" in config["model"]:
                 model = config["model"]["class_path"] = _class_path(str(config["model"]["class_path"]))
                 file = path
-            words[place + 1] = json.dumps(config, default=str)  # the parser takes a configuration inline too
+            # The parser takes a configuration inline too, but as YAML, which refuses JSON's escape of an emoji.
+            words[place + 1] = json.dumps(config, default=str, ensure_ascii=False)
     return words, model, file
 
 

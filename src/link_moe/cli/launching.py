@@ -96,7 +96,7 @@ def ending_other_ranks(trainer: Trainer) -> Iterator[None]:
         yield
     except BaseException:
         if trainer.strategy.launcher is not None:
-            trainer.strategy.launcher.kill(signal.SIGKILL)
+            trainer.strategy.launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))  # which kills on Windows
         raise
 
 

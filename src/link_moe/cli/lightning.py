@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
@@ -81,7 +82,10 @@ def run_lightning(command: str, arguments: list[str]) -> None:
 
 
 class _Parser(OneLineErrors, LightningArgumentParser):
-    pass
+    def save(self, namespace: Any, path: Any, *_: Any, **__: Any) -> None:
+        """jsonargparse would write it in the system's encoding."""
+        with get_filesystem(path).open(path, "wb") as file:
+            file.write(self.dump(namespace, skip_unset=False).encode())
 
 
 class _CLI(LightningCLI):

@@ -1,15 +1,17 @@
 """The `link-moe` command. Nothing heavy is imported until the arguments are known to be good."""
 
 import gc
+import io
 import os
 import re
 import signal
 import sys
 from importlib.metadata import version
 from itertools import islice
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 
 from link_moe.cli import query
 from link_moe.cli.arguments import SWITCHES, TRUTHS, add_arguments
@@ -43,6 +45,14 @@ class OneLineErrors(ArgumentParser):
         cause = re.sub(r"^Parser key \"(\w+)\": Expected a <class '(int|float)'>\. Got value:", _number_wanted, cause)
         raise LinkMoeError(cause) from ex
 
+    def parse_path(self, path: Any, *arguments: Any, **keywords: Any) -> Namespace:
+        """jsonargparse would read it in the system's encoding."""
+        from link_moe.files import reading  # which imports NumPy
+
+        with reading(Path(path), "UTF-8 text"):
+            text = (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig")
+        return self.parse_string(text, path, *arguments, **keywords)
+
 
 def _number_wanted(match: re.Match[str]) -> str:
     return f"--{match[1].replace('_', '-')} takes {'a whole number' if match[2] == 'int' else 'a number'}, not"
@@ -53,6 +63,9 @@ def program() -> int:
     # Idle threads would spin for milliseconds after each small operation, and starve a second process.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     gc.set_threshold(100_000)  # importing torch makes a million lasting objects, and each full sweep visits them all
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a pipe or a file an encoding that lacks most ids
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         return main()
     finally:
