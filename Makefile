@@ -4,6 +4,13 @@ LINK_MOE_DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# uv chooses the build of PyTorch for an NVIDIA driver. Without one, its `auto` would take a large build for any
+# Intel graphics chip. Wheels that pip has been pointed to come instead of PyTorch's own index.
+TORCH_BACKEND ?= $(if $(shell command -v nvidia-smi),auto,cpu)
+TORCH_SOURCE := $(or $(addprefix --find-links=,$(PIP_FIND_LINKS)),--torch-backend=$(TORCH_BACKEND))
+INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python $(TORCH_SOURCE)
+export UV_COMPILE_BYTECODE ?= 1
+
 .PHONY: demo test test-gpu bench lint install
 
 demo: $(INSTALLED)
@@ -29,9 +36,10 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --constraint constraints.txt uv
+	$(INSTALLER) --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 $(INSTALLED)-bench: $(INSTALLED)
-	$(BIN)/pip install --constraint constraints.txt --editable ".[bench]"
+	$(INSTALLER) --constraint constraints.txt --editable ".[bench]"
 	touch $@
