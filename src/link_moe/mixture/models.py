@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from importlib.metadata import version
 from typing import cast
 
 from lightning import LightningDataModule
@@ -13,16 +14,18 @@ from link_moe.data.split import Split
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
+from link_moe.experts.registry import expert_class
 from link_moe.mixture.checkpoints import Checkpoint, read_checkpoints
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.plan import Plan
-from link_moe.mixture.settings import requested_experts
+from link_moe.mixture.progress import Outline, Watcher
+from link_moe.mixture.settings import GATE, requested_experts
 from link_moe.mixture.stored_models import code_digest, read_model, weights_digest, write_model
 from link_moe.mixture.training_logs import write_training_log
-from link_moe.nn.curves import Curves
+from link_moe.nn.curves import Curves, RowListener
 from link_moe.nn.hardware import Hardware
 from link_moe.nn.options import Options, complete_options
-from link_moe.nn.scorer import Model
+from link_moe.nn.scorer import Model, PairScorer
 from link_moe.nn.training import train
 
 log = logging.getLogger(__name__)
@@ -51,6 +54,15 @@ class Models:
         self.folder, self.plan = folder, plan
         self.hardware = Hardware.chosen(plan.accelerator, plan.precision)
         self.records: dict[str, dict[str, str]] = {}
+        self._listener_for: Callable[[str], RowListener | None] = lambda name: None
+
+    def report_to(self, watcher: Watcher, split: Split, learned: Split, options: dict[str, Options]) -> None:
+        """Tell it of every training from now on. The experts train on `learned`, and the sets of `split` are scored."""
+        experts, data_digest = [name for name in options if name != GATE], learned.training_digest
+        recipes = {name: self._recipe(name, expert_class(name), options[name], data_digest) for name in experts}
+        pairs = {name: pair_set.digest for name, pair_set in split.sets.items()}
+        outline = Outline(self.folder.path, split.name, self.plan.seed, version("link-moe"), options, recipes, pairs)
+        self._listener_for = partial(watcher, outline)
 
     def require_same_data(self, split: Split) -> None:
         for checkpoint in self.checkpoints.values():
@@ -68,8 +80,7 @@ class Models:
         """On the plan's device. The recipe leaves the hardware out, so that a run resumes on any."""
         if name in self.checkpoints:
             return cast(Model, self._gathered(self.checkpoints[name], data_digest).to(self.hardware.device))
-        seed = derived_seed(self.plan.seed, name)
-        recipe = digest(name, options, seed, data_digest, code_digest(model_class))
+        seed, recipe = derived_seed(self.plan.seed, name), self._recipe(name, model_class, options, data_digest)
         path = self.folder.weights_file(name, recipe)
         if path.exists():
             try:
@@ -80,7 +91,7 @@ class Models:
                 log.info("%s is already trained", name)
                 self.records[name] = {"recipe": recipe, "digest": model_digest}
                 return model.to(self.hardware.device)
-        curves, start = Curves(), time.perf_counter()
+        curves, start = Curves(self._listener_for(name)), time.perf_counter()
         model = train(partial(model_class, **options), data, seed, advance, callbacks=[curves], hardware=self.hardware)
         cost = {"seconds": time.perf_counter() - start, "parameters": sum(each.numel() for each in model.parameters())}
         write_training_log(self.folder, name, recipe, curves.table(), cost)
@@ -91,10 +102,15 @@ class Models:
     def checkpoints(self) -> dict[str, Checkpoint]:
         return read_checkpoints(self.plan.checkpoints)
 
+    def _recipe(self, name: str, model_class: type[PairScorer], options: Options, data_digest: str) -> str:
+        if (given := self.checkpoints.get(name)) is not None:
+            return digest(name, given.options, weights_digest(given.expert), data_digest, code_digest(model_class))
+        return digest(name, options, derived_seed(self.plan.seed, name), data_digest, code_digest(model_class))
+
     def _gathered(self, checkpoint: Checkpoint, data_digest: str) -> Expert:
         checkpoint.require_data(data_digest, "the data")
         name, options, expert = checkpoint.name, checkpoint.options, checkpoint.expert
-        recipe = digest(name, options, weights_digest(expert), data_digest, code_digest(type(expert)))
+        recipe = self._recipe(name, type(expert), options, data_digest)
         log.info("taking %s from %s", name, checkpoint.path)
         saved = write_model(self.folder.weights_file(name, recipe), expert, options, recipe)
         self.records[name] = {"recipe": recipe, "digest": saved}

@@ -31,7 +31,7 @@ from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.models import Models, checked
 from link_moe.mixture.plan import Plan
 from link_moe.mixture.predictor import Predictor
-from link_moe.mixture.progress import Progress
+from link_moe.mixture.progress import Progress, Watcher
 from link_moe.mixture.protocol import protocol_of, set_description, sizes
 from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.serving import ListReport, calibrate, measure_lists
@@ -51,7 +51,7 @@ from link_moe.nn.training import train
 log = logging.getLogger(__name__)
 
 
-def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) -> None:
+def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress, watcher: Watcher | None = None) -> None:
     """Check everything that was given before the folder is touched."""
     plan = checked(plan)
     for name in requested_experts(plan.experts, plan.preset):
@@ -78,6 +78,8 @@ def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress) ->
         split = replace(split, sets=split.sets | {new: replace(own[old], name=new) for old, new in HELD_BACK.items()})
     # Sorted, so that the order in which experts are listed changes no score.
     chosen = {name: all_options[name] for name in [*sorted(names), GATE]}
+    if watcher is not None:
+        store.report_to(watcher, split, learned, chosen)
     with folder.claimed(split, plan.seed):
         _Run(split, learned, store, chosen, progress).complete()
 
