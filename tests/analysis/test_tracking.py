@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import runpy
 import shutil
 import struct
@@ -20,6 +19,7 @@ import link_moe
 from link_moe import analysis
 from link_moe.cli.main import main
 from tests.analysis.pages import words
+from tests.analysis.wandb_support import interrupting, isolate_client
 from tests.support import QUICK, ROOT, quick
 from tests.typed.graphs import company, write_triple_folder
 
@@ -79,15 +79,8 @@ def read_back(folder):
 
 @pytest.fixture(scope="module", autouse=True)
 def offline(tmp_path_factory):
-    """No account, no error reports, and no file outside the test's folders."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("WANDB_")]:
-            patch.delenv(name)
-        patch.setenv("WANDB_MODE", "offline")
-        patch.setenv("WANDB_ERROR_REPORTING", "false")
-        home = tmp_path_factory.mktemp("wandb")
-        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC"):
-            patch.setenv(name, str(home / name))
+        isolate_client(patch, tmp_path_factory.mktemp("wandb"), WANDB_MODE="offline")
         yield
 
 
@@ -183,7 +176,19 @@ def test_a_failure_keeps_the_run_and_repeating_logs_only_what_is_missing(
     assert "mixture" in printed.out
     assert "logged to W&B as the group run-" in cli(*command).err
     assert "already logged" in cli(*command).err
-    assert sorted(each.run.display_name for each in read_back(".")) == ["aa", "gate", "gate", "mlp"]
+    assert sorted(each.run.display_name for each in read_back(".")) == ["aa", "gate", "mlp"]
+
+
+def test_an_interrupted_run_has_its_curves_so_far_and_repeating_replaces_it(cli, wandb, split_folder, monkeypatch):
+    monkeypatch.setattr("link_moe.analysis.report.render", lambda run: "")
+    command = ["run", str(split_folder), "--out", "run", *RUN, "--wandb", "links"]
+    with interrupting("MLP", epoch=2):
+        assert main(command) == 130
+    assert {each.run.display_name: len(each.history) for each in read_back(".")} == {"aa": 1, "mlp": 2}
+    cli(*command)
+    wandb.teardown()
+    found = sorted((each.run.display_name, [row.get("epoch") for row in each.history]) for each in read_back("."))
+    assert found == [("aa", [0]), ("gate", [0, 1, None]), ("mlp", [0, 1, 2])]
 
 
 def test_in_a_sweep_a_mixture_is_the_one_run_of_its_trial(wandb, tracked, monkeypatch):
@@ -252,6 +257,7 @@ def test_a_typed_run_on_a_new_graph_is_logged_and_reported_as_such(cli, wandb, t
     cli("run", triples[0], "--test-graph", triples[1], *flags)
     wandb.teardown()
     logged = {each.run.display_name: each.summary for each in read_back(".")}
+    assert len(read_back(".")) == 3
     parts = {name: {key.partition("/")[0] for key in logged[name]} & {"valid", "test"} for name in logged}
     assert parts == {"complex": {"valid"}, "ranker": {"valid", "test"}, "gate": {"valid", "test"}}
 

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import sys
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -36,7 +37,14 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
     folder = RunFolder(out or Path("runs") / short_name(data))
     given["checkpoints"] = given["checkpoints"] or ()
     plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
-    pipeline.run(partial(_split, data, seed=plan.seed, **given), folder.path, plan, progress)
+    with tracker.following(folder.path.resolve().name) if tracker else nullcontext() as watcher:
+        pipeline.run(partial(_split, data, seed=plan.seed, **given), folder.path, plan, progress, watcher)
+        _show_results(folder)
+        if tracker is not None:
+            tracker.log(folder.path, folder.path.resolve().name)
+
+
+def _show_results(folder: RunFolder) -> None:
     log.info("saved in %s\n", folder.path)
     manifest = folder.manifest()
     print_comparison(manifest, folder.metrics(manifest))
@@ -44,8 +52,6 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
     from link_moe.analysis.report import write_report  # only now is matplotlib worth waiting for
 
     log.info("\nthe report is %s", write_report(folder.path))
-    if tracker is not None:
-        tracker.log(folder.path, folder.path.resolve().name)
 
 
 def _tracker(project: str | None) -> "Tracker | None":

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,12 +42,12 @@ def run_benchmark(
             split = splits.pop(name, None) or _split(dataset, seed)
             folder = f"{name}{'-heart' * (dataset.negatives == 'heart')}-{seed}"
             run, cache = out / "runs" / folder, out / "cache" / folder
-            with _locked(cache):
+            with _locked(cache), tracker.following(f"{title}-{folder}") if tracker else nullcontext() as watcher:
                 runner = TrialRunner(benchmark, name, seed, split, run, cache, progress)
-                trials.append(runner.complete())
+                trials.append(runner.complete(watcher))
                 if tracker is not None:
-                    runner._run()  # another configuration may have replaced the gate of a finished trial
-                    tracker.log(run, f"{title}-{folder}", benchmark=_figures(trials[-1]))
+                    runner._run(watcher)  # another configuration may have replaced the gate of a finished trial
+                    tracker.log(runner.folder.path, f"{title}-{folder}", benchmark=_figures(trials[-1]))
     tables = {"results.csv": as_csv(trials), "results.md": as_markdown(title, benchmark, trials)}
     with _locked(out / title):
         for name, text in tables.items():

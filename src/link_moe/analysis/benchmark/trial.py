@@ -1,6 +1,7 @@
 """Measuring every model on one dataset with one seed, and finding again what was measured before."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -28,12 +29,13 @@ from link_moe.mixture.cache import kept
 from link_moe.mixture.end_to_end import EndToEndModule
 from link_moe.mixture.folder import RunFolder
 from link_moe.mixture.plan import Plan
-from link_moe.mixture.progress import Progress
+from link_moe.mixture.progress import Outline, Progress, Watcher
 from link_moe.mixture.protocol import protocol_of
 from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.run_caches import RunCaches
 from link_moe.mixture.settings import GATE, requested_experts
 from link_moe.mixture.stored_models import code_digest, read_model
+from link_moe.nn.curves import RowListener
 from link_moe.nn.options import Options, complete_options
 from link_moe.nn.training import train
 
@@ -54,19 +56,19 @@ class TrialRunner:
         self.test = split.sets["test"]
         self.data_digest = digest(split.training_digest, self.test.digest)
 
-    def complete(self) -> Trial:
+    def complete(self, watcher: Watcher | None = None) -> Trial:
         links = digest(self.split.nodes.digest, self.test.part(Role.POSITIVE).digest, self.test.missed)
-        protocol, results = protocol_of(self.split, self.benchmark.gate_links), self._results()
+        protocol, results = protocol_of(self.split, self.benchmark.gate_links), self._results(watcher)
         return Trial(
             self.dataset, self.seed, self.split.negatives, links, results, protocol["label"], protocol["metric"]
         )
 
-    def _results(self) -> dict[str, Result]:
+    def _results(self, watcher: Watcher | None) -> dict[str, Result]:
         """An index spares a finished trial its run, whose gate another configuration may have replaced since."""
         index = self.cache / f"index-{self._request_digest()[:16]}.json"
         with suppress(LinkMoeError):
             return {label: read_result(self.cache / file) for label, file in read_json(index).items()}
-        self._run()
+        self._run(watcher)
         # The run's own models come first: how long they took to train is known only now.
         jobs = {name: self._expert_job(name) for name in self.caches.experts}
         jobs |= {name: self._heuristic_job(name) for name in heuristic_names(self.split.graph) if name not in jobs}
@@ -85,20 +87,27 @@ class TrialRunner:
         asked = experts, self.benchmark.options, self.benchmark.gate_links, methods
         return digest(self.data_digest, self.seed, *asked, code, package_digest())
 
-    def _run(self) -> None:
-        stage_seconds = {}
+    def _run(self, watcher: Watcher | None) -> None:
+        stage_seconds: dict[str, float] = defaultdict(float)
 
         @contextmanager
         def timed(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
             start = time.perf_counter()
             with self.progress(label, most_steps) as advance:
                 yield advance
-            stage_seconds[label] = time.perf_counter() - start
+            stage_seconds[label] += time.perf_counter() - start
+
+        def untimed_watcher(outline: Outline, name: str) -> RowListener | None:
+            """It may wait for a server, which is no cost of the model's."""
+            start = time.perf_counter()
+            listener = None if watcher is None else watcher(outline, name)
+            stage_seconds[name] -= time.perf_counter() - start
+            return listener
 
         asked, folder = self.benchmark, self.folder
         earlier = set(folder.path.rglob("*.pt"))
         plan = Plan(asked.experts, asked.preset, self.seed, asked.options, asked.gate_links, lists=False)
-        pipeline.run(lambda: self.split, folder.path, plan, timed)
+        pipeline.run(lambda: self.split, folder.path, plan, timed, untimed_watcher)
         self.manifest = folder.manifest()
         self.models, self.metrics = self.manifest["models"], folder.metrics(self.manifest)
         trained = [

@@ -1,4 +1,4 @@
-"""What is logged of each model of a finished run."""
+"""What is logged of each model of a run."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,22 +12,35 @@ from link_moe.analysis.standings import comparison_table, contributions_table
 from link_moe.analysis.stored_run import StoredRun
 from link_moe.analysis.study import MIXTURE
 from link_moe.mixture.folder import RunFolder
+from link_moe.mixture.progress import Outline
 from link_moe.mixture.settings import GATE
 from link_moe.mixture.training_logs import read_cost, read_curves
-
-STEP = "trainer/global_step"  # as Lightning's logger names it, so that one panel also serves `fit`
+from link_moe.nn.curves import Row
 
 
 @dataclass(frozen=True)
 class Record:
-    """One W&B run. The gate's stands for the mixture, and has the tables and the files of the model."""
+    """A W&B run's final contents. The gate's stands for the mixture, and has the tables and the model's files."""
 
     name: str
-    config: dict[str, Any]
-    history: list[dict[str, float]]
+    history: list[Row]
     summary: dict[str, float]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
+
+
+def outline_of(folder: RunFolder) -> Outline:
+    """Of a finished run: the one that its watcher was given."""
+    manifest = folder.manifest()
+    data, seed, config = manifest["data"], manifest["seed"], manifest["config"]
+    recipes = {name: manifest["models"][name]["recipe"] for name in config["experts"]}
+    pairs = manifest["digests"]["pairs"]
+    return Outline(folder.path, data, seed, manifest["package_version"], config["options"], recipes, pairs)
+
+
+def config_of(outline: Outline, name: str) -> dict[str, Any]:
+    config = {"data": outline.data, "seed": outline.seed, "package_version": outline.package_version}
+    return config | {"model": name, "experts": list(outline.expert_recipes), "options": outline.options[name]}
 
 
 def records_of(folder: RunFolder, more_tables: dict[str, pd.DataFrame]) -> list[Record]:
@@ -37,12 +50,11 @@ def records_of(folder: RunFolder, more_tables: dict[str, pd.DataFrame]) -> list[
     experts, added = manifest["config"]["experts"], contributions_table(study, run.costs)
 
     def record(name: str, figures: dict[str, float], **extras: Any) -> Record:
-        config = {key: manifest[key] for key in ("data", "seed", "package_version")}
-        config |= {"model": name, "experts": experts, "options": manifest["config"]["options"][name]}
         for part, by_model in metrics.items():
             figures |= _prefixed(part, by_model.get(MIXTURE if name == GATE else name, {}))
         figures |= _prefixed("cost", read_cost(folder, manifest, name) or {})
-        return Record(name, config, _history(read_curves(folder, manifest, name)), figures, **extras)
+        curves = read_curves(folder, manifest, name)
+        return Record(name, [] if curves is None else curves.to_dict("records"), figures, **extras)
 
     tables = {
         "comparison": comparison_table(study, metrics),
@@ -54,11 +66,6 @@ def records_of(folder: RunFolder, more_tables: dict[str, pd.DataFrame]) -> list[
     shares = added.set_index("expert")[["gain", "weight"]].to_dict("index")
     found = [record(name, _prefixed("mixture", shares.get(name, {}))) for name in experts]
     return [*found, record(GATE, {}, tables=tables | more_tables, files=_model_files(folder))]
-
-
-def _history(curves: pd.DataFrame | None) -> list[dict[str, float]]:
-    rows = [] if curves is None else curves.rename(columns={"step": STEP}).to_dict("records")
-    return [{key: value for key, value in row.items() if pd.notna(value)} for row in rows]
 
 
 def _prefixed(prefix: str, figures: dict[str, float]) -> dict[str, float]:

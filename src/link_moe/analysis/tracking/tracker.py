@@ -1,110 +1,117 @@
-"""Sending finished runs to Weights & Biases."""
+"""Sending runs to Weights & Biases: the curves as each model trains, and the rest when the mixture is finished."""
 
 import logging
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from pathlib import Path
-from uuid import uuid4
 
 import pandas as pd
-import wandb
 
-from link_moe.analysis.tracking.records import STEP, Record, records_of
+from link_moe.analysis.tracking.client import Client
+from link_moe.analysis.tracking.confirmation import confirmed
+from link_moe.analysis.tracking.model_run import ModelRun, fail_all
+from link_moe.analysis.tracking.receipts import Receipt
+from link_moe.analysis.tracking.records import config_of, outline_of, records_of
 from link_moe.digests import digest
-from link_moe.errors import LinkMoeError, one_line
-from link_moe.files import read_json, write_json
+from link_moe.errors import one_line
 from link_moe.mixture.folder import RunFolder
+from link_moe.mixture.progress import Outline, Watcher
 from link_moe.mixture.settings import GATE
+from link_moe.nn.curves import Row, RowListener
 
 log = logging.getLogger(__name__)
 
-_WITHOUT_SERVER = ("offline", "dryrun", "disabled")
-_MOST_UPLOAD_SECONDS = 1800
-_LONGEST_TITLE = 80  # an artifact's name has at most 128 characters
-
 
 class Tracker:
-    """Make one before training: it refuses a project that cannot be logged to, and never prompts."""
+    """Make one before training: it refuses a project that cannot be logged to. A later failure is only a warning."""
 
     def __init__(self, project: str) -> None:
-        if not project.strip():
-            raise LinkMoeError("--wandb: the project's name is empty")
+        self._client = Client(project)
+        self._open: dict[tuple[str, str], ModelRun] = {}  # by group and model
+        self._live = False
+
+    @contextmanager
+    def following(self, title: str) -> Iterator[Watcher]:
+        """For one mixture. Each W&B run stays open for a `log` within the block, and without one ends as failed."""
+        self._live = not self._client.disabled
         try:
-            # Training is over by the time of logging, so the console and the machine's load would say nothing.
-            self._settings = wandb.Settings(
-                project=project,
-                silent=True,
-                console="off",
-                x_disable_stats=True,
-                x_disable_meta=True,
-                x_save_requirements=False,
-                disable_git=True,
-                save_code=False,
-                finish_timeout=_MOST_UPLOAD_SECONDS,
-                finish_timeout_raises=True,
-            )
-            found = wandb.setup().settings
-            ready = found.mode in _WITHOUT_SERVER or wandb.login(prompt=False, verify=True)
-        except Exception as error:  # the client's errors share no base: its own, pydantic's and the network's
-            raise LinkMoeError(f"--wandb: {one_line(error)}") from error
-        if not ready:
-            raise LinkMoeError("--wandb: found no API key; run `wandb login`, or set WANDB_MODE=offline")
-        self._in_sweep, self._disabled = found.sweep_id is not None, found.mode == "disabled"
-        self._destination = [found.mode, found.base_url, found.entity, found.sweep_id and found.run_id, project]
+            yield partial(self._listener, title)
+        finally:
+            self._fail_open_runs()
 
     def log(self, run: Path, title: str, **tables: pd.DataFrame) -> None:
-        """One group of W&B runs, unless they were sent before. A failure is only a warning."""
+        """Whatever is missing from the finished run's group."""
         try:
-            if not self._disabled:
-                self._log(RunFolder(run), title[:_LONGEST_TITLE], tables)
+            if not self._client.disabled:
+                self._log(RunFolder(run), title, tables)
         except Exception as error:
             cause = one_line(error)
             log.warning("%s: is saved, but was not logged to W&B (%s); repeat the command to try again", run, cause)
+            self._fail_open_runs()
+
+    def _listener(self, title: str, outline: Outline, name: str) -> RowListener | None:
+        with self._pausing_on_failure():
+            if self._live and name in self._logged_models(outline):
+                receipt = Receipt(outline, title, self._client.destination)
+                if not receipt.is_settled:  # else only the end tells whether this is a mixture that W&B has
+                    return partial(self._add_row, self._opened(receipt, outline, name), count())
+        return None
+
+    def _add_row(self, run: ModelRun, indices: Iterator[int], row: Row) -> None:
+        with self._pausing_on_failure():
+            if self._live:
+                run.add_row(next(indices), row)
+
+    @contextmanager
+    def _pausing_on_failure(self) -> Iterator[None]:
+        """So that a server which is down delays one model, and not each."""
+        try:
+            yield
+        except Exception as error:
+            self._live = False
+            log.warning("cannot log to W&B during training (%s); trying again when the run is saved", one_line(error))
 
     def _log(self, folder: RunFolder, title: str, tables: dict[str, pd.DataFrame]) -> None:
-        manifest, receipts = folder.manifest(), folder.path / "wandb.json"
-        group = f"{title}-{digest(manifest['models'], manifest['digests'])[:8]}"
-        key = digest(self._destination, group, [table.to_csv() for table in tables.values()])
-        sent = read_json(receipts) if receipts.exists() else {}
-        if GATE in sent.setdefault(key, []):
-            log.info("already logged to W&B as the group %s; delete %s to log it again", group, receipts)
+        manifest, outline = folder.manifest(), outline_of(folder)
+        receipt = Receipt(outline, title, self._client.destination)
+        receipt.settle(digest(manifest["models"], manifest["digests"], [table.to_csv() for table in tables.values()]))
+        missing = [name for name in self._logged_models(outline) if not receipt.is_sent(name)]
+        if not missing:
+            log.info("already logged to W&B as the group %s; delete %s to log it again", receipt.group, receipt.file)
             return
-        records = records_of(folder, tables)
-        for record in records[-1:] if self._in_sweep else records:  # a sweep's trial is one W&B run
-            if record.name not in sent[key]:
-                place = self._send(record, group, title)
-                sent[key].append(record.name)
-                write_json(receipts, sent)
-        log.info("logged to W&B as the group %s, in %s", group, place)
+        uploads = []
+        for record in [each for each in records_of(folder, tables) if each.name in missing]:
+            run = self._opened(receipt, outline, record.name)
+            uploads.append(run.finish(record, title))
+            del self._open[receipt.group, record.name]
+            if not self._client.online:  # the client's files are then the destination
+                receipt.mark_sent(record.name)
+        for name in confirmed(uploads) if self._client.online else ():
+            receipt.mark_sent(name)
+        log.info("logged to W&B as the group %s, in %s", receipt.group, run.place)
 
-    def _send(self, record: Record, group: str, title: str) -> str:
-        """Returns where it went."""
-        run = wandb.init(
-            id=None if self._in_sweep else uuid4().hex[:12],  # else WANDB_RUN_ID would make them all one run
-            name=record.name,
-            group=group,
-            job_type=GATE if record.name == GATE else "expert",
-            config=record.config,
-            settings=self._settings.model_copy(),
-        )
-        status = 1
-        try:  # the run's own context manager would print a traceback
-            _fill(run, record, title)
-            status = 0
-            return str(run.settings.wandb_dir if run.offline else run.project_url)
-        finally:
-            run.finish(status)
+    def _logged_models(self, outline: Outline) -> list[str]:
+        return [GATE] if self._client.in_sweep else list(outline.options)  # a sweep's trial is one W&B run
 
+    def _opened(self, receipt: Receipt, outline: Outline, name: str) -> ModelRun:
+        if (key := (receipt.group, name)) not in self._open:
+            run_id, rows_held = self._resumable(receipt, name) or (receipt.new_run_id(name), None)
+            run = self._client.start(run_id, rows_held is not None, receipt.group, name, config_of(outline, name))
+            self._open[key] = ModelRun(run, rows_held or 0)
+        return self._open[key]
 
-def _fill(run: wandb.Run, record: Record, title: str) -> None:
-    for key in {key for row in record.history for key in row} - {STEP}:
-        run.define_metric(key, step_metric=STEP)
-    for row in record.history:
-        run.log(row)
-    if record.tables:
-        run.log({name: wandb.Table(dataframe=table) for name, table in record.tables.items()})
-    run.summary.update(record.summary)
-    if record.files:
-        model = wandb.Artifact(re.sub(r"[^A-Za-z0-9_.-]", "-", title) + "-mixture", type="model")
-        for name, file in record.files.items():
-            model.add_file(str(file), name)
-        run.log_artifact(model)
+    def _resumable(self, receipt: Receipt, name: str) -> tuple[str, int] | None:
+        """The id of an earlier attempt's W&B run, and the rows that it has."""
+        if (run_id := receipt.run_id(name)) is None:
+            return None
+        if not self._client.online:  # nothing tells how far it got, and `wandb sync` would append the same rows again
+            self._client.discard_offline(run_id)
+            return None
+        rows_held = self._client.rows_held(run_id)
+        return None if rows_held is None else (run_id, rows_held)
+
+    def _fail_open_runs(self) -> None:
+        runs, self._open = self._open, {}
+        fail_all(runs.values())
