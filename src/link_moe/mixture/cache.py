@@ -6,9 +6,10 @@ A cache is a `.npy` file of float64 rows, with its key after them as JSON, so th
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
 ROWS_PER_CHUNK = 2**21
+_MAPPED = os.name != "nt"  # Windows can neither replace nor delete a file that is mapped
 _MISMATCHES = {
     "graph": "another graph",
     "pairs": "other pairs, or another order of them",
@@ -33,10 +35,13 @@ class StaleCacheError(LinkMoeError):
 
 
 def read_cache(path: Path, pair_set: PairSet, model: str) -> np.ndarray:
-    """Mapped into memory. Writing to the array never reaches the file."""
+    """Mapped into memory, except on Windows. Writing to the array never reaches the file."""
     with reading(path, "a cache"), path.open("rb") as file:
-        values = np.lib.format.open_memmap(path, "c")
-        file.seek(values.offset + values.nbytes)
+        if _MAPPED:
+            values: Any = np.lib.format.open_memmap(path, "c")
+            file.seek(values.offset + values.nbytes)
+        else:
+            values = np.lib.format.read_array(file)
         saved = json.load(file)
         for part, expected in _key(pair_set, model).items():
             if saved[part] != expected:
