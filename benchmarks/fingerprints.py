@@ -47,7 +47,7 @@ def mixed_graph(by_features: float, noise: float, nodes: int = 1000) -> tuple[sp
     teams = rng.integers(nodes, size=((links - len(first)) // len(places[0]), TEAM_SIZE))
     ends = np.hstack([np.stack([first, second]), np.stack([teams[:, each].ravel() for each in places])])
     adjacency = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), (nodes, nodes))
-    return adjacency, traits + noise * rng.standard_normal(traits.shape)
+    return (adjacency + adjacency.T).tocoo(), traits + noise * rng.standard_normal(traits.shape)
 
 
 def expert_figures(split: Split) -> dict[str, float]:

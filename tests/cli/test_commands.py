@@ -85,7 +85,8 @@ def test_score_writes_ids_as_read_and_scores_in_full(tmp_path, cli):
     cli("run", "odd.csv", "--out", "2024", "--experts", "ra,ppr", *BRIEF)
     printed = cli("score", "2024", "--pairs", "odd.csv").out
     header, *found = csv.reader(io.StringIO(printed))
-    assert (header, [row[:2] for row in found]) == (["source", "target", "score"], rows)
+    guarded = [[name.replace("=", "'=") for name in row] for row in rows]
+    assert (header, [row[:2] for row in found]) == (["source", "target", "score"], guarded)
     assert [float(row[2]) for row in found] == link_moe.load("2024").score(rows).score.tolist()
     assert cli("score", "2024", "--pairs", "odd.csv", "--out", "scores.csv").out == ""
     assert Path("scores.csv").read_text(encoding="utf-8") == printed

@@ -152,7 +152,7 @@ def test_training_negatives_are_fresh_each_epoch_and_never_training_links(split_
 
 @pytest.mark.parametrize(
     ("name", "nodes", "links"),
-    [("ca-GrQc.txt", 5242, 14484), ("marvel-unimodal-edges.csv", 327, 9891), ("foodweb-baydry.konect", 128, 2106)],
+    [("ca-GrQc.txt", 5242, 14484), ("marvel-unimodal-edges.csv", 327, 9891), ("foodweb-baydry.konect", 128, 2137)],
 )
 def test_published_edge_lists(name, nodes, links):
     whole = load_split(shared(f"data/edge_lists/{name}")).serving_graph

@@ -29,7 +29,7 @@ from link_moe.data import rivals
 from link_moe.data.sources import load_split
 from link_moe.mixture import fitting
 from tests.io.support import NAMED_SHOP, SHOP
-from tests.support import RING, quick, write_rows
+from tests.support import RING, quick, shared, write_rows
 from tests.typed.graphs import company
 
 APART = [(f"n{i:02}", f"n{i + 7:02}") for i in range(10)]
@@ -210,9 +210,18 @@ def test_28_a_column_that_may_hold_labels_is_in_doubt(read, header, yes, no):
     assert read("edges.csv", label=3) == expected("undirected", 30, RING, APART)
 
 
-def test_28_a_row_without_its_label_is_refused(read):
-    with pytest.raises(LinkMoeError, match="line 62: '' in column 'label' does not say"):
-        read(labelled("source,target,label", 1, ""))
+def test_28_a_row_without_its_label_is_neither(read, caplog):
+    assert read(labelled("source,target,label", 1, "")) == AS_RING
+    assert "left out 10 rows with nothing in column 'label'" in caplog.text
+    with pytest.raises(LinkMoeError, match="line 62: 'maybe' in column 'label' does not say"):
+        read(labelled("source,target,label", 1, "maybe"))
+    with pytest.raises(LinkMoeError, match="line 2: '' in column 'sign' does not say"):
+        read(labelled("source,target,sign", "", -1))
+
+
+def test_28_published_signs():
+    split = load_split(shared("data/weighted/bitcoin_alpha.csv.gz"))
+    assert (len(split.nodes), split.known.num_links, len(split.non_links)) == (3_783, 12_769, 1_312)
 
 
 @pytest.mark.parametrize("write", [nx.write_graphml, nx.write_gexf, nx.write_gml, nx.write_pajek, nx.write_edgelist])

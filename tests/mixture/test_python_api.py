@@ -43,7 +43,7 @@ def test_an_edge_lists_run_serves_on_all_its_links(ring):
     ("pairs", "expert", "message"),
     [
         ([("n00", "n05"), ("new1", "new2")], None, "row 1: node 'new1' is not in the run's graph"),
-        ([("n00", None)], None, "row 0: a node id is missing"),
+        ([("n00", None)], None, "row 0: expected two node ids, found one"),
         ([("n00", "n01", "n02")], None, "two node ids"),
         ([("n00", "n01")], "gcn", "unknown expert of this run 'gcn'"),
     ],

@@ -206,7 +206,7 @@ def test_odd_ids_stay_text_in_every_output(tmp_path, cli):
     name = dict(zip(NODES, odd + NODES[len(odd) :], strict=True))
     pd.DataFrame([(name[u], name[v]) for u, v in RING], columns=["source", "target"]).to_csv("odd.csv", index=False)
     link_moe.fit("odd.csv", out="run", **HEURISTIC)
-    found = printed(cli("recommend", "run", "--per-node", 4))
+    found = printed(cli("recommend", "run", "--per-node", 4)).replace(r"^'(?=[-+=@])", "", regex=True)
     assert set(found.source) == set(name.values())
     for text in found.shared_neighbours[found.num_shared_neighbours != "0"]:
         assert set(next(csv.reader([text], delimiter=";", skipinitialspace=True))) <= set(name.values())
@@ -214,7 +214,7 @@ def test_odd_ids_stay_text_in_every_output(tmp_path, cli):
     cells = [row[0] for row in openpyxl.load_workbook("links.xlsx").active.iter_rows(min_row=2)]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in found.source]
     for text in ("007", "true", "=cmd()"):
-        assert set(printed(cli("recommend", "run", "--for", text)).source) == {text}
+        assert set(printed(cli("recommend", "run", "--for", text)).source) == {text.replace("=", "'=")}
 
 
 def test_the_list_figures_equal_a_count_over_every_pair(finished_run, split_folder):

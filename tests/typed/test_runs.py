@@ -140,11 +140,10 @@ def test_what_cannot_be_scored_is_refused(home, finished_run, refusal, tmp_path)
         RunCaches(str(home / "inductive")).predict_dataloader()
 
 
-def test_a_test_graph_that_repeats_training_links_gets_a_warning(home, tmp_path, caplog):
-    load_split(home / "old", test_graph=home / "new")
-    assert not caplog.text
-    load_split(home / "old", test_graph=write_triple_folder(tmp_path / "again", OLD[::-1]))
-    assert "the run learns from 12 of these test links" in caplog.text
+def test_a_test_graph_that_repeats_the_training_links_is_refused(home, tmp_path):
+    assert load_split(home / "old", test_graph=home / "new").is_tested_on_new_nodes
+    with pytest.raises(link_moe.LinkMoeError, match="the run learns from 12 of these 12 test links"):
+        load_split(home / "old", test_graph=write_triple_folder(tmp_path / "again", OLD[::-1]))
 
 
 def test_the_split_of_a_table_is_a_folder_of_triples_that_trains_the_same(cli, tmp_path):

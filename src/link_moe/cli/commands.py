@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from link_moe.cli.console import progress
 from link_moe.cli.results import print_comparison, print_table, spare_inputs, spare_run
-from link_moe.data.sources import load_split
-from link_moe.data.split import Split
-from link_moe.data.split_writer import write_split_folder
+from link_moe.cli.splitting import split_by_flags
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class, expert_names, package_of
 from link_moe.io.formats import PACKINGS, STANDARD_STREAM
@@ -38,7 +36,7 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
     given["checkpoints"] = given["checkpoints"] or ()
     plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
     with tracker.following(folder.path.resolve().name) if tracker else nullcontext() as watcher:
-        pipeline.run(partial(_split, data, seed=plan.seed, **given), folder.path, plan, progress, watcher)
+        pipeline.run(partial(split_by_flags, data, seed=plan.seed, **given), folder.path, plan, progress, watcher)
         _show_results(folder)
         if tracker is not None:
             tracker.log(folder.path, folder.path.resolve().name)
@@ -82,24 +80,6 @@ def score(run: str, pairs: str, out: str | None, accelerator: str, **given: Any)
     write_table(load(run, accelerator).score(pairs, **given), out)
 
 
-def split(data: str, out: str, **given: Any) -> None:
-    found = _split(data, **given)
-    write_split_folder(found, Path(out))
-    log.info("%s: %s", out, pipeline.sizes(found))
-
-
-def _split(
-    data: str,
-    features: str | None,
-    seed: int,
-    negatives: str = "random",
-    test_graph: str | None = None,
-    test_features: str | None = None,
-    **reading: Any,
-) -> Split:
-    return load_split(data, features, seed, ReadOptions(**reading), negatives, test_graph, test_features)
-
-
 def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wandb: str | None) -> None:
     from link_moe.analysis.benchmark.config import read_benchmark  # only this command waits for these imports
     from link_moe.analysis.benchmark.runner import run_benchmark
@@ -117,7 +97,7 @@ def profile(data: list[str], out: str, seeds: str, features: str | None, **readi
     spare_inputs(str(Path(out) / "fingerprints.csv"), features, *data)
     names = [short_name(each) for each in data]
     datasets = {
-        name if names.count(name) == 1 else each: partial(_split, each, features, **reading)
+        name if names.count(name) == 1 else each: partial(split_by_flags, each, features, **reading)
         for name, each in zip(names, data, strict=True)
     }
     print(run_profile(datasets, list(map(int, seeds.split(","))), Path(out), progress), end="")

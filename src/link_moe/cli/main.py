@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+from importlib import import_module
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
@@ -108,10 +109,9 @@ def _dispatch(command: str, rest: list[str]) -> None:
             given.pop("config", None)
         if command == "query":  # which checks its text before the heavy imports
             query.query(**given)
-            return
-        from link_moe.cli import commands
-
-        getattr(commands, command)(**given)
+        else:
+            module = import_module(f"link_moe.cli.{'splitting' if command == 'split' else 'commands'}")
+            getattr(module, command)(**given)
     else:
         raise unknown_name("command", command, _COMMANDS)
 

@@ -41,8 +41,10 @@ def cut_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
     rng = np.random.default_rng(derived_seed(seed, "split"))
     part = _at_random(whole, rng) if whole.link_times is None else _by_time(name, whole.link_times)
     valid, test = (whole.links[torch.from_numpy(part == each)] for each in (_VALID, _TEST))
-    graph, known = whole.without(Pairs.concat(valid, test)), whole
+    held_out = Pairs.concat(valid, test)
+    graph, known, left_out = whole.without(held_out), whole, None
     if whole.link_times is not None:
+        left_out = held_out[torch.from_numpy(~both_present(graph, held_out))]
         valid, test = _without_newcomers(name, graph, valid, test)
         known = graph.plus(Pairs.concat(valid, test))
         require_non_links(f"{name}, among the nodes that have training links", count_non_links(known))
@@ -50,7 +52,7 @@ def cut_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
     cut = max(len(negatives) * len(valid) // (len(valid) + len(test)), 1)  # fewer only where non-links run out
     # Sorted, as a split folder's are, so that the folder of this split trains the same models.
     for_valid, for_test = (graph.pairs_of(np.sort(keys)) for keys in np.split(negatives, [cut]))
-    return Parts(name, nodes, graph, HeldOut(valid, for_valid), HeldOut(test, for_test), whole)
+    return Parts(name, nodes, graph, HeldOut(valid, for_valid), HeldOut(test, for_test), whole, left_out=left_out)
 
 
 def _held_out_sizes(num_links: int) -> list[int]:
@@ -59,14 +61,16 @@ def _held_out_sizes(num_links: int) -> list[int]:
 
 def _at_random(whole: Graph, rng: np.random.Generator) -> np.ndarray:
     """Each link's part. A link and its reverse go together, since either gives the other away."""
-    ends = np.sort(np.stack(whole.links.ends()), axis=0)
-    _, pair, sizes = np.unique(ends[0] * whole.num_nodes + ends[1], return_inverse=True, return_counts=True)
+    pair, sizes = np.arange(whole.num_links), np.ones(whole.num_links, np.int64)
+    if whole.directed:
+        ends = np.sort(np.stack(whole.links.ends()), axis=0)
+        _, pair, sizes = np.unique(ends[0] * whole.num_nodes + ends[1], return_inverse=True, return_counts=True)
     order = rng.permutation(len(sizes))
     dealt = np.cumsum(sizes[order])
     num_valid, num_test = _held_out_sizes(whole.num_links)
     last_valid = dealt.searchsorted(num_valid)
     last_test = dealt.searchsorted(dealt[last_valid] + num_test)
-    part = np.full(len(sizes), _TRAIN)
+    part = np.full(len(sizes), _TRAIN, np.int8)
     part[order[: last_test + 1]] = _TEST
     part[order[: last_valid + 1]] = _VALID
     return part[pair]

@@ -14,7 +14,7 @@ _KEYS_AT_ONCE = 2**20
 
 def present_nodes(graph: Graph) -> np.ndarray:
     """Booleans [N]. In a timed graph, a node that has no link has not arrived yet, and is in no negative."""
-    return np.ones(graph.num_nodes, bool) if graph.link_times is None else graph.simple().degree > 0
+    return np.ones(graph.num_nodes, bool) if not graph.shape.timed else graph.simple().degree > 0
 
 
 def both_present(graph: Graph, pairs: Pairs) -> np.ndarray:

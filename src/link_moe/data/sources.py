@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
 from link_moe.data.demo import DEMO_RELATIONS, demo_graph, typed_demo_graph
 from link_moe.data.edge_list import cut_dataset, cut_graph
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 NEGATIVES = ("random", "heart")
 _COLUMN_FLAGS = ("source", "target", "time", "relation", "label", "format")
 _DEMOS = {"demo": demo_graph, "demo-typed": typed_demo_graph}
+_MOST_SHARED = 2 / 3
 _TEXT_FLAGS = ("separator", "header")
 
 
@@ -85,20 +86,17 @@ def _tested_on(split: Split, name: str, features: Any, seed: int) -> Split:
 
 
 def _require_new(split: Split, links: Pairs, nodes: NodeIds, name: str) -> None:
-    """Two graphs that are numbered alike share a few links by chance. Far more are a leak."""
-    rows, seen = links.array(), split.seen
-    named = nodes.ids[rows[:, :2]]
-    rows[:, :2] = split.nodes.find(named)
-    comparable = rows[(rows >= 0).all(axis=1)]
-    repeats = int(seen.contains(Pairs.from_array(comparable)).sum())
-    # Chance keeps each node's number of links, since low numbers often go to the hubs of both graphs.
-    comparable[:, 1] = np.random.default_rng(0).permutation(comparable[:, 1])
-    by_chance = int(seen.contains(Pairs.from_array(comparable)).sum())
-    if repeats > 2 * by_chance + 3 or repeats > max(0.5 * len(rows), by_chance + 1):
+    """Two graphs that are numbered alike share some links by chance. Another split of one graph shares nearly all."""
+    rows = links.array()
+    rows[:, :2] = split.nodes.find(nodes.ids[rows[:, :2]])
+    repeats = int(split.seen.contains(Pairs.from_array(rows[(rows >= 0).all(axis=1)])).sum())
+    if repeats > _MOST_SHARED * len(rows):
         raise LinkMoeError(
             f"{name}: by their ids, the run learns from {repeats:,} of these {len(rows):,} test links, so the graph "
             "is not new; if its nodes are others, give them other ids"
         )
+    if repeats:
+        log.info("%s: %s of its test links have the ids of links that the run learns from", name, f"{repeats:,}")
 
 
 def local_path(name: str) -> Path | None:
@@ -120,6 +118,7 @@ def _read(
             return _cut_named(name, source, features, seed)
     if not (isinstance(source, str | Path) and Path(source).is_dir()):
         data = read_dataset(source, reading, features)
+        pa.default_memory_pool().release_unused()  # Arrow would keep the table's memory to itself
         return cut_typed_dataset(data, seed) if "relation" in data.links else cut_dataset(data, seed)
     if is_triple_folder(folder := Path(source)):
         _refuse_flags(source, reading, ("time", "bipartite", "label", "format"), "a folder of typed links")

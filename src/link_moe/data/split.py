@@ -102,6 +102,16 @@ class Split:
         role = Role.NEGATIVE if name == NON_LINKS else Role.POSITIVE
         return replace(self, sets=self.sets | {name: PairSet.of(name, self.graph, {role: pairs})})
 
+    @property
+    def sizes(self) -> str:
+        """In words, and of whole parts, also where the figures come from a sample."""
+        counts = [f"{self.graph.num_links:,} training"]
+        for part, word in (("valid", "validation"), ("test", "test")):
+            if part in self.sets:
+                counts.append(f"{len(held_out_links(self.sets, part)) + self.num_missed(part):,} {word}")
+        non_links = f", and {counted(len(self.non_links), 'known non-link')}" if len(self.non_links) else ""
+        return f"{', '.join(counts)} links{non_links}"
+
     def num_missed(self, part: str) -> int:
         return sum(self.sets[name].missed for name in (part, UNRANKED[part]) if name in self.sets)
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 from pyarrow import compute
@@ -14,15 +15,15 @@ from scipy import sparse
 
 from link_moe.data.folder_files import DESCRIPTION, RECIPE, SIDES, Description, by_place
 from link_moe.data.pair_set import Role
-from link_moe.data.split import NON_LINKS, Split, held_out_links
+from link_moe.data.split import LEFT_OUT, NON_LINKS, Split, held_out_links
 from link_moe.data.triples import NAMES
 from link_moe.errors import LinkMoeError
 from link_moe.files import PARTIAL_SUFFIX, write_json
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 
-_TEXT = pa.large_string()
-_NEEDS_QUOTES = re.compile(r'^[-?]$|^[#%\s\ufeff]|\s$|["\t\r\n]')
+_TEXT, _ROWS_AT_ONCE = pa.large_string(), 2**17
+_NEEDS_QUOTES = '^[-?]$|^[#% \ufeff]| $|["\t\r\n]'
 _PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _MOST_TEXT_BYTES = 2**26  # an array pads every id to the longest
 
@@ -61,7 +62,7 @@ def _write_files(split: Split, folder: Path) -> None:
     quoted = _quoted(nodes.ids)
 
     def write_links(name: str, pairs: Pairs, *more: pa.Array) -> None:
-        _write_columns(folder / name, *map(quoted.take, pairs.ends()), *more)
+        _write_columns(folder / name, *(_coded(end, quoted) for end in pairs.ends()), *more)
 
     if graph.num_relations:
         _write_triples(split, quoted, folder)
@@ -85,15 +86,9 @@ def _write_files(split: Split, folder: Path) -> None:
         if name == "test":
             _write_ids(folder / "test_pool.npy", nodes, pool.array())
     if whole.link_times is not None:
-        moments, place = np.unique(whole.link_times, return_inverse=True)
-        times = pa.array([np.format_float_positional(time, trim="-") for time in moments], _TEXT)
-        write_links("times.txt", whole.links, times.take(place))
-        known = graph.plus(
-            Pairs.concat(*(held_out_links(split.sets, part) for part in ("valid", "test") if part in split.sets))
-        )
-        write_links("left_out.txt", _non_links(split.known.links, known))
-    if len(split.non_links):
-        write_links(f"{NON_LINKS}.txt", split.non_links)
+        write_links("times.txt", whole.links, _spelled(whole.link_times))
+    for unscored in sorted({LEFT_OUT, NON_LINKS} & split.sets.keys()):
+        write_links(f"{unscored}.txt", graph.pairs_of(np.sort(graph.keys(split.sets[unscored].pairs))))
     if split.feature_recipe is not None:
         write_json(folder / RECIPE, split.feature_recipe)
     if graph.features is not None:
@@ -108,7 +103,7 @@ def _write_triples(split: Split, quoted: pa.Array, folder: Path) -> None:
     for name, links in ({"train": graph.links, NON_LINKS: split.non_links} | parts).items():
         head, tail, relation = graph.pairs_of(np.sort(graph.keys(links))).array().T
         if len(links):
-            _write_columns(folder / f"{name}.txt", quoted.take(head), relations.take(relation), quoted.take(tail))
+            _write_columns(folder / f"{name}.txt", *map(_coded, (head, relation, tail), (quoted, relations, quoted)))
     named, missed = split.seen.links.array(), split.num_missed("test")
     if missed or len(np.unique(named[:, :2])) < len(nodes) or len(np.unique(named[:, 2])) < len(relations):
         names = {"entities": nodes.ids.tolist(), "relations": nodes.relations.tolist(), "missed": missed}
@@ -119,17 +114,32 @@ def _non_links(pairs: Pairs, graph: Graph) -> Pairs:
     return pairs[torch.from_numpy(~graph.contains(pairs))]
 
 
+def _spelled(times: np.ndarray) -> pa.Array:
+    if (np.abs(times) < 2**63).all() and (times % 1 == 0).all():
+        return pa.array(times.astype(np.int64))
+    return pa.array([repr(time) for time in times.tolist()], _TEXT)
+
+
 def _quoted(names: np.ndarray) -> pa.Array:
-    cells = ['"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name for name in names.tolist()]
-    return pa.array(cells, _TEXT)
+    cells = pd.Series(names, dtype="str")
+    return pa.array(
+        cells.mask(cells.str.contains(_NEEDS_QUOTES), '"' + cells.str.replace('"', '""') + '"').tolist(), _TEXT
+    )
+
+
+def _coded(indices: np.ndarray, cells: pa.Array) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(indices, cells)
 
 
 def _write_columns(path: Path, *columns: pa.Array) -> None:
     """Arrow's own writer would quote every id or none."""
-    lines = compute.binary_join_element_wise(*columns, pa.scalar("\t", _TEXT))
-    text = compute.binary_join(pa.LargeListArray.from_arrays([0, len(lines)], lines), pa.scalar("\n", _TEXT))[0]
+    tab, line_end = pa.scalar("\t", _TEXT), pa.scalar("\n", _TEXT)
     with path.open("wb") as file:
-        file.writelines([text.as_buffer(), b"\n" * bool(len(lines))])
+        for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
+            cells = (column[start : start + _ROWS_AT_ONCE].cast(_TEXT) for column in columns)
+            lines = compute.binary_join_element_wise(*cells, tab)
+            [text] = compute.binary_join(pa.LargeListArray.from_arrays([0, len(lines)], lines), line_end)
+            file.writelines([text.as_buffer(), b"\n"])
 
 
 def _write_ids(path: Path, nodes: NodeIds, indices: np.ndarray) -> None:

@@ -210,10 +210,12 @@ class Graph:
     def plus(self, links: Pairs) -> "Graph":
         """This graph and `links`. Those that are new weigh 1, and are as late as its latest."""
         added = distinct_keys(self.keys(links)[~self.contains(links)])
-        weights = None if self._weights is None else np.append(self._weights, np.ones(len(added), np.float32))
-        times = None if self._times is None else np.append(self._times, np.full(len(added), self._times.max()))
-        entries = self._entries([*self._space.unpack(np.append(self._keys, added))], weights, times)
-        return self._changed(attached=MappingProxyType({}), **entries)
+        added = self._entries([*self._space.unpack(added)], None, None)["_keys"]
+        places = self._keys.searchsorted(added)
+        weights = None if self._weights is None else np.insert(self._weights, places, 1)
+        times = None if self._times is None else np.insert(self._times, places, self._times.max())
+        keys = np.insert(self._keys, places, added)
+        return self._changed(attached=MappingProxyType({}), _keys=keys, _weights=weights, _times=times)
 
     def attach(self, **work: Any) -> "Graph":
         """This graph with more entries in `attached`. For `Expert.prepare`."""

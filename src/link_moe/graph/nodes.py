@@ -75,4 +75,4 @@ class NodeIds:
 
 
 def _in_order(ids: Iterable[str]) -> list[str]:
-    return sorted(set(ids), key=lambda text: (len(text), text))
+    return sorted(sorted(set(ids)), key=len)

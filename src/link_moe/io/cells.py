@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ COMMENT = r"[#%]+(?:\s|$)|%%"
 Row = list[str]
 
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # by rising chance of standing inside a cell
+_TOP = 2000
 _ROWS = pa.list_(pa.large_string())
 # Between spaces, a date with its time of day is one cell, and so are the attributes in NetworkX's edge lists.
 _HOLDS_SPACES = re.compile(r'(?<= )(\d+[-/.]\d+[-/.]\d+ \d\d?:\d\d[^\s"]*( [AP]M)?(?!\S)|\{[^"{}\r\n]*\}(?!\S))')
@@ -49,16 +50,24 @@ class Cells:
     sizes: np.ndarray  # the widths with the empty cells at the end
     values: pa.Array
     separator: str | None = None
-    text: str = ""
+    text: str = ""  # all of it where it has quotes, and else its top
 
     @classmethod
-    def of(cls, origin: str, places: np.ndarray, rows: pa.Array, trim: bool = True) -> "Cells":
-        values, sizes = compute.list_flatten(rows), compute.list_value_length(rows).to_numpy()
-        values = compute.utf8_trim_whitespace(values) if trim else values
-        ends = np.cumsum(sizes, dtype=np.int64)
-        filled = np.flatnonzero(compute.not_equal(values, "").to_numpy(zero_copy_only=False))
-        widths = np.append(-1, filled)[filled.searchsorted(ends)] + 1 - (ends - sizes)
-        return cls(origin, places, ends - sizes, widths, sizes, values).take(widths > 0)
+    def of(cls, origin: str, pieces: Iterable[tuple[np.ndarray, pa.Array]], trim: bool = True) -> "Cells":
+        """From some rows at a time with their places."""
+        parts = []
+        for places, rows in chain(pieces, [(np.empty(0, int), pa.array([], _ROWS))]):
+            values, sizes = rows.flatten(), np.diff(ends := rows.offsets.to_numpy())
+            values = compute.utf8_trim_whitespace(values) if trim else values
+            filled = np.flatnonzero(compute.binary_length(values))
+            widths = np.append(-1, filled)[filled.searchsorted(ends[1:])] + 1 - ends[:-1]
+            parts.append((places.astype(np.int32), widths.astype(np.int32), sizes, values))
+        places, widths, sizes = (np.concatenate([part[index] for part in parts]) for index in range(3))
+        values = pa.concat_arrays([part[3] for part in parts])
+        parts.clear()
+        return cls(origin, places, np.cumsum(sizes) - sizes, widths, sizes, values).take(
+            slice(None) if widths.all() else widths > 0
+        )
 
     def __len__(self) -> int:
         return len(self.places)
@@ -89,7 +98,7 @@ class Cells:
         same = self.widths == len(row)
         for index, cell in enumerate(row):
             same[same] = self.take(same).column(index) == cell
-        return self.take(~same)
+        return self.take(~same) if same.any() else self
 
     def quoted(self, start: str) -> list[str]:
         """The cells in quotes that start with this pattern. Quotes say that a cell is an id, whatever it looks like."""
@@ -98,35 +107,46 @@ class Cells:
 
 def cut(origin: str, text: str, separator: str, exact: bool = False) -> Cells:
     """The separator " " stands for any run of spaces and tabs. Cells lose the spaces around them, unless `exact`."""
-    reader, chunks, lines = _reader(text, separator, exact), [pa.array([], _ROWS)], 0
-    places = [np.empty(0, np.int64)]
-    try:
-        while rows := list(islice(reader, 20_000)):
-            spans = np.ones(len(rows), np.int64)
-            if reader.line_num > lines + len(rows):
-                spans += [len(re.findall("\r\n|\r|\n", ",".join(row))) for row in rows]
-            places.append(lines + np.cumsum(spans) - spans + 1)
-            chunks.append(pa.array(rows, _ROWS))
-            lines = reader.line_num
-        if lines > sum(map(len, places)):  # a row spans lines, as when a stray quote swallows those below it
-            reader, lines = _reader(text, separator, exact, strict=True), 0
-            for _ in reader:
-                lines = reader.line_num
-    except csv.Error as error:
-        place = f"line {lines + 1}" if reader.dialect.strict else f"above line {reader.line_num}"
-        raise LinkMoeError(f"{origin}, {place}: a quote is not closed, or a cell is too long ({error})") from error
-    cells = Cells.of(origin, np.concatenate(places), pa.concat_arrays(chunks), trim=not exact)
-    values = compute.replace_substring(cells.values, "\0", separator) if len(separator) > 1 else cells.values
-    return replace(cells, values=values, separator=separator, text=text)
-
-
-def _reader(text: str, separator: str, exact: bool = False, strict: bool = False) -> Any:
     if not exact and (top := _TOP_COMMENTS.match(text)):  # prose need not close its quotes on one line
         text = top[0].replace('"', "'") + text[top.end() :]
     if separator == " ":
-        text = text.replace("\t", " ")
-        text = _HOLDS_SPACES.sub(r'"\g<0>"', text) if ":" in text else text
-    elif len(separator) > 1:  # the csv module takes one character, and no text holds this one
+        text = _HOLDS_SPACES.sub(r'"\g<0>"', text.replace("\t", " ")) if ":" in text else text.replace("\t", " ")
+    pieces = _by_csv(origin, text, separator, exact) if '"' in text else _by_arrow(text, separator)
+    cells = Cells.of(origin, pieces, trim=not exact)
+    values = compute.replace_substring(cells.values, "\0", separator) if len(separator) > 1 else cells.values
+    return replace(cells, values=values, separator=separator, text=text if '"' in text else text[:_TOP])
+
+
+def _by_arrow(text: str, separator: str) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    """Several times faster than the csv module, but blind to quotes."""
+    text, start, line = text.replace("\r\n", "\n").replace("\r", "\n"), 0, 1
+    while start < len(text):
+        end = text.find("\n", start + 2**20) % (len(text) + 1)
+        lines = compute.split_pattern(pa.array([text[start:end]], pa.large_string()), "\n").flatten()
+        words = compute.ascii_split_whitespace(compute.ascii_trim_whitespace(lines)) if separator == " " else None
+        yield np.arange(line, line := line + len(lines)), words or compute.split_pattern(lines, separator)
+        start = end + 1
+
+
+def _by_csv(origin: str, text: str, separator: str, exact: bool) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    reader, lines, spans_lines = _reader(text, separator, exact), 0, False
+    try:
+        while rows := list(islice(reader, 10_000)):
+            spans = np.ones(len(rows), int)
+            if reader.line_num > lines + len(rows):
+                spans, spans_lines = spans + [len(re.findall("\r\n|\r|\n", ",".join(row))) for row in rows], True
+            yield lines + np.cumsum(spans) - spans + 1, pa.array(rows, _ROWS)
+            lines = reader.line_num
+        reader, lines = _reader(text if spans_lines else "", separator, exact, strict=True), 0
+        for _ in reader:  # a stray quote would have swallowed the rows below it
+            lines = reader.line_num
+    except csv.Error as error:
+        place = f"line {lines + 1}" if reader.dialect.strict else f"above line {reader.line_num}"
+        raise LinkMoeError(f"{origin}, {place}: a quote is not closed, or a cell is too long ({error})") from error
+
+
+def _reader(text: str, separator: str, exact: bool, strict: bool = False) -> Any:
+    if len(separator) > 1:  # the csv module takes one character, and no text holds this one
         text, separator = text.replace(separator, "\0"), "\0"
     # With spare lines, a quote that is left open on the last one spans lines too.
     lines = io.TextIOWrapper(io.BytesIO(f"{text}\n\n".encode(errors="replace")), "utf-8", newline="")
@@ -135,9 +155,10 @@ def _reader(text: str, separator: str, exact: bool = False, strict: bool = False
 
 def sample_of(text: str, separator: str) -> list[Row]:
     """The first rows, as far as this separator can cut them."""
+    top = text[: 2**21].replace("\t", " " if separator == " " else "\t")
     rows: list[Row] = []
     with suppress(csv.Error):
-        rows += islice(filter(any, ([*map(str.strip, row)] for row in _reader(text[: 2**21], separator))), SAMPLE_ROWS)
+        rows += islice(filter(any, ([*map(str.strip, row)] for row in _reader(top, separator, False))), SAMPLE_ROWS)
     return rows
 
 
@@ -190,7 +211,7 @@ def sheet_cells(file: File, is_header: Callable[[Row], bool]) -> Cells:
             if len(sheets) > 1:
                 log.info("%s: read only the sheet %r, of %d", file.origin, (named or sheets)[0].title, len(sheets))
     margin = min((next(index for index, cell in enumerate(row) if cell) for row in rows if any(row)), default=0)
-    return Cells.of(file.origin, np.arange(len(rows)) + 1, pa.array([row[margin:] for row in rows], _ROWS))
+    return Cells.of(file.origin, [(np.arange(len(rows)) + 1, pa.array([row[margin:] for row in rows], _ROWS))])
 
 
 def _rows(sheet: Any) -> Iterator[Row]:

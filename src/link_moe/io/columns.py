@@ -125,7 +125,7 @@ def _relation(table: Table, ends: list[int | None]) -> int:
 
 
 def read_labels(table: Table, asked: str | int | None, unused: list[int]) -> tuple[int | None, np.ndarray | None]:
-    """The column of labels, if there is one, and whether each row is a link."""
+    """The column of labels, if there is one, and its values: above 0 for a link, and NaN for no word."""
     if asked == NO_LABEL:
         return None, None
     column = _label_column(table, unused) if asked is None else find_column(table, asked, "label")
@@ -136,13 +136,16 @@ def read_labels(table: Table, asked: str | int | None, unused: list[int]) -> tup
     values, way_out = _numbers(table, column), f"--label {NO_LABEL} reads every row as a link"
     if usual.WEIGHTS.fullmatch(usual.letters(table.names[column])):
         values[table.text(column) == ""] = 1  # a link without a weight
-    for row in np.flatnonzero(np.isnan(values))[:1]:
+    is_blank = table.text(column).str.lower().isin(["", "na", "nan", "null"]).to_numpy()
+    for row in np.flatnonzero(np.isnan(values) & (~is_blank | (is_blank.mean() > 0.5)))[:1]:
         cell = f"{table.text(column)[row]!r} in column {table.label(column)}"
         raise LinkMoeError(f"{table.place(row)}: {cell} does not say whether the pair is a link; {way_out}")
+    if count := int(np.isnan(values).sum()):
+        log.info("%s: left out %s with nothing in column %s", table.origin, counted(count, "row"), table.label(column))
     if count := int((values <= 0).sum()):
         found = f"column {table.label(column)} marks {counted(count, 'row')} as known non-links"
         log.info("%s: %s, which are never recommended; %s", table.origin, found, way_out)
-    return column, values > 0
+    return column, values
 
 
 def _label_column(table: Table, unused: list[int]) -> int | None:

@@ -57,12 +57,14 @@ def read_dataset(
             raise LinkMoeError(f"{origin}: --{flag} does not apply to typed links")
     unused = [column for column in range(table.has_index, len(table.names)) if column not in columns.roles.values()]
     asked = like.label if like is not None and has_column(table, like.label) else options.label
-    label, is_link = read_labels(table, asked, unused)
+    label, labels = read_labels(table, asked, unused)
     _report(table, columns, [column for column in unused if column != label])
-    rows = replace(in_either_order(table, options, rows, () if relations is None else relations), is_link=is_link)
+    rows = in_either_order(table, options, rows, () if relations is None else relations)
+    rows = rows if labels is None else replace(rows, is_link=labels > 0).take(~np.isnan(labels))
     ends = table.names[columns.source], table.names[columns.target]
-    _require_one_spelling(rows)
-    two_sided = _is_two_sided(table, ends, rows) if options.bipartite is None else bool(options.bipartite)
+    ids = [pd.Index(rows.names_at(end), dtype="str") for end in (0, 1)]
+    _require_one_spelling(origin, ids)
+    two_sided = _is_two_sided(table, ends, rows, *ids) if options.bipartite is None else bool(options.bipartite)
     rows, directed = (rows, False) if two_sided else _with_direction(stated.one_way, rows, typed or options.directed)
     if two_sided and (options.source, options.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
         options = replace(options, source=ends[0], target=ends[1])  # so that pairs may name them in either order
@@ -81,9 +83,8 @@ def read_dataset(
     return Dataset(origin, pd.DataFrame(found, copy=False), nodes, x, options, recipe)
 
 
-def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs) -> bool:
-    sources, targets = (pd.Index(rows.names_at(end), dtype="str") for end in (0, 1))
-    shared, said = sources.intersection(targets), table.stated.two_sided
+def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs, sources: pd.Index, targets: pd.Index) -> bool:
+    shared, said = pd.Index(rows.names[rows.is_at(0) & rows.is_at(1)], dtype="str"), table.stated.two_sided
     by_names, are_numbers = are_two_kinds(*ends) if said is None else said, shared.str.isdecimal().all()
     reason, is_sure = None, True
     if by_names:
@@ -111,13 +112,13 @@ def _are_ratings(table: Table) -> bool:
     return stars.str.fullmatch(r"[0-5](\.[05])?").all() and stars.ne("1").any() and times.str.fullmatch(UNIX_TIME).all()
 
 
-def _require_one_spelling(rows: IdPairs) -> None:
+def _require_one_spelling(origin: str, ids: list[pd.Index]) -> None:
     """Once a column of integers has held a missing value, pandas saves its 7 as `7.0`."""
-    for floats, others in permutations([pd.Index(rows.names_at(end), dtype="str") for end in (0, 1)]):
+    for floats, others in permutations(ids):
         if floats.str.fullmatch(r"-?\d+\.0").all() and not others.str.endswith(".0").any():
             for name in others.intersection(floats.str[:-2])[:1]:
                 raise LinkMoeError(
-                    f"{rows.origin}: ids are text, and one column writes {name} as {name}.0; save it as {name}"
+                    f"{origin}: ids are text, and one column writes {name} as {name}.0; save it as {name}"
                 )
 
 

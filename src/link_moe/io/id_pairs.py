@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from link_moe.errors import LinkMoeError, nearest_name
 from link_moe.graph import Pairs
@@ -34,8 +35,9 @@ class IdPairs:
 
     @classmethod
     def of(cls, origin: str, source: Any, target: Any, places: np.ndarray, unit: str = "line") -> "IdPairs":
-        codes, names = pd.factorize(pd.concat([pd.Series(source), pd.Series(target)]))
-        return cls(origin, names.to_numpy(object), codes.reshape(2, -1).T, places, unit)
+        both = pa.table({"ids": pd.concat([pd.Series(ids, dtype="str") for ids in (source, target)])})["ids"]
+        coded = both.dictionary_encode().combine_chunks()
+        return cls(origin, coded.dictionary.to_numpy(False), coded.indices.to_numpy().reshape(2, -1).T, places, unit)
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -46,7 +48,10 @@ class IdPairs:
 
     def names_at(self, end: int) -> np.ndarray:
         """The distinct sources (0) or targets (1)."""
-        return self.names[np.bincount(self.ends[:, end], minlength=len(self.names)) > 0]
+        return self.names[self.is_at(end)]
+
+    def is_at(self, end: int) -> np.ndarray:
+        return np.bincount(self.ends[:, end], minlength=len(self.names)) > 0
 
     def place(self, row: Any) -> str:
         return f"{self.origin}, {self.unit} {self.places[row]}"
@@ -57,6 +62,8 @@ class IdPairs:
 
     def found_in(self, nodes: NodeIds) -> np.ndarray:
         """[P, 2]: node indices, and -1 for an unknown id."""
+        if nodes.side is None:
+            return nodes.find(self.names)[self.ends]
         return np.stack([nodes.find_in_column(self.names, end)[self.ends[:, end]] for end in (0, 1)], axis=1)
 
     def indexed(self, nodes: NodeIds, unknown: str) -> Pairs:

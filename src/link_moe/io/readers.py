@@ -95,7 +95,7 @@ def _table(source: Any, options: ReadOptions, expected: Expected) -> Table:
 
 def _as_stated(table: Table) -> Table:
     """KONECT and SNAP say in a comment what kind of graph follows, Gephi in a column, and NetworkX appends a dict."""
-    top = "" if table.cells is None else table.cells.text[:2000]
+    top = "" if table.cells is None else table.cells.text
     if table.separator == " " and len(table.names) == 3 and table.text(2).str.match(r"\{.*\}$").all():
         keys = dict.fromkeys(re.findall(r"'(\w+)': ", " ".join(table.text(2).unique()[:1000])))
         more = {key: table.text(2).str.extract(_ATTRIBUTE.format(key))[0] for key in keys}

@@ -78,6 +78,8 @@ def _unmistakable(date: re.Match[str] | str, day_first: bool | None) -> str:
 
 def read_times(cells: pd.Series) -> np.ndarray:
     """All numbers, or all dates as seconds since 1970."""
+    if cells.str.fullmatch(r"[0-9]{1,15}").all():  # the usual case, which float64 holds exactly
+        return cells.astype("int64[pyarrow]").to_numpy(np.float64)
     codes, distinct = pd.factorize(cells)
     texts = pd.Series(distinct).str.strip()
     if (texts == "").any():

@@ -32,7 +32,7 @@ from link_moe.mixture.models import Models, checked
 from link_moe.mixture.plan import Plan
 from link_moe.mixture.predictor import Predictor
 from link_moe.mixture.progress import Progress, Watcher
-from link_moe.mixture.protocol import protocol_of, set_description, sizes
+from link_moe.mixture.protocol import protocol_of, set_description
 from link_moe.mixture.repeats import with_repeats
 from link_moe.mixture.serving import ListReport, calibrate, measure_lists
 from link_moe.mixture.settings import (
@@ -60,7 +60,7 @@ def run(read: Callable[[], Split], out: Path, plan: Plan, progress: Progress, wa
     split, folder = read(), RunFolder(out)
     graph = split.graph
     kinds = counted(graph.num_relations, "relation") if graph.num_relations else f"{graph.num_features:,} features"
-    log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", kinds, sizes(split))
+    log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", kinds, split.sizes)
     names = requested_experts(plan.experts, plan.preset, typed=graph.num_relations > 0)
     all_options = full_options(names, plan.options)
     store = Models(folder, plan)

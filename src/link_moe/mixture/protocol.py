@@ -4,17 +4,7 @@ from typing import Any
 
 from link_moe.data.official import OGB_NEGATIVES
 from link_moe.data.pair_set import PairSet, Role
-from link_moe.data.split import Split, held_out_links
-from link_moe.errors import counted
-
-
-def sizes(split: Split) -> str:
-    parts = {part: word for part, word in (("valid", "validation"), ("test", "test")) if part in split.sets}
-    counts = [
-        f"{len(held_out_links(split.sets, part)) + split.num_missed(part):,} {word}" for part, word in parts.items()
-    ]
-    non_links = f", and {counted(len(split.non_links), 'known non-link')}" * bool(len(split.non_links))
-    return f"{', '.join([f'{split.graph.num_links:,} training', *counts])} links{non_links}"
+from link_moe.data.split import Split
 
 
 def set_description(pair_set: PairSet, drawn: str, gate_links: str) -> dict[str, Any]:
