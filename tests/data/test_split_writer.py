@@ -152,3 +152,32 @@ def test_a_users_two_sided_split_takes_an_encoding_and_a_feature_table(tmp_path)
     assert named(split, split.graph.links) == set(rows[2:])
     assert split.graph.side.tolist() == [name[0] == "t" for name in split.nodes.ids]
     assert split.graph.x[split.nodes.find_in_column(np.array([f"éd{i}" for i in range(20)]), 0), 0].diff().min() > 0
+
+
+def test_a_written_split_still_counts_the_test_links_that_cannot_be_scored(tmp_path):
+    back = [(f"n{i:02}", f"n{i + 9:02}") for i in range(6)]
+    parts = {
+        "valid_pos": RING[:3],
+        "test_pos": [*RING[3:6], ("n00", "new")],
+        "valid_neg": back[:3],
+        "test_neg": back[3:],
+    }
+    write_split_folder(split := load_split(own_folder(tmp_path, train_pos=RING[6:], **parts)), tmp_path / "out")
+    assert load_split(tmp_path / "out").sets["test"].missed == split.sets["test"].missed == 1
+
+
+def test_a_users_split_with_no_id_on_both_sides_is_two_sided(tmp_path):
+    own_folder(tmp_path, train_pos=DRUGS[2:], valid_pos=DRUGS[:2], valid_neg=[("d0", "t9"), ("d1", "t9")])
+    assert load_split(tmp_path).nodes.side.sum() == 20
+    assert load_split(tmp_path, reading=ReadOptions(bipartite=False)).nodes.side is None
+
+
+def test_a_folders_matrix_serves_only_a_run_whose_table_was_encoded_alike(tmp_path):
+    for name, scale in (("old", 1), ("new", -5)):
+        rows = [(name + u, name + v) for u, v in RING]
+        table = table_for(rows).assign(x=lambda table, scale=scale: scale * table.x)
+        write_split_folder(load_split(frame(rows), table), tmp_path / name)
+    with pytest.raises(LinkMoeError, match="give this graph's with --test-features"):
+        load_split("old", test_graph="new")
+    tested = load_split("old", test_graph="new", test_features=table)
+    assert tested.sets["test"].graph.x[:, 0].max() <= tested.graph.x[:, 0].min()

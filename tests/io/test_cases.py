@@ -604,3 +604,10 @@ def test_45_split_prints_the_sizes_of_its_files_and_keeps_every_triple(cli, monk
     sampled = load_split("again")
     assert len(sampled.sets["test"]) < len(whole.sets["test"])
     assert described(sampled) == described(whole)
+
+
+def test_24_pairs_may_name_the_sides_in_either_order():
+    mixture = link_moe.fit(table(SHOP, "farm,crop"), bipartite=True, **quick("katz"))
+    pairs = pd.DataFrame({"farm": ["1", "12"], "crop": ["9", "2"]})
+    for given in (pairs[["crop", "farm"]], table([("9", "1"), ("2", "12")], "Crop,Farm")):
+        pd.testing.assert_frame_equal(mixture.score(given), mixture.score(pairs.to_numpy()))

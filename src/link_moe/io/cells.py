@@ -65,9 +65,8 @@ class Cells:
         places, widths, sizes = (np.concatenate([part[index] for part in parts]) for index in range(3))
         values = pa.concat_arrays([part[3] for part in parts])
         parts.clear()
-        return cls(origin, places, np.cumsum(sizes) - sizes, widths, sizes, values).take(
-            slice(None) if widths.all() else widths > 0
-        )
+        cells = cls(origin, places, np.cumsum(sizes) - sizes, widths, sizes, values)
+        return cells.take(widths > 0) if (widths <= 0).any() else cells
 
     def __len__(self) -> int:
         return len(self.places)
@@ -107,14 +106,18 @@ class Cells:
 
 def cut(origin: str, text: str, separator: str, exact: bool = False) -> Cells:
     """The separator " " stands for any run of spaces and tabs. Cells lose the spaces around them, unless `exact`."""
-    if not exact and (top := _TOP_COMMENTS.match(text)):  # prose need not close its quotes on one line
-        text = top[0].replace('"', "'") + text[top.end() :]
-    if separator == " ":
-        text = _HOLDS_SPACES.sub(r'"\g<0>"', text.replace("\t", " ")) if ":" in text else text.replace("\t", " ")
+    text = text if exact else _prepared(text, separator)
     pieces = _by_csv(origin, text, separator, exact) if '"' in text else _by_arrow(text, separator)
     cells = Cells.of(origin, pieces, trim=not exact)
     values = compute.replace_substring(cells.values, "\0", separator) if len(separator) > 1 else cells.values
     return replace(cells, values=values, separator=separator, text=text if '"' in text else text[:_TOP])
+
+
+def _prepared(text: str, separator: str) -> str:
+    if top := _TOP_COMMENTS.match(text):  # prose need not close its quotes on one line
+        text = top[0].replace('"', "'") + text[top.end() :]
+    text = text.replace("\t", " ") if separator == " " else text
+    return _HOLDS_SPACES.sub(r'"\g<0>"', text) if separator == " " and ":" in text else text
 
 
 def _by_arrow(text: str, separator: str) -> Iterator[tuple[np.ndarray, pa.Array]]:
@@ -155,10 +158,10 @@ def _reader(text: str, separator: str, exact: bool, strict: bool = False) -> Any
 
 def sample_of(text: str, separator: str) -> list[Row]:
     """The first rows, as far as this separator can cut them."""
-    top = text[: 2**21].replace("\t", " " if separator == " " else "\t")
     rows: list[Row] = []
     with suppress(csv.Error):
-        rows += islice(filter(any, ([*map(str.strip, row)] for row in _reader(top, separator, False))), SAMPLE_ROWS)
+        reader = _reader(_prepared(text[: 2**21], separator), separator, exact=False)
+        rows += islice(filter(any, ([*map(str.strip, row)] for row in reader)), SAMPLE_ROWS)
     return rows
 
 
@@ -182,7 +185,7 @@ def separator_of(text: str, is_header: Callable[[Row], bool], likely: str | None
 
 
 def _is_torn(cell: str) -> bool:
-    return cell.count("{") != cell.count("}") or (cell.endswith('"') and cell.count('"') == 1)
+    return cell.count("{") != cell.count("}") or cell.count('"') == 1
 
 
 def usual_width(rows: Iterable[Row]) -> int:
