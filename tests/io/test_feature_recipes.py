@@ -157,8 +157,8 @@ def test_unseen_levels_are_missing_and_extra_columns_are_named(caplog):
         (STAFF, STAFF + "a,1,red,no,\n", "line 6: a second row for node 'a'"),
         (STAFF, STAFF.partition("\n")[0], "found no row"),
         (STAFF, "", "found no row"),
-        ("id,x\na,$1\nb,$2\n", "id,x\nc,€1\n", r"line 2: '€1' in column 'x' is in another unit .* have \$"),
-        ("id,x\na,1%\nb,2%\n", "id,x\nc,1\n", "line 2: '1' in column 'x' is in another unit .* have %"),
+        ("id,x\na,$1\nb,$2\n", "id,x\nc,€1\n", r"line 2: '€1' in column 'x' is in another unit .*\(\$"),
+        ("id,x\na,1%\nb,2%\n", "id,x\nc,1\n", r"line 2: '1' in column 'x' is in another unit .*\(%"),
         ("id\tx\na\t1\nb\t2\n", "id\tx\nc\t1,205\n", "line 2: .* may have a decimal mark or a thousands"),
     ],
 )

@@ -175,6 +175,7 @@ def test_values_as_people_write_them(written, separator, values):
         ('id,x,t\nc,3,"two\nlines"\na,one,\nb,2,\n', "line 4: 'one'"),
         ("id,x\nc,3\n,1\n", "line 3: the node's id is missing"),
         ("id,x\nc,3,5\na,1,5\nb,2,5\n", "line 2: 3 cells under a header of 2"),
+        ("id,x\nc,3\na,1\nMade in May\n", "line 4: expected 2 cells, found 1"),
         ("id x y\nc 3 1\na 1\nb 2 2\n", "line 3: expected 3 cells, found 2"),
         ('id,x\nc,"tall\na,short\nb,"big"\n', "line 2: a quote is not closed"),
         ('id,x\na,short\nc,"tall', "line 3: a quote is not closed"),

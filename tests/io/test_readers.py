@@ -211,7 +211,7 @@ def test_konect_says_what_kind_its_graph_is(tmp_path):
     assert named_links(dataset_of(saved(path, "% sym unweighted\n1 2\n"), directed=True)) == [("1", "2"), ("2", "1")]
     assert len(dataset_of(saved(path, "% bip unweighted\n1 1\n1 2\n")).nodes) == 3
     data = dataset_of(saved(path, "% asym signed\n% 2 3 3\n1 2 1\n2 3 -1\n"))
-    assert (named_links(data), data.options.directed) == ([("1", "2", True), ("2", "3", False)], True)
+    assert (named_links(data), data.directed) == ([("1", "2", True), ("2", "3", False)], True)
 
 
 @pytest.mark.parametrize("suffix", [*WRITERS, None])
@@ -281,7 +281,7 @@ def test_every_python_form_of_one_graph():
         (np.zeros((2, 9), int), "transpose"),
         (np.zeros((4, 2, 2), int), "two node ids"),
         (["ab", "cd"], "two node ids"),
-        ([("a", "b"), ("c",)], "row 1: has 1 value, but row 0 has 2"),
+        ([("a", "b"), ("c",)], "row 1: expected two node ids, found one"),
         (7, "not int"),
     ],
 )

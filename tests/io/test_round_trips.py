@@ -177,5 +177,5 @@ def test_a_graph_is_read_as_it_was_written(name, kind):
             for rows in (named_links(data), graph.rows)
         )
         assert found == written, seed
-        assert data.options.directed == (kind in ("directed", "typed"))
+        assert data.directed == (kind in ("directed", "typed"))
         assert (data.nodes.side is not None) == (kind == "two-sided")

@@ -14,7 +14,7 @@ from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.dataset import Dataset
+from link_moe.tasks.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _TRAIN, _VALID, _TEST = range(3)
 def cut_dataset(data: Dataset, seed: int) -> Parts:
     whole, non_links = graph_and_non_links(data)
     parts = cut_graph(data.origin, data.nodes, whole, seed)
-    return replace(parts, non_links=non_links, reading=data.options, feature_recipe=data.feature_recipe)
+    return replace(parts, non_links=non_links, feature_recipe=data.feature_recipe)
 
 
 def split_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Split:

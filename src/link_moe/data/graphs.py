@@ -10,8 +10,8 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
 from link_moe.graph.graph import distinct_keys
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.dataset import Dataset
 from link_moe.io.features.node_features import NodeFeatures
+from link_moe.tasks.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def graph_and_non_links(data: Dataset) -> tuple[Graph, Pairs]:
     pairs = Pairs.from_array(rows.filter(["source", "target", "relation"]).to_numpy())
     is_link = rows["label"].to_numpy(copy=True) if "label" in rows else slice(None)
     times = rows["time"].to_numpy()[is_link] if "time" in rows else None
-    graph = graph_of(pairs[is_link], data.origin, data.nodes, data.features, bool(data.options.directed), times)
+    graph = graph_of(pairs[is_link], data.origin, data.nodes, data.features, data.directed, times)
     denied = pairs[~is_link] if isinstance(is_link, np.ndarray) else pairs[:0]
     keys = distinct_keys(graph.keys(denied))
     is_also_link = graph.contains(graph.pairs_of(keys))

@@ -7,7 +7,6 @@ from link_moe.data.official import Official
 from link_moe.data.split import LEFT_OUT, NON_LINKS, HeldOut, Split, assemble
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.options import PLAIN, ReadOptions
 
 
 @dataclass(frozen=True)
@@ -25,11 +24,10 @@ class Parts:
     official: Official | None = None
     repeat_floor: float | None = None
     non_links: Pairs | None = None
-    reading: ReadOptions = PLAIN
     feature_recipe: dict[str, Any] | None = None
 
     def assembled(self, seed: int) -> Split:
         split = assemble(self.name, self.nodes, self.graph, self.valid, self.test, seed)
-        passed_on = ("serving_graph", "negatives", "official", "repeat_floor", "reading", "feature_recipe")
+        passed_on = ("serving_graph", "negatives", "official", "repeat_floor", "feature_recipe")
         split = replace(split, **{name: getattr(self, name) for name in passed_on})
         return split.knowing(LEFT_OUT, self.left_out).knowing(NON_LINKS, self.non_links)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,9 +57,8 @@ def load_split(
     if test_graph is None and test_features is not None:
         raise LinkMoeError("--test-features describes the nodes of a test graph; give that with --test-graph")
     features = own_features(source) if features is None else features
-    found = _read(
-        source, None if features is None else FeatureSource(features, reading.encoding), seed, reading, negatives
-    )
+    described = None if features is None else FeatureSource(features, reading.encoding)
+    found, ends = _read(source, described, seed, reading, negatives)
     if isinstance(found, Parts):
         is_hard = negatives == "heart" and not found.valid.own_negatives
         split = (with_generated_negatives(found) if is_hard else found).assembled(seed)
@@ -67,8 +67,15 @@ def load_split(
         if features is not None or negatives != "random":
             flag = "--negatives" if features is None else "--features"
             raise LinkMoeError(f"{split.name}: {flag} does not apply to typed links")
-    kind: dict[str, Any] = {"directed": split.graph.directed, "bipartite": split.nodes.side is not None}
-    split = replace(split, reading=replace(split.reading, encoding=reading.encoding, **kind))
+    # A new graph must be of the same kind, and pairs may name two sides in either order.
+    reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
+    if (
+        reading.bipartite
+        and (reading.source, reading.target) == (None, None)
+        and all(re.search(r"\D", end) for end in ends)
+    ):
+        reading = replace(reading, source=ends[0], target=ends[1])
+    split = replace(split, reading=reading)
     return split if test_graph is None else _tested_on(split, str(test_graph), test_features, seed)
 
 
@@ -108,29 +115,33 @@ def local_path(name: str) -> Path | None:
 
 def _read(
     source: Any, features: FeatureSource | None, seed: int, reading: ReadOptions, negatives: str
-) -> Parts | Split:
-    """Typed links come as a whole split."""
+) -> tuple[Parts | Split, tuple[str, str]]:
+    """Typed links come as a whole split. A table also gives the names of its ends."""
     if isinstance(source, str | Path) and str(source) != STANDARD_STREAM and not Path(source).exists():
         name = str(source)
         source = (name != "demo" and local_path(name)) or _named(name)
         if not isinstance(source, Path):
             _refuse_flags_of_dataset(name, reading, features, typed=name == "demo-typed")
-            return _cut_named(name, source, features, seed)
-    if not (isinstance(source, str | Path) and Path(source).is_dir()):
-        data = read_dataset(source, reading, features)
-        pa.default_memory_pool().release_unused()  # Arrow would keep the table's memory to itself
-        return cut_typed_dataset(data, seed) if "relation" in data.links else cut_dataset(data, seed)
-    if is_triple_folder(folder := Path(source)):
-        _refuse_flags(source, reading, ("time", "bipartite", "label", "format"), "a folder of typed links")
+            return _cut_named(name, source, features, seed), ("", "")
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        return _read_folder(Path(source), features, reading, negatives), ("", "")
+    data = read_dataset(source, reading, features)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the table's memory to itself
+    return (cut_typed_dataset if "relation" in data.links else cut_dataset)(data, seed), data.end_names
+
+
+def _read_folder(folder: Path, features: FeatureSource | None, reading: ReadOptions, negatives: str) -> Parts | Split:
+    if is_triple_folder(folder):
+        _refuse_flags(folder, reading, ("time", "bipartite", "label", "format"), "a folder of typed links")
         return read_triple_folder(folder, reading)
     if is_ogb_folder(folder):
-        _refuse_flags_of_dataset(source, reading, features)
+        _refuse_flags_of_dataset(folder, reading, features)
         return read_ogb_folder(folder, features)
-    _refuse_flags(source, reading, _COLUMN_FLAGS, "a split folder")
+    _refuse_flags(folder, reading, _COLUMN_FLAGS, "a split folder")
     files = FolderFiles(folder, reading)
     if files.is_ours:
         flags = (*_TEXT_FLAGS, *["encoding"] * (features is None))
-        _refuse_flags(source, reading, flags, f"a folder with a {DESCRIPTION}, which is UTF-8 with tabs")
+        _refuse_flags(folder, reading, flags, f"a folder with a {DESCRIPTION}, which is UTF-8 with tabs")
     return read_split_folder(files, features, negatives == "heart")
 
 

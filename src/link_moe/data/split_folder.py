@@ -16,7 +16,6 @@ from link_moe.data.split import LEFT_OUT, NON_LINKS, HeldOut
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.dataset import collect_nodes
 from link_moe.io.features.node_features import FeatureSource
 from link_moe.io.id_pairs import IdPairs
 
@@ -52,12 +51,13 @@ def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bo
         if not kind.bipartite:
             listed = NodeIds(features.ids.tolist())
             unknown = f"has no row in the feature matrix, whose rows belong to the ids 0 to {len(listed) - 1}"
+    others = chain(() if listed is None else listed.ids, () if features is None else features.ids)
     if listed is not None and listed.side is not None:
         nodes, missed = listed, 0
     elif listed is not None and not kind.bipartite:
-        nodes, missed = collect_nodes(name, NodeIds([]), listed.ids, features), 0
+        nodes, missed = NodeIds.collected(others), 0
     else:
-        nodes = collect_nodes(name, linked, () if listed is None else listed.ids, features)
+        nodes = linked.including(others, name)
         unknown = "is in no training or validation file" + ("" if kind.bipartite else "; list every node in nodes.txt")
         missed = _drop_unknown_test_pairs(rows, nodes, kind.directed or kind.bipartite) if has_test else 0
 
@@ -88,7 +88,7 @@ def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bo
     protocol = GENERATED if kind.negatives == GENERATED else PUBLISHED
     left_out, non_links = (_optional_pairs(files, f"{part}.txt", nodes) for part in (LEFT_OUT, NON_LINKS))
     parts = Parts(name, nodes, graph, valid, test, graph, protocol if heart and has_heart else "random", left_out)
-    return replace(parts, non_links=non_links, reading=files.flags, feature_recipe=None if x is None else recipe)
+    return replace(parts, non_links=non_links, feature_recipe=None if x is None else recipe)
 
 
 def _named_in(parts: Iterable[IdPairs], two_sided: bool) -> NodeIds:

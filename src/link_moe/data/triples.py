@@ -20,10 +20,11 @@ from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.dataset import Dataset, typed_nodes
+from link_moe.io import limits
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.options import ReadOptions
 from link_moe.io.readers import read_links
+from link_moe.tasks.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -41,20 +42,25 @@ def read_triple_folder(folder: Path, reading: ReadOptions) -> Split:
     # Entities that only the test file names stay unknown, or that file would shape the models.
     listed, parts = listed_names(folder), [rows["train"], rows["valid"]]
     entities = chain(listed["entities"], *(part.names for part in parts))
-    nodes = typed_nodes(str(folder), entities, chain(listed["relations"], *(part.relations for part in parts)))
+    relations = NodeIds.collected(chain(listed["relations"], *(part.relations for part in parts))).ids
+    _require_few(str(folder), nodes := NodeIds.collected(entities, relations))
     graph = typed_graph(rows["train"], nodes)
     lacking, fix = "no training or validation triple names", "; for a new graph, use --test-graph"
     test, missed = known_triples(rows["test"], nodes, lacking, fix) if "test" in rows else (None, 0)
     valid = typed_graph(rows["valid"], nodes).links
     split = assemble_triples(str(folder), nodes, graph, valid, test, missed + listed["missed"], graph)
-    return replace(split, reading=reading).knowing(NON_LINKS, scorable_triples(rows.get(NON_LINKS), nodes))
+    return split.knowing(NON_LINKS, scorable_triples(rows.get(NON_LINKS), nodes))
 
 
 def cut_typed_dataset(data: Dataset, seed: int) -> Split:
+    _require_few(data.origin, data.nodes)
     whole, non_links = graph_and_non_links(data)
-    return replace(cut_triples(data.origin, data.nodes, whole, seed), reading=data.options).knowing(
-        NON_LINKS, non_links
-    )
+    return cut_triples(data.origin, data.nodes, whole, seed).knowing(NON_LINKS, non_links)
+
+
+def _require_few(origin: str, nodes: NodeIds) -> None:
+    limits.require_at_most(limits.MOST_RELATIONS, len(nodes.relations), "relations", origin)
+    limits.require_at_most(limits.MOST_ENTITIES, len(nodes), "entities", origin)
 
 
 def cut_triples(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Split:

@@ -1,5 +1,6 @@
 """The names of the nodes."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -7,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from link_moe.digests import digest
+from link_moe.errors import counted
+
+log = logging.getLogger(__name__)
 
 
 class NodeIds:
@@ -34,6 +38,13 @@ class NodeIds:
         """Sources come first, so a pair with its smaller index first is (source, target)."""
         first, second = _in_order(sources), _in_order(targets)
         return cls(first + second, [False] * len(first) + [True] * len(second))
+
+    def including(self, others: Iterable[str], origin: str) -> "NodeIds":
+        """With further ids, which no link names. A two-sided graph has no place for those."""
+        new = set(others).difference(self.ids)
+        if new and self.side is not None:
+            log.warning("%s: left out %s in no link, and so on neither side", origin, counted(len(new), "id"))
+        return NodeIds.collected([*self.ids, *new], self.relations) if new and self.side is None else self
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -57,10 +57,7 @@ def choose_columns(table: Table, options: ReadOptions, typed: bool, like: ReadOp
     if source is None or target is None:
         names = ["" if column in (time, relation) else name for column, name in enumerate(table.names)]
         free = [column for column in _named_ends(table, names, like) if column not in taken]
-        if free:
-            free = free[-1:] if source is not None else free
-        else:
-            free = _other_ends(table, taken, [source, target].count(None))
+        free = free[-1 if source is not None else 0 :] or _other_ends(table, taken, [source, target].count(None))
         source, target = (free.pop(0) if end is None else end for end in (source, target))
     return Columns(source, target, time, relation)
 
@@ -80,9 +77,7 @@ def _other_ends(table: Table, taken: list[int], missing: int) -> list[int]:
     free = [column for column in range(table.has_index, len(names)) if column not in taken]
     while len(free) > missing and not names[free[0]] and (any(names) or not table.text(free[0]).any()):
         free = free[1:]  # the index that a DataFrame was saved with, or a margin
-    if len(free) < missing or (
-        len(free) == missing and any(usual.folded(names[each]) in usual.NEVER_ENDS for each in free)
-    ):
+    if len(free) <= missing and sum(usual.folded(names[each]) not in usual.NEVER_ENDS for each in free) < missing:
         raise LinkMoeError(f"{table.origin}: expected two node ids in each row; {_choices(table)}")
     if len(free) > missing and (any(names) or table.cells is None):
         raise LinkMoeError(f"{table.origin}: {_BY_FLAGS}; {_choices(table)}. For a matrix, say --format matrix")
@@ -94,10 +89,9 @@ def _other_ends(table: Table, taken: list[int], missing: int) -> list[int]:
 def _require_pairs_first(table: Table, free: list[int]) -> None:
     """Without names, the first two columns are the ends only if the later ones hold no more nodes."""
     assert table.cells is not None
-    first, second, third = map(table.text, free[:3])
-    top = table.cells.take(slice(SAMPLE_ROWS))
-    later = {cell for column in free[2:10] for cell in top.column(column)} | set(third[third != ""].head(SAMPLE_ROWS))
-    shared = {cell for ends in (first, second) for cell in ends[ends.isin(list(later - {""}))].unique()}
+    first, second, longer = table.text(free[0]), table.text(free[1]), table.cells.take(table.cells.widths > free[2])
+    later = {cell for row in longer.head() for column, cell in enumerate(row) if cell and column in free[2:10]}
+    shared = {cell for ends in (first, second) for cell in ends[ends.isin(later)].unique()}
     lengths = np.unique(table.cells.widths)
     # Weights and times are numbers too, but they come in every row, and beside sources that repeat.
     is_list = len(lengths) > 1 or (first.is_unique and 2 * len(shared) > len(later) > min(10, len(first) // 2))
@@ -137,7 +131,7 @@ def read_labels(table: Table, asked: str | int | None, unused: list[int]) -> tup
     if usual.WEIGHTS.fullmatch(usual.letters(table.names[column])):
         values[table.text(column) == ""] = 1  # a link without a weight
     is_blank = table.text(column).str.lower().isin(["", "na", "nan", "null"]).to_numpy()
-    for row in np.flatnonzero(np.isnan(values) & (~is_blank | (is_blank.mean() > 0.5)))[:1]:
+    for row in np.flatnonzero(np.isnan(values) & (~is_blank | (2 * is_blank.sum() > len(table))))[:1]:
         cell = f"{table.text(column)[row]!r} in column {table.label(column)}"
         raise LinkMoeError(f"{table.place(row)}: {cell} does not say whether the pair is a link; {way_out}")
     if count := int(np.isnan(values).sum()):

@@ -1,9 +1,7 @@
-"""What the input says: its links, nodes and features, and their kind of graph, with nothing merged or split."""
+"""Making a `Dataset` of a table: its labels, its nodes, and whether it has two sides or a direction."""
 
 import logging
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, permutations
 from typing import Any
 
@@ -11,35 +9,19 @@ import numpy as np
 import pandas as pd
 
 from link_moe.errors import LinkMoeError, counted
-from link_moe.graph.features import Features
 from link_moe.graph.graph import distinct_keys
 from link_moe.graph.nodes import NodeIds
-from link_moe.io import limits
 from link_moe.io.columns import Columns, has_column, read_labels
-from link_moe.io.features.node_features import FeatureSource, NodeFeatures
+from link_moe.io.features.node_features import FeatureSource
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.names import RELATIONS, are_two_kinds, letters, listed
 from link_moe.io.options import PLAIN, ReadOptions
 from link_moe.io.readers import in_either_order, read_links
 from link_moe.io.tables import Table
 from link_moe.io.times import UNIX_TIME, looks_like_time
+from link_moe.tasks.dataset import Dataset
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """`links` has `source` and `target` as indices of `nodes`.
-
-    Where the input has them, it also has `relation` as an index, `time`, and `label`, which is False for a non-link.
-    """
-
-    origin: str
-    links: pd.DataFrame
-    nodes: NodeIds
-    features: Features | None
-    options: ReadOptions  # with direction and sides settled
-    feature_recipe: dict[str, Any] | None  # how a table became the features
 
 
 def read_dataset(
@@ -52,9 +34,8 @@ def read_dataset(
     """A new graph for a run is read `like` that run's own, and has its `relations`."""
     table, columns, rows = read_links(source, options, relations is not None, like)
     origin, stated, typed = table.origin, table.stated, columns.relation is not None
-    for flag, value in (("bipartite", options.bipartite), ("time", options.time), ("features", features)):
-        if typed and value:
-            raise LinkMoeError(f"{origin}: --{flag} does not apply to typed links")
+    if typed and (options.bipartite or options.time):
+        raise LinkMoeError(f"{origin}: --{'time' if options.time else 'bipartite'} does not apply to typed links")
     unused = [column for column in range(table.has_index, len(table.names)) if column not in columns.roles.values()]
     asked = like.label if like is not None and has_column(table, like.label) else options.label
     label, labels = read_labels(table, asked, unused)
@@ -66,21 +47,17 @@ def read_dataset(
     _require_one_spelling(origin, ids)
     two_sided = _is_two_sided(table, ends, rows, *ids) if options.bipartite is None else bool(options.bipartite)
     rows, directed = (rows, False) if two_sided else _with_direction(stated.one_way, rows, typed or options.directed)
-    if two_sided and (options.source, options.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
-        options = replace(options, source=ends[0], target=ends[1])  # so that pairs may name them in either order
 
     described = None if features is None or not len(rows) else features.read(rows.names)
-    if typed:
-        nodes = typed_nodes(origin, chain(rows.names, stated.nodes), rows.relations if relations is None else relations)
+    if two_sided:
+        nodes = NodeIds.two_sided(*(chain(rows.names_at(end), stated.sides[end]) for end in (0, 1)))
     else:
-        sides = (chain(rows.names_at(end), stated.sides[end]) for end in (0, 1))
-        linked = NodeIds.two_sided(*sides) if two_sided else NodeIds.collected(rows.names)
-        nodes = collect_nodes(origin, linked, stated.nodes, described)
+        nodes = NodeIds.collected(rows.names, NodeIds.collected(rows.relations).ids if relations is None else relations)
+    nodes = nodes.including(chain(stated.nodes, described.ids if described else ()), origin)
     found = dict(zip(("source", "target", "relation"), rows.indexed(nodes, "").array().T, strict=False))
     found |= {name: each for name, each in (("time", rows.times), ("label", rows.is_link)) if each is not None}
-    x, recipe = (None, None) if described is None else (described.for_graph(nodes), described.recipe)
-    options = replace(options, directed=directed, bipartite=two_sided)
-    return Dataset(origin, pd.DataFrame(found, copy=False), nodes, x, options, recipe)
+    x, recipe = (described.for_graph(nodes), described.recipe) if described else (None, None)
+    return Dataset(origin, pd.DataFrame(found, copy=False), nodes, directed, x, recipe, ends)
 
 
 def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs, sources: pd.Index, targets: pd.Index) -> bool:
@@ -136,21 +113,6 @@ def _with_direction(stated: np.ndarray | bool | None, rows: IdPairs, asked: bool
         return rows, False
     log.info("%s: directed, since the data say so; --directed false overrides that", rows.origin)
     return both, True
-
-
-def collect_nodes(origin: str, linked: NodeIds, others: Iterable[str], features: NodeFeatures | None) -> NodeIds:
-    """The `linked` nodes, and those that are only listed or only have features."""
-    others = set(chain(others, () if features is None else features.ids)).difference(linked.ids)
-    if others and linked.side is not None:
-        log.warning("%s: left out %s in no link, and so on neither side", origin, counted(len(others), "id"))
-    return NodeIds.collected(chain(linked.ids, others)) if others and linked.side is None else linked
-
-
-def typed_nodes(origin: str, entities: Iterable[str], relations: Iterable[str]) -> NodeIds:
-    nodes = NodeIds.collected(entities, NodeIds.collected(relations).ids)
-    limits.require_at_most(limits.MOST_RELATIONS, len(nodes.relations), "relations", origin)
-    limits.require_at_most(limits.MOST_ENTITIES, len(nodes), "entities", origin)
-    return nodes
 
 
 def _report(table: Table, columns: Columns, unused: list[int]) -> None:

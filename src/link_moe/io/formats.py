@@ -19,18 +19,10 @@ from link_moe.io.options import ReadOptions
 
 STANDARD_STREAM = "-"
 PACKINGS: dict[str, Any] = {"gz": gzip, "bz2": bz2, "xz": lzma, "zip": zipfile}
-_SPELLINGS = {
-    "csv": "tsv txt edgelist",
-    "xlsx": "xlsm excel",
-    "parquet": "pq",
-    "jsonl": "ndjson",
-    "json": "cyjs",
-    "pajek": "net",
-    "turtle": "ttl",
-    "ntriples": "nt",
-    **dict.fromkeys(("matrix", "mtx", "adjlist", "sif", "graphml", "gexf", "gml"), ""),
-}
-FORMATS = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others.split())}
+_NAMES = "csv xlsx parquet jsonl matrix mtx adjlist sif graphml gexf gml pajek json turtle ntriples"
+FORMATS = {name: name for name in _NAMES.split()} | dict.fromkeys(("tsv", "txt", "edgelist"), "csv")
+FORMATS |= {"xlsm": "xlsx", "pq": "parquet", "ndjson": "jsonl", "cyjs": "json", "net": "pajek"}
+FORMATS |= {"ttl": "turtle", "nt": "ntriples"}
 # Some of these would pass for delimited text, and give a wrong graph.
 _NOT_READ = re.compile("xml|dot|gv|gdf|xls|ods|npy|npz|pt|pkl|mat|tar|tgz|zst|7z|rdf|owl|n3|nq|trig|jsonld|feather")
 _BESIDE_A_TABLE = re.compile(r"\.|readme|licen[cs]e", re.IGNORECASE)
@@ -54,20 +46,14 @@ class File:
         limits.require_at_most(most, len(data), "bytes once unpacked", self.origin)
         return data
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether a library may open it itself, and read only what it needs."""
-        return self.path.is_file() and not self.packing
-
     def text(self, most: int) -> str:
         data, encoding = self.read(most), self.encoding
         try:
             text = data.decode(encoding).removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise LinkMoeError(
-                f"{self.origin}, line {line}: the file is not {encoding.upper()}; name its encoding with --encoding"
-            ) from error
+            cause = f"the file is not {encoding.upper()}; name its encoding with --encoding"
+            raise LinkMoeError(f"{self.origin}, line {line}: {cause}") from error
         except (LookupError, ValueError) as error:
             raise LinkMoeError(f"unknown --encoding {encoding!r}; usual ones are utf-8, utf-16 and cp1252") from error
         if "\0" in text:
@@ -85,7 +71,7 @@ def file_at(source: str | Path, options: ReadOptions) -> File:
     if options.format is not None:
         suffix, asked_packing = suffixes(f"name.{options.format.lstrip('.')}")
         if suffix not in FORMATS:
-            raise unknown_name("--format", options.format, _SPELLINGS)
+            raise unknown_name("--format", options.format, _NAMES.split())
         packing = asked_packing or packing
     elif packing == "zip":
         with reading(origin, "a zip archive"), _opened(path, limits.MOST_TEXT_BYTES) as file:

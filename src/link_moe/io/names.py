@@ -4,9 +4,7 @@ import re
 from collections.abc import Sequence
 
 COMMENT_SIGNS = "#% "
-LABELS = re.compile(
-    r"(is|has|edge|link)?(label|sign|exists?|linked|connected|interacts|positive)|(is|has)(link|edge)|y"
-)
+LABELS = re.compile(r"(is|has|edge|link)?(label|sign|exists?|linked|connected|interacts|positive|link|edge)|y")
 WEIGHTS = re.compile(r"(edge|link)?(weight|rating|score|trust|vote)")
 RELATIONS = ("relation", "predicate", "relationship", "rel", "relationtype", "edgetype", "interaction", "type", "label")
 TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "ja", "1"), 1)
@@ -47,7 +45,7 @@ _ROLES = {*re.split("[ ,]", _PLAIN_ENDS), "i", "j", "x", "y", "origin", "start",
 _PEERS = re.compile("friend|follow(er|ee|ing|ed)|neighbou?r|coauthor|partner|callee|prey|loser|ratee|trustee|")
 
 _ID_NAMES = ("nodeid", "node", "nodename", "vertexid", "vertex", "id", "nodes", "ids")
-_ENDS_IN_ID = re.compile(r"[^\W\d]+([ _.-](?i:id)|(?<=[a-z])I[dD])")
+_ENDS_IN_ID = re.compile(r"[^\W\d]+([ _.-](?i:id)|(?<=[a-z])I[dD])(:token)?")
 _ROW_NUMBER = re.compile(r"(unnamed\d+|index|idx|row(num|number)?|no|nr|level0|indexlevel0)?")
 _FIELD_TYPE = re.compile(r":(token|float)(_seq)?$")  # RecBole's
 
@@ -120,9 +118,7 @@ def _noun(name: str) -> str:
 
 def names_ids(name: str) -> bool:
     """It is a usual name for the column of ids in a table of nodes."""
-    return letters(name) in (*_ID_NAMES, "name", "names", "key") or bool(
-        _ENDS_IN_ID.fullmatch(_FIELD_TYPE.sub("", name))
-    )
+    return letters(name) in (*_ID_NAMES, "name", "names", "key") or bool(_ENDS_IN_ID.fullmatch(name))
 
 
 def id_rank(name: str) -> int:

@@ -114,7 +114,7 @@ def read_network(file: File, options: ReadOptions) -> Table:
     kind, read = NETWORK_FORMATS[file.format]
     with reading(file.origin, kind):
         given = json.loads(file.text(limits.MOST_MARKUP_BYTES)) if read is _json else file
-        return from_rows(given, file.origin) if isinstance(given, list) else read(given).table(file.origin, options)
+        return from_rows(given, file.origin, 1) if isinstance(given, list) else read(given).table(file.origin, options)
 
 
 def _gml(file: File) -> Network:

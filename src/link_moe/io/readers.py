@@ -100,7 +100,7 @@ def _as_stated(table: Table) -> Table:
         keys = dict.fromkeys(re.findall(r"'(\w+)': ", " ".join(table.text(2).unique()[:1000])))
         more = {key: table.text(2).str.extract(_ATTRIBUTE.format(key))[0] for key in keys}
         return replace(Table.of_links(table.origin, "line", map(table.text, (0, 1)), more), places=table.places)
-    if konect := _KONECT.match(top):
+    if (konect := _KONECT.match(top)) and len(table.names) > 1:
         names = [name or "weight" * (column == 2) for column, name in enumerate(table.names)]
         return replace(table, names=names, stated=Stated((0, 1), konect[1] == "asym", konect[1] == "bip"))
     if snap := _SNAP.match(top):

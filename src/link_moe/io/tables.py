@@ -1,6 +1,7 @@
 """One table for links, pairs and features, whether it was text, a workbook, Parquet, JSON lines or a DataFrame."""
 
 import io
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from link_moe.errors import LinkMoeError, counted
+from link_moe.errors import LinkMoeError
 from link_moe.files import reading
 from link_moe.io import limits
 from link_moe.io.cells import Cells, as_text, cut, sample_of, separator_of, sheet_cells, usual_width
@@ -96,10 +97,9 @@ def read_table(file: File, options: ReadOptions, expected: Expected) -> Table:
     if file.format == "parquet":
         return _from_parquet(file)
     if file.format == "jsonl":
-        lines = io.StringIO(file.text(limits.MOST_MARKUP_BYTES))
         with reading(file.origin, "JSON lines"):
-            frame = pd.read_json(lines, lines=True, dtype=False, convert_dates=False, precise_float=True)
-        return from_frame(frame, file.origin, first_place=1)
+            lines = file.text(limits.MOST_MARKUP_BYTES).split("\n")
+            return from_rows([json.loads(line) for line in lines if line.strip()], file.origin, first_place=1)
     cells = sheet_cells(file, expected.is_header) if file.format == "xlsx" else read_cells(file, options, expected)
     names, body = names_and_body(cells, True if file.format == "matrix" else options.header, expected)
     widest = int((body.sizes if expected.lists_nodes and not names else body.widths).max(initial=0 if names else 2))
@@ -147,30 +147,27 @@ def _indexed(origin: str, index: pd.Index, names: list, read: Callable[[int], pd
     return Table(origin, names, np.arange(len(index)) + first_place, values, has_index=True)
 
 
-def from_rows(table: Any, origin: str) -> Table:
+def from_rows(table: Any, origin: str, first_place: int = 0) -> Table:
     """From an array [P, 2], or a sequence of pairs or of records."""
     if not isinstance(table, Iterable):
         raise LinkMoeError(f"{origin}: expected a path, a table of pairs or a graph, not {type(table).__name__}")
     rows = table.tolist() if hasattr(table, "tolist") else list(table)
-    limits.require_at_most(limits.MOST_ROWS, len(rows), "rows", origin)
     if getattr(table, "ndim", 1) > 2 or any(isinstance(row, str) or not hasattr(row, "__len__") for row in rows):
         raise LinkMoeError(f"{origin}: expected two node ids in each row")
     if rows and all(isinstance(row, dict) for row in rows):
-        return from_frame(pd.DataFrame(rows, dtype=object), origin)
-    for index, row in enumerate(rows):
-        if len(row) != len(rows[0]):
-            raise LinkMoeError(f"{origin}, row {index}: has {counted(len(row), 'value')}, but row 0 has {len(rows[0])}")
+        return from_frame(pd.DataFrame(rows, dtype=object), origin, first_place)
     if len(rows) == 2 and len(rows[0]) > 3:
         raise LinkMoeError(f"{origin}: expected two node ids in a row, not {len(rows[0]):,}; transpose an edge_index")
     frame = pd.DataFrame(list(map(list, rows)) or {0: [], 1: []}, dtype=object)
-    return Table(origin, [""] * frame.shape[1], np.arange(len(frame)), frame.__getitem__)
+    return from_frame(frame.set_axis([""] * frame.shape[1], axis=1), origin, first_place)
 
 
 def _from_parquet(file: File) -> Table:
     from pyarrow import parquet
 
     with reading(file.origin, "Parquet"):
-        stored = parquet.ParquetFile(file.path if file.is_plain else io.BytesIO(file.read(limits.MOST_TEXT_BYTES)))
+        is_plain = file.path.is_file() and not file.packing
+        stored = parquet.ParquetFile(file.path if is_plain else io.BytesIO(file.read(limits.MOST_TEXT_BYTES)))
         limits.require_at_most(limits.MOST_ROWS, stored.metadata.num_rows, "rows", file.origin)
         kept = (stored.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         has_index = len(kept) == 1  # several levels are read as columns

@@ -147,10 +147,9 @@ def _numbers(cells: np.ndarray, mark: str) -> tuple[np.ndarray, list[str]]:
 
 def _units(cells: np.ndarray, units: np.ndarray, earlier: list[str]) -> list[str]:
     """A bare number may stand among sums in one currency, but not among percentages."""
-    found = list(dict.fromkeys([*earlier, *(unit for unit, _ in Counter(units).most_common())]))
-    for unit in found[1:]:
-        if "%" in found or (unit and unit != next(filter(None, found))):
-            raise CellError(
-                cells[units == unit][0], f"is in another unit than the others, which have {found[0] or 'none'}"
-            )
+    found = set(earlier)
+    for unit, _ in Counter(units).most_common():
+        if len(both := found | {unit}) > 1 and ("%" in both or len(both - {""}) > 1):
+            raise CellError(cells[units == unit][0], f"is in another unit than the others' ({max(found) or 'none'})")
+        found = both
     return sorted(found)

@@ -22,11 +22,9 @@ def read_features(source: Any) -> Features:
     with reading(path, "a feature matrix"):
         if path.suffix.lower() == ".npz":
             return _checked(_read_archive(path), str(path))
-        if path.suffix.lower() == ".npy":
-            return _checked(np.load(path, allow_pickle=False), str(path))
         if path.name == HEART_FEATURES:
             return _checked(torch.load(path, map_location="cpu", weights_only=True)["entity_embedding"], str(path))
-    raise LinkMoeError(f"{path}: features must be a .npy or .npz matrix whose row i belongs to node i")
+        return _checked(np.load(path, allow_pickle=False), str(path))
 
 
 def is_matrix_file(path: str | Path) -> bool:

@@ -18,8 +18,6 @@ from link_moe.io.features.table import find_table, match_table, read_node_table
 
 log = logging.getLogger(__name__)
 
-_FEW_MATCHES = 0.5
-
 
 @dataclass(frozen=True)
 class NodeFeatures:
@@ -40,13 +38,10 @@ class NodeFeatures:
         found = self.nodes.find(ids)
         if np.array_equal(found, np.arange(len(self.nodes))):
             return self.rows
-        absent = ids[found < 0]
-        if not len(absent):
+        if not len(absent := ids[found < 0]):
             return Features(self.rows.matrix[found])
         if self.id_column is None:
-            raise LinkMoeError(
-                f"{self.origin}: node {str(absent[0])!r} has no row in the feature matrix, {self._whose_rows}"
-            )
+            raise LinkMoeError(f"{self.origin}: {self._lacks(absent[0])}")
         count = counted(len(absent), "node")
         log.info("%s: no row for %s, such as %r; their features are missing", self.origin, count, str(absent[0]))
         return Features(sparse.diags_array((found >= 0).astype(np.float32)) @ self.rows.matrix[found])
@@ -62,22 +57,17 @@ class NodeFeatures:
     def require_match(self, linked: np.ndarray) -> None:
         """Refuse features that belong to none of the nodes in the links."""
         unmatched = linked[self.nodes.find(linked) < 0]
-        if len(unmatched) <= _FEW_MATCHES * len(linked):
-            return
-        examples = f"node {str(min(unmatched))!r} has no row in the features, {self._whose_rows}"
-        if len(unmatched) == len(linked):
-            raise LinkMoeError(f"{self.origin}: no row matches a node in the links: {examples}")
-        matched = len(linked) - len(unmatched)
-        log.warning("%s: only %d of the %d linked nodes have features: %s", self.origin, matched, len(linked), examples)
+        if len(unmatched) == len(linked) > 0:
+            raise LinkMoeError(f"{self.origin}: no row matches a node in the links: {self._lacks(min(unmatched))}")
+        if 2 * len(unmatched) > len(linked):
+            counts = f"only {len(linked) - len(unmatched):,} of the {len(linked):,} linked nodes have features"
+            log.warning("%s: %s: %s", self.origin, counts, self._lacks(min(unmatched)))
 
-    @property
-    def _whose_rows(self) -> str:
+    def _lacks(self, node: str) -> str:
         if self.id_column is None:
-            return f"whose rows belong to the ids 0 to {len(self.nodes) - 1}"
-        return (
-            f"whose column {self.id_column} holds ids such as {self.ids[0]!r}; "
-            "to join by another column, name it node_id"
-        )
+            return f"node {node!r} has no row in the matrix, whose rows belong to the ids 0 to {len(self.nodes) - 1}"
+        column = f"whose column {self.id_column} holds ids such as {self.ids[0]!r}"
+        return f"node {node!r} has no row in the features, {column}; to join by another column, name it node_id"
 
 
 @dataclass(frozen=True)
@@ -105,9 +95,8 @@ class FeatureSource:
             given = read_node_table(source, self.encoding, linked, recipe)
             table = match_table(given, linked, recipe) if recipe else find_table(given, linked)
             matrix, recipe = encode(table, recipe)
-            features = NodeFeatures(
-                origin, NodeIds(table.ids.tolist()), Features(matrix), given.label(table.key), recipe
-            )
+            nodes, key = NodeIds(table.ids.tolist()), given.label(table.key)
+            features = NodeFeatures(origin, nodes, Features(matrix), key, recipe)
         else:
             rows = read_features(source)
             features = NodeFeatures(origin, NodeIds.numbered(rows.matrix.shape[0]), rows)

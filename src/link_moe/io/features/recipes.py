@@ -38,24 +38,20 @@ def encode(table: NodeTable, recipe: Recipe | None) -> tuple[sparse.csr_array, R
     is_wide = sum(notation["kind"] != "words" for _, notation in columns) >= _MANY_NUMBERS
     has_cells = np.zeros(len(table.ids), dtype=bool)
     blocks, steps, missing, unseen = [], [], 0, 0
-    notes = defaultdict(list)
+    notes = defaultdict(list, ids=[table.source.label(table.key)])
     for position, (values, notation), step in zip(table.features, columns, given, strict=True):
         step = step or _fitted_step(position, values, notation, is_wide)
         notes[step["read_as"]].append(table.source.label(position))
         if "encoding" in step:
-            encoding, is_filled = (
-                encodings.BY_NAME[step["encoding"]](**step["fitted"]),
-                pd.notna(values) & (values != ""),
-            )
+            encoding = encodings.BY_NAME[step["encoding"]](**step["fitted"])
+            is_filled = pd.notna(values) & (values != "")
             blocks.append(encoding.block(values))
             steps.append(step)
             has_cells |= is_filled
             missing += int((~is_filled).sum())
             if recipe and isinstance(encoding, OneHot | TfIdf):
                 unseen += int((is_filled & (np.diff(blocks[-1].indptr) == 0)).sum())
-    summary = "; ".join(
-        [f"ids: {table.source.label(table.key)}", *(f"{how}: {listed(each, 8)}" for how, each in notes.items())]
-    )
+    summary = "; ".join(f"{how}: {listed(each, 8)}" for how, each in notes.items())
     if not blocks:
         raise LinkMoeError(f"{table.source.origin}: no column can serve as a feature ({summary})")
     gaps = f"; {counted(missing, 'missing cell')}" if missing else ""

@@ -68,8 +68,9 @@ def read_node_table(source: Any, encoding: str, linked: Any, recipe: dict[str, A
         raise LinkMoeError(f"{table.origin}: found no row with a node's id and its features")
     if table.cells is None:
         return _with_vectors_spread(table)
-    # Between spaces, nothing shows which cell is the one left out.
-    for row in np.flatnonzero((table.cells.widths < len(table.names)) & (table.separator == " "))[:1]:
+    # Between spaces, nothing shows which cell is the one left out. A lone cell is as likely a footnote as a node.
+    is_short = table.cells.widths < len(table.names) if table.separator == " " else table.cells.sizes == 1
+    for row in np.flatnonzero(is_short & bool(table.separator))[:1]:
         raise LinkMoeError(f"{table.place(row)}: expected {len(table.names)} cells, found {table.cells.widths[row]}")
     return table
 

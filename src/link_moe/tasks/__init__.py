@@ -1,0 +1,1 @@
+"""What is to be predicted, whatever file it came from."""
