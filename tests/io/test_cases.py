@@ -105,15 +105,18 @@ def saved(name, content):
 @pytest.mark.parametrize(
     "names",
     "customerId,productId user,item UserID,MovieID drug,target drug_id,disease_id author,paper Gene,Disease "  # noqa: SIM905
-    "buyer,good uid,iid reviewerID,asin actor,film student,course".split(),
+    "buyer,good uid,iid u,i reviewerID,asin actor,film student,course user_uuid,item_uuid drug_node,disease_node".split(),
 )
 def test_24_two_kinds_of_name_make_two_sides(read, names, caplog):
     assert read(table([(*row, 5) for row in SHOP], f"{names},stars")) == AS_SHOP
     assert "two-sided, since" in caplog.text
-    assert read(table([row[::-1] for row in SHOP], ",".join(names.split(",")[::-1]))) == AS_SHOP
+    if names != "u,i":
+        assert read(table([row[::-1] for row in SHOP], ",".join(names.split(",")[::-1]))) == AS_SHOP
 
 
-@pytest.mark.parametrize("names", ["farm,crop", "left,right", "gene,protein", "user,author"])
+@pytest.mark.parametrize(
+    "names", ["farm,crop", "left,right", "gene,protein", "user,author", "id,movie_id", "farm_ref,crop_ref"]
+)
 def test_24_other_unlike_names_over_shared_numbers_are_in_doubt(read, names):
     with pytest.raises(LinkMoeError, match=r"--bipartite true.*--bipartite false"):
         read(table(SHOP, names))
@@ -188,6 +191,9 @@ def labelled(name, yes, no, **options):
         ("sign", "+", "-"),
         ("exists", "true", "false"),
         ("is_link", "Yes", "No"),
+        ("true_label", "link", "no_link"),
+        ("weights", "", -1),
+        ("weight", "NA", -1),
         ("weight", 0.5, -2),
         ("Rating", 10, -10),
     ],
@@ -198,12 +204,16 @@ def test_28_labels_and_signs(read, name, yes, no, caplog):
     assert read("edges.csv", label="none") == expected("undirected", 30, RING + APART)
 
 
-@pytest.mark.parametrize(("name", "yes", "no"), [("label", "friend", "foe"), ("rating", 5, 0), ("weekend", 1, 0)])
+@pytest.mark.parametrize(
+    ("name", "yes", "no"), [("label", "friend", "foe"), ("rating", 5, 0), ("weekend", 1, 0), ("y", 0.5, -0.5)]
+)
 def test_28_other_columns_deny_no_link(read, name, yes, no):
     assert read(labelled(f"source,target,{name}", yes, no)) == expected("undirected", 30, RING + APART)
 
 
-@pytest.mark.parametrize(("header", "yes", "no"), [("", 1, 0), ("", 3, -3), ("source,target,label", 2, 0)])
+@pytest.mark.parametrize(
+    ("header", "yes", "no"), [("", 1, 0), ("", 3, -3), ("source,target,label", 2, 0), ("u,v,class", 1, 0)]
+)
 def test_28_a_column_that_may_hold_labels_is_in_doubt(read, header, yes, no):
     with pytest.raises(LinkMoeError, match=r"--label .*--label none"):
         read(labelled(header, yes, no))
@@ -215,8 +225,7 @@ def test_28_a_row_without_its_label_is_neither(read, caplog):
     assert "left out 10 rows with nothing in column 'label'" in caplog.text
     with pytest.raises(LinkMoeError, match="line 62: 'maybe' in column 'label' does not say"):
         read(labelled("source,target,label", 1, "maybe"))
-    with pytest.raises(LinkMoeError, match="line 2: '' in column 'sign' does not say"):
-        read(labelled("source,target,sign", "", -1))
+    assert read(labelled("source,target,sign", "", -1)) == expected("undirected", 30, RING, APART)
 
 
 def test_28_published_signs():
@@ -611,3 +620,86 @@ def test_24_pairs_may_name_the_sides_in_either_order():
     pairs = pd.DataFrame({"farm": ["1", "12"], "crop": ["9", "2"]})
     for given in (pairs[["crop", "farm"]], table([("9", "1"), ("2", "12")], "Crop,Farm")):
         pd.testing.assert_frame_equal(mixture.score(given), mixture.score(pairs.to_numpy()))
+
+
+@pytest.mark.parametrize("names", ["user,friend,city", "user_id,listing_id,city", "author,coauthor,paper"])
+def test_24_a_later_column_that_names_a_kind_is_no_end(read, names):
+    with pytest.raises(LinkMoeError, match="--source and --target"):
+        read(table([(*row, "x") for row in RING], names))
+
+
+def test_24_a_sheet_of_nodes_does_not_pass_for_the_links(read):
+    with pd.ExcelWriter("a.xlsx") as writer:
+        pd.DataFrame(NAMED_SHOP, columns=["Person", "City"]).to_excel(writer, sheet_name="nodes", index=False)
+        pd.DataFrame(RING, columns=["Source", "Target"]).to_excel(writer, sheet_name="edges", index=False)
+    assert read("a.xlsx") == AS_RING
+
+
+def test_24_a_folder_and_a_new_graph_have_sides_too():
+    Path("folder").mkdir()
+    for part, rows in {"train_pos": SHOP[2:], "valid_pos": SHOP[:2], "valid_neg": [("1", "9"), ("2", "9")]}.items():
+        table(rows, "user_id,item_id", name=f"folder/{part}.txt")
+    assert described(load_split("folder")) == AS_SHOP
+    table([(*row, 0) for row in SHOP[:2]], "user_id,item_id,label", name="folder/valid_pos.txt")
+    with pytest.raises(LinkMoeError, match="line 2: by its label this row is no link"):
+        load_split("folder")
+    with pytest.raises(LinkMoeError, match="is two-sided, unlike the graph that the run learned from"):
+        link_moe.fit(RING, **quick("cn")).recommend(graph=table(SHOP, "user,item"))
+
+
+@pytest.mark.parametrize(
+    ("header", "spelling"), [("", "{}\t{},{},{}"), ("", "{}: {}, {}, {}"), ("node,neighbors", "{},{},{},{}")]
+)
+def test_26_neighbours_however_they_are_listed(read, header, spelling):
+    rows = [[spelling.format(*((node + step) % 30 for step in (0, 1, 2, -1)))] for node in range(30)]
+    assert read(table(rows, header), format="adjlist") == expected("undirected", 30, NUMBERED_RING)
+    with pytest.raises(LinkMoeError):
+        read("edges.csv")
+
+
+def test_27_a_header_and_a_comment_in_sif(read):
+    assert (
+        read(table([(u, "pp", v) for u, v in RING], "# a b c\nsource\tinteraction\ttarget", "\t", "a.sif")) == AS_RING
+    )
+
+
+def test_28_a_target_of_ones_and_zeros_is_no_node(read):
+    with pytest.raises(LinkMoeError, match="'target' holds labels"):
+        read(labelled("source,destination,target", 1, 0))
+    assert read("edges.csv", target="destination", label="target") == expected("undirected", 30, RING, APART)
+
+
+def test_30_other_matrices(read):
+    matrix, numbered = matrix_of(NUMBERED_RING, False), expected("undirected", 30, NUMBERED_RING)
+    (3 * matrix).to_csv("weights.csv", index_label="node")
+    matrix.add_prefix("X").to_csv("r.csv")
+    matrix.rename(index=int, columns=int).sort_index().sort_index(axis=1).to_csv("bare.csv", index=False, header=False)
+    assert read("weights.csv") == read("r.csv") == read("bare.csv") == numbered
+    matrix_of(RING, False).to_csv("columns.csv", index=False)
+    assert read("columns.csv") == AS_RING
+    matrix_of(RING, False)[1:].to_csv("most.csv")
+    with pytest.raises(LinkMoeError, match="--bipartite true or false"):
+        read("most.csv")
+    square = matrix.rename_axis(index="user", columns="item")
+    assert described(split_of_fit(square))[:2] == ("two-sided", 60)
+
+
+def test_35_other_first_rows(read):
+    assert read(table(RING, "0,1")) == AS_RING
+    with pytest.raises(LinkMoeError, match="--header true"):
+        read(table(RING, "iso3,partner_iso3"))
+
+
+def test_35_score_drops_no_first_row():
+    mixture = link_moe.fit(table(RING, "Speaker,Listener"), **quick("cn"))
+    assert len(mixture.score("edges.csv")) == 60
+    for first in ("Ann,Bob", "n00"):
+        with pytest.raises(LinkMoeError, match="line 1: "):
+            mixture.score(table(RING[:5], first, name="pairs.csv"))
+
+
+def test_42_ends_that_spell_an_id_are_no_places(read):
+    links = [{"source": int(u) + 1, "target": int(v) + 1} for u, v in NUMBERED_RING]
+    document = {"nodes": [{"key": str(node)} for node in range(1, 32)], "edges": links, "options": {"type": "directed"}}
+    rows = [map(str, link.values()) for link in links]
+    assert read(saved("a.json", json.dumps(document))) == expected("directed", 31, rows)

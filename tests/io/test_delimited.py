@@ -94,6 +94,8 @@ def test_ids_are_text_exactly_as_written(tmp_path, content, expected):
         ('source,target,note\na,b,"x\nc,d,"y"\n', "line 2: a quote is not closed"),
         ('source,target,note\na,b,"x\ny"\nc\n', "line 4: expected two node ids"),
         ('"a\nb",c\nd,e\n', "line 1: a node id holds a line break"),
+        ('source\ttarget\tnote\na\tb\t"so\nb\tc\tx\nc\td\tdone"\n', "whole rows stand between two quotes"),
+        ("".join(f"{n % 7}\tlikes\t{(n + 1) % 7}\n" for n in range(9)), "choose the two node ids"),
         ("source,Source,target\na,b,c\n", "more than one column"),
         (
             "year,author,coauthor\n2001,ann,bo\n2002,bo,cy\n",

@@ -137,6 +137,7 @@ def test_layouts(text):
         ("ann,red\nbo,blue\ncy,blue\n", ["ann", "bo", "cy"], "ids: 1;"),
         ("gene,0,1,2\na,0.5,3,1\nb,1,2,7\n", "ab", "ids: 'gene'"),
         (",age,x\n0,31,1.5\n1,45,2\n2,27,2\n", "012", "numbers: 'age', 'x'"),
+        ("person,partner_id,age\n1,2,30\n2,1,41\n3,4,52\n", "123", "ids: 'person'"),
         ("id,x\n#a,1\n%b,2\n", ["#a", "%b"], "features of 2 nodes"),
         ("id,x,y\na,1,2\nb,2\nc,4,5\n", "abc", "1 missing cell"),
     ],

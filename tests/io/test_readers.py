@@ -206,9 +206,16 @@ def test_a_laplacians_diagonal_gives_its_entries_no_sign():
     assert unordered(named_links(dataset_of(nx.laplacian_matrix(graph)))) >= unordered(map(str, e) for e in graph.edges)
 
 
+@pytest.mark.parametrize(("weights", "labels"), [(np.array([2, -1]), [True, False]), (torch.ones(2, 3), None)])
+def test_the_signs_of_pygs_weights(weights, labels):
+    links = dataset_of(Data(edge_index=torch.tensor([[0, 1], [1, 2]]), edge_weight=weights, num_nodes=3)).links
+    assert (links["label"].tolist() if "label" in links else None) == labels
+
+
 def test_konect_says_what_kind_its_graph_is(tmp_path):
     path = tmp_path / "out.a"
     assert named_links(dataset_of(saved(path, "% sym unweighted\n1 2\n"), directed=True)) == [("1", "2"), ("2", "1")]
+    assert links(path, source=2, target=1) == [["2", "1"]]
     assert len(dataset_of(saved(path, "% bip unweighted\n1 1\n1 2\n")).nodes) == 3
     data = dataset_of(saved(path, "% asym signed\n% 2 3 3\n1 2 1\n2 3 -1\n"))
     assert (named_links(data), data.directed) == ([("1", "2", True), ("2", "3", False)], True)

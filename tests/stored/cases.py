@@ -1,6 +1,7 @@
 """The runs and checkpoints that are kept of each format, and what is asked of them.
 
-`python -m tests.stored.cases FILE.zip` makes the archive of a new format. An archive is never made again.
+`python -m tests.stored.cases FILE.zip [NAME ...]` makes the archive of a new format, of all the cases or of some.
+An archive is never made again.
 """
 
 import os
@@ -34,6 +35,7 @@ RUNS = {
     "held-back": ("links.csv", {"gate_links": "train"}),
     "hard-negatives": ("links.csv", {"negatives": "heart"}),
     "largest-budget": ("links.csv", {}),
+    "labelled": ("labelled.csv", {}),
     "typed-table": ("triples.csv", {"relation": "kind", "experts": "ranker,complex"}),
 }
 # What `--graph` and `--features` are given.
@@ -101,6 +103,7 @@ def _write_data(folder):
         "directed": pd.concat([links, links[::3].set_axis(["target", "source"], axis=1)]),
         "two-sided": pd.DataFrame(sides, columns=["source", "target"]),
         "timed": links.assign(when=pd.date_range("2024-01-01", periods=len(links))),
+        "labelled": links.assign(label=np.arange(len(links)) % 8 > 0),
         "other": _links(1, "m"),
         "other-nodes": _nodes(1, "m").iloc[:, ::-1],
         "triples": pd.DataFrame(company("", people=16), columns=["head", "kind", "tail"]),
@@ -121,12 +124,12 @@ def _write_pairs(name):
     pd.DataFrame(drawn).to_csv(f"data/pairs-{name}.csv", index=False)
 
 
-def _freeze():
+def _freeze(names):
     for folder in ("data", "expected"):
         Path(folder).mkdir()
     _write_data(Path("data"))
     largest = Budget.for_links(10**9)
-    for name, (data, flags) in RUNS.items():
+    for name, (data, flags) in (each for each in RUNS.items() if each[0] in names):
         budget = (lambda _: largest) if name == "largest-budget" else Budget.for_links
         options = {"ranker": SMALL["ranker"], "complex": QUICK["complex"]} if "experts" in flags else SMALL
         with mock.patch.object(Budget, "for_links", budget):
@@ -134,7 +137,7 @@ def _freeze():
         _write_pairs(name)
         for question, table in answers(name).items():
             table.to_parquet(f"expected/{name}-{question}.parquet")
-    for name, arguments in CHECKPOINTS.items():
+    for name, arguments in (each for each in CHECKPOINTS.items() if each[0] in names):
         briefly = ["--trainer.default_root_dir", f"fits/{name}", "--trainer.max_epochs", "2"]
         assert main(["fit", *arguments.split(), *briefly]) == 0
         assert main(prediction(name, f"expected/{name}.csv")) == 0
@@ -144,5 +147,5 @@ if __name__ == "__main__":
     archive = Path(sys.argv[1]).resolve().with_suffix("")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        _freeze()
+        _freeze(sys.argv[2:] or [*RUNS, *CHECKPOINTS])
         shutil.make_archive(str(archive), "zip")

@@ -15,11 +15,13 @@ from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
 from link_moe.io import limits
 from link_moe.io.cells import cut
+from link_moe.io.columns import Columns, read_labels
 from link_moe.io.features.matrices import HEART_FEATURES, read_features
 from link_moe.io.formats import file_at
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.options import PLAIN, ReadOptions
 from link_moe.io.readers import read_links
+from link_moe.io.tables import Table
 from link_moe.io.times import kept_apart
 
 log = logging.getLogger(__name__)
@@ -68,7 +70,8 @@ class FolderFiles:
         path, flags = self.folder / name, self.flags
         if not self.is_ours:
             options = ReadOptions(encoding=flags.encoding, separator=flags.separator, header=flags.header)
-            return read_links(path, options, ids=ids)[2]
+            table, columns, rows = read_links(path, options, ids=ids)
+            return only_links(table, columns, rows) if name.endswith("_pos.txt") else rows
         (source, target), lines = self._table(name, 2, "two node ids with a tab between")
         return IdPairs.of(str(path), source, target, lines)
 
@@ -162,6 +165,15 @@ class FolderFiles:
             raise LinkMoeError(f"{path}: missed must be a count")
         if said.directed and said.bipartite:
             raise LinkMoeError(f"{path}: bipartite links already run from a source to a target; directed must be false")
+
+
+def only_links(table: Table, columns: Columns, rows: IdPairs) -> IdPairs:
+    """A file of a split holds links or non-links, and never both."""
+    unused = [column for column, name in enumerate(table.names) if name and column not in columns.roles.values()]
+    labels = read_labels(table, None, unused)[1]
+    for row in () if labels is None else np.flatnonzero(~(labels > 0))[:1]:
+        raise LinkMoeError(f"{rows.place(row)}: by its label this row is no link; move such rows to non_links.txt")
+    return rows
 
 
 def by_place(name: str) -> str:

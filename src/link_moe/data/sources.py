@@ -67,13 +67,9 @@ def load_split(
         if features is not None or negatives != "random":
             flag = "--negatives" if features is None else "--features"
             raise LinkMoeError(f"{split.name}: {flag} does not apply to typed links")
-    # A new graph must be of the same kind, and pairs may name two sides in either order.
+    # A new graph must be of the same kind, and pairs may name the columns in either order.
     reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
-    if (
-        reading.bipartite
-        and (reading.source, reading.target) == (None, None)
-        and all(re.search(r"\D", end) for end in ends)
-    ):
+    if (reading.source, reading.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
         reading = replace(reading, source=ends[0], target=ends[1])
     split = replace(split, reading=reading)
     return split if test_graph is None else _tested_on(split, str(test_graph), test_features, seed)

@@ -18,6 +18,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.features.node_features import FeatureSource
 from link_moe.io.id_pairs import IdPairs
+from link_moe.io.names import are_two_kinds
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,9 @@ def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bo
 
     # Nodes that only the test files name stay unknown, or those files would shape the models.
     training, listed, unknown = [rows[part] for part in _TRAINING_PARTS], files.listed_nodes(), "is not in nodes.txt"
-    if (
-        files.flags.bipartite is None
-        and not (files.is_ours or listed or files.feature_matrix())
-        and _are_sided(training)
-    ):
-        log.info("%s: two-sided, since no id is both a source and a target; --bipartite false overrides that", name)
+    by_ids = not (listed or files.feature_matrix()) and _are_sided(training)  # a listed node may have no side
+    if files.flags.bipartite is None and not files.is_ours and (by_ids or are_two_kinds(*rows["train_pos"].end_names)):
+        log.info("%s: two-sided, by its ids or the names of its columns; --bipartite false overrides that", name)
         kind = replace(kind, directed=False, bipartite=True)
     _refuse_shared_pairs(rows, kind)
     linked = _named_in(training, kind.bipartite)

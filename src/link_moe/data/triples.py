@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from link_moe import files
+from link_moe.data.folder_files import only_links
 from link_moe.data.graphs import graph_and_non_links, graph_of
 from link_moe.data.negatives import count_non_links
 from link_moe.data.pair_set import PairSet, Role
@@ -105,7 +106,8 @@ def read_parts(folder: Path, reading: ReadOptions, needed: tuple[str, ...]) -> d
     for name in (*PARTS, NON_LINKS):
         if name in needed or (folder / f"{name}.txt").exists():
             ids = rows["train"].names if rows else ()
-            rows[name] = read_links(folder / f"{name}.txt", reading, typed=True, ids=ids)[2]
+            found = read_links(folder / f"{name}.txt", reading, typed=True, ids=ids)
+            rows[name] = found[2] if name == NON_LINKS else only_links(*found)
     listed = {name: pd.MultiIndex.from_arrays([*part.ids.T, part.relations]) for name, part in rows.items()}
     for earlier, later in combinations(rows, 2):
         for row in np.flatnonzero(listed[later].isin(listed[earlier]))[:1]:

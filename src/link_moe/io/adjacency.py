@@ -1,6 +1,8 @@
 """Links that are given node by node: as a matrix with numbers or names, a list of neighbours, or PyG's `Data`."""
 
 import io
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,13 @@ from scipy import sparse
 from link_moe.errors import LinkMoeError
 from link_moe.files import reading
 from link_moe.io import limits
-from link_moe.io.cells import SAMPLE_ROWS, cut
+from link_moe.io.cells import SAMPLE_ROWS, SEPARATOR_NAMES, cut, separator_of
 from link_moe.io.formats import File
 from link_moe.io.header import BITS, Expected, without_comments
 from link_moe.io.options import ReadOptions
-from link_moe.io.tables import Stated, Table, read_cells
+from link_moe.io.tables import Stated, Table
+
+_HEADER = re.compile(r"(?i)(source|node|id|user)\w* (targets?|neighbou?rs?|friends|adjacent|items)\w*")
 
 
 def read_matrix_market(file: File, options: ReadOptions) -> Table:
@@ -43,7 +47,9 @@ def from_pyg(data: Any, origin: str, options: ReadOptions) -> Table:
     for node in ends[(ends < 0) | (ends >= count)][:1]:
         raise LinkMoeError(f"{origin}: edge_index holds node {node}, but num_nodes is {count:,}")
     nodes, weights = np.arange(count), getattr(data, "edge_weight", None)
-    weights = np.ones(len(ends)) if weights is None else weights.detach().float().cpu().numpy().reshape(len(ends))
+    weights = (
+        np.array(weights.tolist()) if weights is not None and np.shape(weights) == (len(ends),) else np.ones(len(ends))
+    )
     matrix = sparse.coo_array((weights, ends.T), (count, count))
     if options.bipartite:  # the sides share one numbering, so a node without links has no side
         if len(ends) and not (matrix != matrix.T).nnz:
@@ -83,24 +89,34 @@ def _weighted(values: np.ndarray) -> dict[str, np.ndarray]:
     return {"weight": values} if (values != 1).any() else {}
 
 
-def from_named_matrix(table: Table, options: ReadOptions) -> Table | None:
-    """A table whose first column names its rows, or None if it is no matrix."""
+def from_table(table: Table, options: ReadOptions) -> Table | None:
+    """None if the table is no matrix. Its first column names its rows, unless it is square without that."""
     is_asked = options.format is not None and options.format.lower().startswith("matrix")
-    if not is_asked and (options.source, options.target, options.time, options.relation) != (None,) * 4:
+    if len(table) < 2 or not (
+        is_asked or (options.source, options.target, options.time, options.relation) == (None,) * 4
+    ):
         return None
-    for key in range(1 + table.has_index):
-        names, columns = np.array(table.names[key + 1 :], object), range(key + 1, len(table.names))
-        if len(names) < 3 or not all(names) or len(set(names)) < len(names):
+    start = int(table.has_index)
+    for key in (*range(start + 1), None) if any(table.names) else [None]:
+        columns = range(start if key is None else key + 1, len(table.names))
+        names = pd.Index([table.names[each] or str(place) for place, each in enumerate(columns)])
+        ids = pd.Index(table.text(key)) if key is not None else names if len(names) == len(table) else pd.Index([""])
+        if len(names) < 3 or not names.is_unique or "" in ids or not ids.is_unique:
             continue
-        ids = table.text(key)
-        if not len(ids) or not ids.all() or not ids.is_unique:
-            continue
-        is_square = set(ids) == set(names)
+        names = ids if names.equals("X" + ids) else names  # R's names for numbers
+        is_square = len(ids) == len(names) and ids.isin(names).all()
         is_binary = all(table.text(each).head(SAMPLE_ROWS).isin(BITS).all() for each in columns)
-        if is_square or is_binary or (is_asked and not (key < table.has_index and table.values(1).dtype.kind == "O")):
-            order = pd.Index(names).get_indexer(ids) if is_square else np.arange(len(names))
+        if (
+            (is_square and key is not None)
+            or is_binary
+            or (is_asked and not (key == 0 < start and table.values(1).dtype.kind == "O"))
+        ):
+            shared = ids[ids.isin(names) & ~ids.str.isdecimal()]
+            if options.bipartite is None and len(ids) / 2 < len(shared) and not is_square:
+                raise LinkMoeError(f"{table.origin}: most rows have a column's name; say --bipartite true or false")
+            order = names.get_indexer(ids) if is_square else np.arange(len(names))
             matrix = sparse.hstack([_matrix_column(table.text(columns[each])) for each in order], format="coo")
-            return _from_matrix(matrix, ids.to_numpy(object), names[order], table.origin, options)
+            return _from_matrix(matrix, ids.to_numpy(object), names.to_numpy(object)[order], table.origin, options)
     if is_asked:
         raise LinkMoeError(f"{table.origin}: a matrix needs a name of its own for each row and each column")
     return None
@@ -114,13 +130,14 @@ def _matrix_column(cells: pd.Series) -> sparse.coo_array:
 
 def read_neighbours(file: File, options: ReadOptions) -> Table:
     """Each row is a node and all its neighbours. In Cytoscape's SIF, their interaction stands between."""
-    expected, is_sif = Expected(lambda row: []), file.format == "sif"
-    if is_sif:
-        text = file.text(limits.MOST_TEXT_BYTES)
-        cells = cut(file.origin, text, options.separator or ("\t" if "\t" in text else " "))
-    else:
-        cells = without_comments(read_cells(file, options, expected), expected)
-    cells = cells.take(slice(bool(options.header), None))
+    expected, is_sif = Expected(lambda row: [], lists_nodes=True), file.format == "sif"
+    text = file.text(limits.MOST_TEXT_BYTES)
+    if not re.search(r"^(?![#%]|[^\d]*$).*[^\d\s,:;\[\]\"]", text, re.MULTILINE):  # numbers, however they are listed
+        text, options = re.sub(r'[,:;\[\]"]', " ", text), replace(options, separator=options.separator or " ")
+    separator = options.separator or (("\t" if "\t" in text else " ") if is_sif else separator_of(text, expected.rank))
+    cells = without_comments(cut(file.origin, text, SEPARATOR_NAMES.get(separator, separator)), expected)
+    has_header = any(_HEADER.fullmatch(f"{row[0]} {row[-1]}") for row in cells.head(1))
+    cells = cells.take(slice(has_header if options.header is None else options.header, None))
     nodes = cells.column(0)
     nodes = nodes.str[:-1] if nodes.str.endswith(":").all() else nodes
     for row in np.flatnonzero((nodes == "") | ((cells.widths == 2) & is_sif))[:1]:

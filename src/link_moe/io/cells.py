@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE_ROWS, MOST_TITLE_ROWS = 200, 30
 COMMENT = r"[#%]+(?:\s|$)|%%"
+SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 Row = list[str]
 
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # by rising chance of standing inside a cell
@@ -138,6 +139,8 @@ def _by_csv(origin: str, text: str, separator: str, exact: bool) -> Iterator[tup
             spans = np.ones(len(rows), int)
             if reader.line_num > lines + len(rows):
                 spans, spans_lines = spans + [len(re.findall("\r\n|\r|\n", ",".join(row))) for row in rows], True
+                if separator == "\t" and any(re.search("\n.*\t", cell) for row in rows for cell in row) and not exact:
+                    raise csv.Error("whole rows stand between two quotes")
             yield lines + np.cumsum(spans) - spans + 1, pa.array(rows, _ROWS)
             lines = reader.line_num
         reader, lines = _reader(text if spans_lines else "", separator, exact, strict=True), 0
@@ -165,7 +168,7 @@ def sample_of(text: str, separator: str) -> list[Row]:
     return rows
 
 
-def separator_of(text: str, is_header: Callable[[Row], bool], likely: str | None = None) -> str:
+def separator_of(text: str, is_header: Callable[[Row], int], likely: str | None = None) -> str:
     """The one that gives a known header, or else pairs of numbers, or else cuts most rows, or else ids that recur."""
 
     def merit(separator: str) -> tuple:
@@ -198,8 +201,8 @@ def is_numbered(row: Row) -> bool:
     return len(row) > 1 and row[0].isdecimal() and row[1].isdecimal()
 
 
-def sheet_cells(file: File, is_header: Callable[[Row], bool]) -> Cells:
-    """The first visible sheet with a known header, or else with anything, less the empty columns to its left."""
+def sheet_cells(file: File, rank: Callable[[Row], int]) -> Cells:
+    """The visible sheet with the surest header, or else the first with anything, less the empty columns to its left."""
     from openpyxl import load_workbook
 
     with reading(file.origin, "an Excel workbook"), warnings.catch_warnings():
@@ -209,10 +212,10 @@ def sheet_cells(file: File, is_header: Callable[[Row], bool]) -> Cells:
         limits.require_at_most(limits.MOST_MARKUP_BYTES, size, "bytes once unpacked", file.origin)
         with closing(load_workbook(content, read_only=True, data_only=True)) as book:
             sheets = [each for each in book.worksheets if each.sheet_state == "visible" and any(map(any, _rows(each)))]
-            named = [each for each in sheets if any(map(is_header, islice(_rows(each), MOST_TITLE_ROWS)))]
-            rows = list(_rows((named or sheets)[0])) if sheets else []
-            if len(sheets) > 1:
-                log.info("%s: read only the sheet %r, of %d", file.origin, (named or sheets)[0].title, len(sheets))
+            best = max(sheets, key=lambda each: max(map(rank, islice(_rows(each), MOST_TITLE_ROWS))), default=None)
+            rows = [] if best is None else list(_rows(best))
+            if best is not None and len(sheets) > 1:
+                log.info("%s: read only the sheet %r, of %d", file.origin, best.title, len(sheets))
     margin = min((next(index for index, cell in enumerate(row) if cell) for row in rows if any(row)), default=0)
     return Cells.of(file.origin, [(np.arange(len(rows)) + 1, pa.array([row[margin:] for row in rows], _ROWS))])
 
@@ -228,7 +231,7 @@ def _as_shown(cell: Any) -> str:
         return ""
     if isinstance(value, bool | datetime):
         return str(value).upper().removesuffix(" 00:00:00")
-    text, shown = as_text(value), cell.number_format
+    text, shown = as_text(value), re.sub(r"^#+|_.|\[.*?\]|;.*", "", cell.number_format)
     if cell.data_type != "n" or not text.isdecimal() or "00" not in shown or not _PADDED_NUMBER.fullmatch(shown):
         return text
     # A format such as 00000 or "P"-000 makes a code of a number. Surplus digits go to the first place.

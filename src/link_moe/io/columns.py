@@ -17,7 +17,8 @@ from link_moe.io.times import is_date
 log = logging.getLogger(__name__)
 
 NO_LABEL = "none"
-_LABEL_WORDS = usual.TRUTHS | {"+": 1, "pos": 1, "positive": 1, "-": 0, "neg": 0, "negative": 0}
+_LABEL_WORDS = usual.TRUTHS | {"+": 1, "pos": 1, "positive": 1, "link": 1, "edge": 1, "-": 0, "neg": 0, "negative": 0}
+_BLANKS = ["", "na", "nan", "null"]
 _MOST_CLASSES = 10
 _BY_FLAGS = "choose the two node ids with --source and --target"
 
@@ -92,17 +93,17 @@ def _require_pairs_first(table: Table, free: list[int]) -> None:
     first, second, longer = table.text(free[0]), table.text(free[1]), table.cells.take(table.cells.widths > free[2])
     later = {cell for row in longer.head() for column, cell in enumerate(row) if cell and column in free[2:10]}
     shared = {cell for ends in (first, second) for cell in ends[ends.isin(later)].unique()}
-    lengths = np.unique(table.cells.widths)
     # Weights and times are numbers too, but they come in every row, and beside sources that repeat.
-    is_list = len(lengths) > 1 or (first.is_unique and 2 * len(shared) > len(later) > min(10, len(first) // 2))
-    if is_list and (shared or len(lengths) > 2):
+    are_nodes = 2 * len(shared) > len(later) > min(10, len(first) // 2)
+    if np.ptp(table.cells.widths) or (are_nodes and first.is_unique):
         row = np.argmax(table.cells.widths != table.cells.widths[0])
         raise LinkMoeError(
             f"{table.place(row)}: the rows hold more than two ids. If each is a node and all its neighbours, "
             f"say --format adjlist; else {_BY_FLAGS}"
         )
     has_dates = any(all(map(is_date, ends.head(SAMPLE_ROWS))) for ends in (first, second))
-    if has_dates or any(not re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in shared):
+    are_triples = are_nodes and not second.str.isdecimal().any()
+    if has_dates or are_triples or any(not re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in shared):
         raise LinkMoeError(f"{table.place(0)}: {_BY_FLAGS}; {_choices(table)}")
 
 
@@ -128,9 +129,7 @@ def read_labels(table: Table, asked: str | int | None, unused: list[int]) -> tup
     if column not in unused:
         raise LinkMoeError(f"{table.origin}: --label needs a column of its own")
     values, way_out = _numbers(table, column), f"--label {NO_LABEL} reads every row as a link"
-    if usual.WEIGHTS.fullmatch(usual.letters(table.names[column])):
-        values[table.text(column) == ""] = 1  # a link without a weight
-    is_blank = table.text(column).str.lower().isin(["", "na", "nan", "null"]).to_numpy()
+    is_blank = table.text(column).str.lower().isin(_BLANKS).to_numpy()
     for row in np.flatnonzero(np.isnan(values) & (~is_blank | (2 * is_blank.sum() > len(table))))[:1]:
         cell = f"{table.text(column)[row]!r} in column {table.label(column)}"
         raise LinkMoeError(f"{table.place(row)}: {cell} does not say whether the pair is a link; {way_out}")
@@ -148,7 +147,7 @@ def _label_column(table: Table, unused: list[int]) -> int | None:
     for column in unused:
         name = usual.letters(table.names[column])
         is_label, is_weight = usual.LABELS.fullmatch(name), usual.WEIGHTS.fullmatch(name)
-        if not (is_label or is_weight or (1 < column < 12 and not table.names[column])):
+        if not (is_label or is_weight or usual.MAY_BE_LABELS.fullmatch(name) or (1 < column < 12 and not name)):
             continue
         values = _numbers(table, column)
         if table.stated.two_sided is False:  # the diagonal of a matrix says nothing of its links
@@ -157,7 +156,7 @@ def _label_column(table: Table, unused: list[int]) -> int | None:
         if not len(levels) or np.isnan(values).mean() > 0.5 + table.text(column).eq("").mean():
             continue  # words, such as the captions that Gephi calls labels
         is_binary = np.isin(levels, (-1, 0, 1)).all()
-        says_no = levels.min() < 0 < levels.max() or (is_binary and levels.min() < 1 == levels.max())
+        says_no = (levels.min() < 0 < levels.max() and name != "y") or (is_binary and levels.min() < 1 == levels.max())
         if is_label and (is_binary or says_no):
             labels.append(column)
         elif is_weight and says_no:
@@ -176,8 +175,14 @@ def _numbers(table: Table, column: int) -> np.ndarray:
     """NaN for what is neither a number nor a word such as `yes`."""
     codes, distinct = pd.factorize(table.text(column))
     cells = distinct.str.strip().str.lower().str.replace(",", ".").str.replace("\u2212", "-")
-    words = pd.Series(_LABEL_WORDS, dtype=float).reindex(cells).to_numpy()
-    return np.where(np.isnan(words), pd.to_numeric(cells, errors="coerce"), words)[codes]
+    words = pd.Series(_LABEL_WORDS, dtype=float).reindex(
+        cells.str.replace(r"^no[nt]?\W?_?(link|edge)$", "no", regex=True)
+    )
+    values = np.where(words.isna(), pd.to_numeric(cells, errors="coerce"), words)
+    # A link may lack its weight, and a column may mark the non-links alone.
+    if usual.WEIGHTS.fullmatch(usual.letters(table.names[column])) or not (values > 0).any():
+        values[cells.isin(_BLANKS)] = 1
+    return values[codes]
 
 
 def find_column(table: Table, column: str | int | None, flag: str) -> int | None:

@@ -18,7 +18,7 @@ from link_moe.io.names import RELATIONS, are_two_kinds, letters, listed
 from link_moe.io.options import PLAIN, ReadOptions
 from link_moe.io.readers import in_either_order, read_links
 from link_moe.io.tables import Table
-from link_moe.io.times import UNIX_TIME, looks_like_time
+from link_moe.io.times import looks_like_time
 from link_moe.tasks.dataset import Dataset
 
 log = logging.getLogger(__name__)
@@ -42,9 +42,13 @@ def read_dataset(
     _report(table, columns, [column for column in unused if column != label])
     rows = in_either_order(table, options, rows, () if relations is None else relations)
     rows = rows if labels is None else replace(rows, is_link=labels > 0).take(~np.isnan(labels))
-    ends = table.names[columns.source], table.names[columns.target]
-    ids = [pd.Index(rows.names_at(end), dtype="str") for end in (0, 1)]
+    ends, ids = rows.end_names, [pd.Index(rows.names_at(end), dtype="str") for end in (0, 1)]
     _require_one_spelling(origin, ids)
+    if unused and options.target is None and not stated.ends and len(rows) > 9 and ids[1].isin(["0", "1", "-1"]).all():
+        raise LinkMoeError(f"{origin}: column {table.label(columns.target)} holds labels; say --target and --label")
+    is_new = like is not None and ends != (like.source, like.target) and (rows.is_at(0) & rows.is_at(1)).any()
+    if is_new and not options.bipartite and (stated.two_sided or are_two_kinds(*ends)):
+        raise LinkMoeError(f"{origin}: is two-sided, unlike the graph that the run learned from")
     two_sided = _is_two_sided(table, ends, rows, *ids) if options.bipartite is None else bool(options.bipartite)
     rows, directed = (rows, False) if two_sided else _with_direction(stated.one_way, rows, typed or options.directed)
 
@@ -71,7 +75,7 @@ def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs, sources: p
         reason = "no id is both a source and a target" if is_open else None
     elif by_names is None and (are_numbers or np.equal(*rows.ends.T).mean() > 0.1):
         reason, is_sure = f"{ends[0]!r} and {ends[1]!r} may be two kinds of node", False
-    elif are_numbers and said is None and table.names[table.has_index :] == [""] * 4 and _are_ratings(table):
+    elif are_numbers and said is None and not any(table.names) and _are_ratings(table):
         reason, is_sure = "the rows are ratings, as MovieLens writes them", table.separator == "::"
     if reason and len(shared) and (len(rows.relations) or not is_sure):
         fix = "give the two sides different ids" if len(rows.relations) else "say --bipartite true"
@@ -85,8 +89,11 @@ def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs, sources: p
 
 
 def _are_ratings(table: Table) -> bool:
-    stars, times = (table.text(column + table.has_index).head(1000) for column in (2, 3))
-    return stars.str.fullmatch(r"[0-5](\.[05])?").all() and stars.ne("1").any() and times.str.fullmatch(UNIX_TIME).all()
+    """Stars and a time beside the ids, or stars alone after MovieLens's separator."""
+    stars, *times = [table.text(each).head(200) for each in range(2 + table.has_index, len(table.names))] or [None]
+    if stars is None or not stars.str.fullmatch(r"(\d|10)(\.[05])?").all() or stars.eq("1").all():
+        return False
+    return table.separator == "::" or (len(times) == 1 and looks_like_time("", times[0][0]))
 
 
 def _require_one_spelling(origin: str, ids: list[pd.Index]) -> None:

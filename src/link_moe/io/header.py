@@ -33,8 +33,10 @@ class Expected:
     def is_asked(self, row: Row) -> bool:
         return bool(self.asked) and {*map(folded, self.asked)} <= {*map(folded, row)}
 
-    def is_header(self, row: Row) -> bool:
-        return self.is_asked(row) or bool(self.usual(row))
+    def rank(self, row: Row) -> int:
+        """0 for a row without known names, and more the surer it is a header."""
+        usual = [row[index] for index in self.usual(row)]
+        return 3 if self.is_asked(row) else bool(usual) + any(map(is_plain, usual))
 
 
 def names_and_body(cells: Cells, has_header: bool | None, expected: Expected) -> tuple[Row, Cells]:
@@ -56,8 +58,8 @@ def names_and_body(cells: Cells, has_header: bool | None, expected: Expected) ->
 
 
 def _names(row: Row, cells: Cells) -> Row:
-    is_sign = cells.separator == " " and re.match(COMMENT, row[0])
-    return row[1:] if is_sign else [row[0].lstrip(COMMENT_SIGNS) or row[0], *row[1:]]
+    is_spaced = (cells.separator == " " or len(row) == 1) and re.match(COMMENT, row[0])
+    return " ".join(row).split()[1:] if is_spaced else [row[0].lstrip(COMMENT_SIGNS) or row[0], *row[1:]]
 
 
 def _named_row(cells: Cells, expected: Expected) -> int | None:
@@ -68,7 +70,7 @@ def _named_row(cells: Cells, expected: Expected) -> int | None:
         names, is_comment = _names(row, cells), bool(re.match(COMMENT, row[0]))
         # A sentence that holds "from" and "to" is no header, and the rows below it do not have its width.
         is_prose = (is_comment or cells.separator == " ") and len(names) not in (width, width - 1, 2)
-        if len(names) > 1 and not is_prose and expected.is_header(names):
+        if len(names) > 1 and not is_prose and expected.rank(names):
             usual, below = [names[each] for each in expected.usual(names)], [each for each in top if each != row]
             is_sure = expected.is_asked(names) or (all(map(is_plain, usual)) and last_full is None)
             is_among_rows = last_full == cells.places[index] - 1 and not {"source", "id"} & {*map(folded, usual)}
@@ -118,7 +120,8 @@ def _without_title(cells: Cells, expected: Expected) -> Cells:
         is_odd = len(row) != width and (is_numbered(second) or (cells.separator == " " and len(row) > width))
         is_odd |= not any(map(is_value, second)) and _heads_values(second, rest) and second != row
         is_words = not is_value(row[0]) and not _are_ids(row[:2], top[count + 1 :]) and row[0] not in expected.ids
-        if len(row) > 1 and not (is_odd and is_words and not _has_row_names(cells.take(slice(count + 1, None)), row)):
+        is_title = row[0] not in expected.ids if len(row) == 1 else is_odd and is_words
+        if not is_title or (len(row) > 1 and _has_row_names(cells.take(slice(count + 1, None)), row)):
             break
         count += 1
     return cells.take(slice(count, None))
@@ -144,24 +147,26 @@ def _is_header(cells: Cells, expected: Expected) -> bool:
         return False
     if (not first[0] and all(row[0] for row in below)) or _has_row_names(rest, first):
         return True
+    counts_up = len(first) > 2 and all(map(str.isdecimal, first[1:])) and {*np.diff([*map(float, first[1:])])} == {1}
+    is_corner = not is_value(first[0]) and _family(first[0]) != _family(below[0][0])
+    if is_corner and (counts_up or (len(first) > 3 and all(row[0].isdecimal() for row in below))):
+        return True
     if expected.lists_nodes:  # no link names its first cell, so it is a header unless it is like the other rows
-        counts_up = (
-            len(first) > 2 and all(map(str.isdecimal, first[1:])) and {*np.diff([*map(float, first[1:])])} == {1}
-        )
         is_alike = any(cell and rest.column(index).eq(cell).any() for index, cell in enumerate(first))
-        is_named = counts_up and not is_value(first[0]) and _family(first[0]) != _family(below[0][0])
-        return is_named or _heads_values(first, below) or not (is_alike or any(map(is_value, first)))
+        return _heads_values(first, below) or not (is_alike or any(map(is_value, first)))
     if _are_bits(below) and not _are_bits([first]):
         return True
-    if any(map(is_value, own)):
+    sample = [cell for row in below for cell in row[:2]]
+    if any(map(is_value, own)) and (any(map(is_value, sample)) or own != ["0", "1"]):  # pandas's names
         return False
-    counts = pd.concat([rest.column(0), rest.column(1)]).value_counts()
+    counts, shapes = pd.concat([rest.column(0), rest.column(1)]).value_counts(), {*map(_shape, sample)}
     if counts.index.isin(own).any():
         return False
-    shapes = {_shape(cell) for row in below for cell in row[:2]}
-    if _heads_values(first, below) or (len(shapes) < min(4, len(below)) and shapes.isdisjoint(map(_shape, own))):
+    is_unlike = len(shapes) < min(4, len(below)) and shapes.isdisjoint(map(_shape, own))
+    if _heads_values(first, below) or (is_unlike and not len(expected.ids)):
         return True
-    is_code = re.search(r"\d", "".join(own)) and (_family(own[0]) != _family(own[1]) or _are_ids(own, below))
+    is_code = re.search(r"\d", "".join(own)) and shapes.issuperset(map(_shape, own))
+    is_code = is_code and (_family(own[0]) != _family(own[1]) or _are_ids(own, below))
     is_apart = [all(counts.get(cell, 0) < 2 and cell not in expected.ids for cell in row[:2]) for row in below]
     if is_code or np.mean(is_apart) >= 0.5:  # a link apart from all others is nothing odd then
         return False
@@ -189,9 +194,10 @@ def _has_row_names(body: Cells, names: Row) -> bool:
 def _comment_as_header(above: Cells, body: Cells) -> Row:
     """A last comment with as many fields as the rows. Between spaces or commas, prose may have as many by chance."""
     for row in above.take(slice(-1, None)).head():
-        is_prose = above.separator in (" ", ",") and re.match(COMMENT, row[0])
+        names, is_spaced = _names(row, above), re.match(COMMENT, row[0])
+        is_prose = is_spaced and (above.separator == " " or (above.separator == "," and " " in "".join(names)))
         if row[0][:1] in "#%" and len(row) == usual_width(body.head()) and not (is_prose or any(map(is_value, row))):
-            return _names(row, above)
+            return names
     return []
 
 

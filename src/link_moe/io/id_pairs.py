@@ -32,6 +32,7 @@ class IdPairs:
     times: np.ndarray | None = None
     relations: np.ndarray = field(default_factory=lambda: np.empty(0, object))  # of str, for typed links
     is_link: np.ndarray | None = None  # where the rows have labels
+    end_names: tuple[str, str] = ("", "")  # of the columns
 
     @classmethod
     def of(cls, origin: str, source: Any, target: Any, places: np.ndarray, unit: str = "line") -> "IdPairs":
@@ -92,8 +93,11 @@ def pairs_in(table: Table, columns: Columns, known: Any = ()) -> IdPairs:
         found = "one" if source[row] or target[row] else "none"
         raise LinkMoeError(f"{table.place(row)}: expected two node ids, found {found}")
     pairs = IdPairs.of(table.origin, source, target, table.places, table.unit)
+    pairs = replace(pairs, end_names=(table.names[columns.source], table.names[columns.target]))
     if table.cells is not None:
         names = pd.Series(pairs.names, dtype="str")
+        if not len(known) and names.str.fullmatch(r"\[?\d+([,;] ?\d+){2,}\]?").mean() > 0.25:
+            raise LinkMoeError(f"{table.origin}: its cells are lists of ids; say --format adjlist")
         odd = names[names.str.contains("[\r\n]") | names.isin(_PLACEHOLDERS)]
         for code, name in odd[~odd.isin(list(known))].items() if len(odd) else ():
             place = pairs.place(np.argmax((pairs.ends == code).any(axis=1)))

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 COMMENT_SIGNS = "#% "
-LABELS = re.compile(r"(is|has|edge|link)?(label|sign|exists?|linked|connected|interacts|positive|link|edge)|y")
-WEIGHTS = re.compile(r"(edge|link)?(weight|rating|score|trust|vote)")
+LABELS = re.compile(r"(is|has|edge|link|true)?(labels?|signs?|exists?|linked|connected|interacts|positive|link|edge)")
+WEIGHTS = re.compile(r"(edge|link)?(weight|rating|score|trust|vote)s?")
+MAY_BE_LABELS = re.compile(r"(?!state).*(label|class|truth|interaction|target|outcome|value|polarity|sentiment)s?|y")
 RELATIONS = ("relation", "predicate", "relationship", "rel", "relationtype", "edgetype", "interaction", "type", "label")
 TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "ja", "1"), 1)
 TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "falsch", "faux", "nein", "0"), 0)
@@ -24,7 +25,7 @@ _NODE_WORDS = (
 # Of two kinds of node, the earlier is the source.
 _KINDS = [
     "user uid customer buyer client shopper member person author actor reader viewer reviewer student patient "
-    "employee developer investor voter player visitor subscriber director inventor",
+    "employee developer investor voter player subscriber director inventor",
     "drug compound chemical ligand molecule medication",
     "mirna lncrna circrna rna microbe metabolite",
     "gene protein enzyme",
@@ -39,10 +40,10 @@ _KINDS = [
 ]
 _KIND_OF = {word: kind for kind, words in enumerate(_KINDS) for word in words.split()}
 _DRUG, _GENE = _KIND_OF["drug"], _KIND_OF["gene"]
-_ID_WORDS = {"id", "ids", "idx", "index", "key", "no", "nr", "num", "number", "code", "name", "title", "symbol"}
+_ID_WORDS = re.compile("ids?|idx|index|key|no|nr|num|number|code|name|title|symbol|node|uuid|ref|identifier")
 _ROLES = {*re.split("[ ,]", _PLAIN_ENDS), "i", "j", "x", "y", "origin", "start", "end"}
 # A column with such a name holds the same kind of node as the other one.
-_PEERS = re.compile("friend|follow(er|ee|ing|ed)|neighbou?r|coauthor|partner|callee|prey|loser|ratee|trustee|")
+_PEERS = re.compile("friend|follow(er|ee|ing|ed)|neighbou?r|coauthor|partner|callee|prey|loser|ratee|trustee")
 
 _ID_NAMES = ("nodeid", "node", "nodename", "vertexid", "vertex", "id", "nodes", "ids")
 _ENDS_IN_ID = re.compile(r"[^\W\d]+([ _.-](?i:id)|(?<=[a-z])I[dD])(:token)?")
@@ -83,37 +84,38 @@ def usual_ends(names: Sequence[str]) -> tuple[list[int], list[int]] | None:
 
 
 def sided_ends(names: Sequence[str]) -> list[int]:
-    """The two columns that name two kinds of node, the usual source first, or none."""
-    kinds = kinds_of(names)
+    """The first two columns but for row numbers and times, if they alone name kinds of node, the usual source first."""
+    first = [index for index, name in enumerate(names) if not may_number_rows(name) and letters(name) not in NEVER_ENDS]
+    is_attribute = [not {*_words(name)[-1:]} <= _KIND_OF.keys() for name in names]  # as `user_rating` is
+    kinds = [None if attribute else kind for attribute, kind in zip(is_attribute, kinds_of(names), strict=True)]
     found = [index for index, kind in enumerate(kinds) if kind is not None]
-    if len(found) > 2:  # `user_id,user_name,movie_id,genre`
+    if len(found) > 2:  # `user_id,movie_id,genre`
         found = [index for index in found if letters(names[index]).endswith("id")]
-    is_pair = len(found) == len({kinds[index] for index in found}) == 2
+    is_pair = found == first[:2] and len({kinds[index] for index in found}) == 2
     return sorted(found, key=lambda index: kinds[index] or 0) if is_pair else []
 
 
 def kinds_of(names: Sequence[str]) -> list[int | None]:
-    """A `target` is a protein only beside a drug."""
-    kinds = [_KIND_OF.get(_noun(name)) for name in names]
-    has_drug = _DRUG in kinds and _GENE not in kinds
-    return [_GENE if has_drug and _noun(name) == "target" else kind for name, kind in zip(names, kinds, strict=True)]
+    """By the last word of each name that is a kind of node. A `target` is a protein only beside a drug."""
+    kinds = [next((_KIND_OF[word] for word in _words(name)[::-1] if word in _KIND_OF), None) for name in names]
+    is_target = [_DRUG in kinds and not _words(name) and "target" in letters(name) for name in names]
+    return [_GENE if target else kind for target, kind in zip(is_target, kinds, strict=True)]
 
 
 def are_two_kinds(source: str, target: str) -> bool | None:
     """Whether columns of these names hold two kinds of node, or None if the names leave it open."""
-    kinds, nouns = kinds_of([source, target]), {_noun(source), _noun(target)}
-    if None not in kinds and kinds[0] != kinds[1]:
+    kinds, first, second = kinds_of([source, target]), {*_words(source)}, {*_words(target)}
+    if (None not in kinds and kinds[0] != kinds[1]) or (letters(source), letters(target)) == ("u", "i"):
         return True
-    is_alike = len(nouns) == 1 or nouns <= _ROLES or any(map(_PEERS.fullmatch, nouns))
-    return False if is_alike or usual_ends([source, target]) else None
+    is_alike = first == second or first & second & _KIND_OF.keys() or first & second in filter(None, (first, second))
+    return False if is_alike or any(map(_PEERS.fullmatch, first | second)) or usual_ends([source, target]) else None
 
 
-def _noun(name: str) -> str:
-    """What a column holds: `movie` for `movieId`, `MOVIEID`, `to_movie_2` and `Movies`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _FIELD_TYPE.sub("", name)).lower()
-    words = [word for word in re.findall(r"[^\W\d_]+", spaced) if word not in _ID_WORDS]
-    noun = ([word for word in words if word not in _ROLES] or words or [""])[-1]
-    return next((stem for stem in (noun, re.sub("(id|idx|name|s)$", "", noun)) if stem in _KIND_OF), noun)
+def _words(name: str) -> list[str]:
+    """Those that say what a column holds: `movie` for `movieId`, `MOVIEID`, `to_movie_2` and `Movies`."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _FIELD_TYPE.sub("", name)).lower())
+    stems = {word: re.sub("(id|idx|name|s)$", "", word) for word in words if not _ID_WORDS.fullmatch(word)}
+    return [stem if stem in _KIND_OF else word for word, stem in stems.items() if word not in _ROLES]
 
 
 def names_ids(name: str) -> bool:

@@ -200,15 +200,22 @@ def _json(document: dict) -> Network:
     else:
         nodes, edges = document["nodes"], document["links"] if "links" in document else document["edges"]
     nodes = [node if isinstance(node, dict) else {"id": node} for node in nodes]
-    ids = [_hashable(node.get("id", node.get("name", place))) for place, node in enumerate(nodes)]
+    ids = [_hashable(node.get("id", node.get("key", node.get("name", place)))) for place, node in enumerate(nodes)]
     network = Network({name: node.get("bipartite") for name, node in zip(ids, nodes, strict=True)})
     network.labels = {name: node.get("name", "") for name, node in zip(ids, nodes, strict=True) if "SUID" in node}
     ends = [_hashable(edge.pop(end)) for edge in edges for end in ("source", "target")]
-    if not all(end in network.sides for end in ends) and all(type(end) is int and 0 <= end < len(ids) for end in ends):
-        if len(network.sides) < len(ids):
-            raise ValueError("two nodes have the same id")
+    by_text = {as_text(name): name for name in ids}
+    if all(as_text(end) in by_text for end in ends) or not all(
+        type(end) is int and 0 <= end < len(ids) for end in ends
+    ):
+        ends = [by_text.get(as_text(end), end) for end in ends]
+    elif len(network.sides) < len(ids):
+        raise ValueError("two nodes have the same id")
+    else:
         ends = [ids[end] for end in ends]
-    network.edges = list(zip(ends[::2], ends[1::2], [document.get("directed")] * len(edges), edges, strict=True))
+    directed = document.get("directed", document.get("options", {}).get("type") == "directed" or None)
+    attributes = [edge.pop("attributes", {}) | edge for edge in edges]
+    network.edges = list(zip(ends[::2], ends[1::2], [directed] * len(edges), attributes, strict=True))
     return network
 
 

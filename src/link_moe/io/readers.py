@@ -11,7 +11,7 @@ from scipy import sparse
 
 from link_moe.errors import LinkMoeError
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.adjacency import from_named_matrix, from_pyg, from_sparse, read_matrix_market, read_neighbours
+from link_moe.io.adjacency import from_pyg, from_sparse, from_table, read_matrix_market, read_neighbours
 from link_moe.io.columns import Columns, asked_names, choose_columns, has_column, named_ends
 from link_moe.io.formats import file_at
 from link_moe.io.header import Expected
@@ -26,7 +26,7 @@ _READERS = {"mtx": read_matrix_market, "adjlist": read_neighbours, "sif": read_n
 _READERS |= dict.fromkeys(NETWORK_FORMATS, read_network)
 _COLUMNS = ("source", "target", "relation")
 _KONECT = re.compile(r"% (sym|asym|bip)\b")
-_SNAP = re.compile(r"(?:.*\n){0,3}?# (Directed|Undirected) graph")
+_SNAP = re.compile(r"(?:.*\n){0,3}?# Directed graph")
 _ATTRIBUTE = r"'{}': (?:np\.\w+\()?'?([^,'}})]*)"
 
 
@@ -88,9 +88,13 @@ def _table(source: Any, options: ReadOptions, expected: Expected) -> Table:
         return from_pyg(source, type(source).__name__, options)
     elif _is_from(source, "networkx.classes.graph"):
         return from_networkx(source).table(type(source).__name__, options)
+    elif isinstance(source, pd.DataFrame):
+        table, axes = from_frame(source, "DataFrame"), (str(axis.name or "") for axis in source.axes)
+        if options.bipartite is None and are_two_kinds(*axes):  # as a crosstab of users and items has
+            options = replace(options, bipartite=True, directed=None)
     else:
-        table = from_frame(source, "DataFrame") if isinstance(source, pd.DataFrame) else from_rows(source, "pairs")
-    return from_named_matrix(table, options) or _as_stated(table)
+        table = from_rows(source, "pairs")
+    return from_table(table, options) or _as_stated(table)
 
 
 def _as_stated(table: Table) -> Table:
@@ -99,12 +103,15 @@ def _as_stated(table: Table) -> Table:
     if table.separator == " " and len(table.names) == 3 and table.text(2).str.match(r"\{.*\}$").all():
         keys = dict.fromkeys(re.findall(r"'(\w+)': ", " ".join(table.text(2).unique()[:1000])))
         more = {key: table.text(2).str.extract(_ATTRIBUTE.format(key))[0] for key in keys}
-        return replace(Table.of_links(table.origin, "line", map(table.text, (0, 1)), more), places=table.places)
-    if (konect := _KONECT.match(top)) and len(table.names) > 1:
-        names = [name or "weight" * (column == 2) for column, name in enumerate(table.names)]
-        return replace(table, names=names, stated=Stated((0, 1), konect[1] == "asym", konect[1] == "bip"))
-    if snap := _SNAP.match(top):
-        return replace(table, stated=Stated(one_way=snap[1] == "Directed"))
+        columns = [table.text(0), table.text(1), *more.values()]
+        return replace(table, names=["source", "target", *more], values=columns.__getitem__)
+    if konect := _KONECT.match(top):
+        names = table.names if any(table.names) else ["source", "target", "weight", *table.names[3:]]
+        return replace(
+            table, names=names[: len(table.names)], stated=Stated(None, konect[1] == "asym", konect[1] == "bip")
+        )
+    if _SNAP.match(top):
+        return replace(table, stated=Stated(one_way=True))
     for kinds in (table.text(column).str.lower() for column, name in enumerate(table.names) if letters(name) == "type"):
         if kinds.isin(["directed", "undirected"]).all():
             return replace(table, stated=Stated(one_way=kinds.eq("directed").to_numpy()))

@@ -13,7 +13,7 @@ import pandas as pd
 from link_moe.errors import LinkMoeError
 from link_moe.files import reading
 from link_moe.io import limits
-from link_moe.io.cells import Cells, as_text, cut, sample_of, separator_of, sheet_cells, usual_width
+from link_moe.io.cells import SEPARATOR_NAMES, Cells, as_text, cut, sample_of, separator_of, sheet_cells, usual_width
 from link_moe.io.formats import File
 from link_moe.io.header import Expected, names_and_body
 from link_moe.io.options import ReadOptions
@@ -100,8 +100,8 @@ def read_table(file: File, options: ReadOptions, expected: Expected) -> Table:
         with reading(file.origin, "JSON lines"):
             lines = file.text(limits.MOST_MARKUP_BYTES).split("\n")
             return from_rows([json.loads(line) for line in lines if line.strip()], file.origin, first_place=1)
-    cells = sheet_cells(file, expected.is_header) if file.format == "xlsx" else read_cells(file, options, expected)
-    names, body = names_and_body(cells, True if file.format == "matrix" else options.header, expected)
+    cells = sheet_cells(file, expected.rank) if file.format == "xlsx" else _text_cells(file, options, expected)
+    names, body = names_and_body(cells, options.header, expected)
     widest = int((body.sizes if expected.lists_nodes and not names else body.widths).max(initial=0 if names else 2))
     # Between spaces, a header of the two ends may leave further columns unnamed.
     if names and widest > len(names) and (cells.separator != " " or expected.lists_nodes or np.ptp(body.widths)):
@@ -113,12 +113,13 @@ def read_table(file: File, options: ReadOptions, expected: Expected) -> Table:
     return Table(file.origin, names + [""] * (widest - len(names)), body.places, body.column, cells.unit, cells=body)
 
 
-def read_cells(file: File, options: ReadOptions, expected: Expected) -> Cells:
+def _text_cells(file: File, options: ReadOptions, expected: Expected) -> Cells:
     text = file.text(limits.MOST_TEXT_BYTES)
     for name in [name for name, start in _OTHER_FORMATS.items() if re.match(start, text[:5000].lstrip())][:1]:
         raise LinkMoeError(f"{file.origin}, line 1: not delimited text; read it with --format {name}")
-    asked = {"\\t": "\t", "tab": "\t", "space": " "}.get(options.separator or "", options.separator)
-    separator = asked or separator_of(text, expected.is_header, expected.separator)
+    separator = SEPARATOR_NAMES.get(options.separator or "", options.separator) or separator_of(
+        text, expected.rank, expected.separator
+    )
     if expected.lists_nodes:
         require_few_features(file.origin, text.count("\n"), usual_width(sample_of(text, separator)))
     return cut(file.origin, text, separator)
@@ -158,8 +159,9 @@ def from_rows(table: Any, origin: str, first_place: int = 0) -> Table:
         return from_frame(pd.DataFrame(rows, dtype=object), origin, first_place)
     if len(rows) == 2 and len(rows[0]) > 3:
         raise LinkMoeError(f"{origin}: expected two node ids in a row, not {len(rows[0]):,}; transpose an edge_index")
+    names = list(rows.pop(0)) if rows[1:] and first_place and [*map(str, rows[0])][:2] == ["source", "target"] else []
     frame = pd.DataFrame(list(map(list, rows)) or {0: [], 1: []}, dtype=object)
-    return from_frame(frame.set_axis([""] * frame.shape[1], axis=1), origin, first_place)
+    return from_frame(frame.set_axis((names + [""] * frame.shape[1])[: frame.shape[1]], axis=1), origin, first_place)
 
 
 def _from_parquet(file: File) -> Table:

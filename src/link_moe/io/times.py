@@ -19,7 +19,7 @@ _OTHER_DATE = re.compile(
 )
 _WORDED = re.compile(rf"(?=.*\b\d{{4}}\b).*(?<![a-z]){_MONTH}(?![a-z])", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|date|year|created|^(ts|t|when|day)$", re.IGNORECASE)
-UNIX_TIME = r"\d{9,10}(\d{3}){0,3}(\.\d+)?"
+_UNIX_TIME = r"\d{9,10}(\d{3}){0,3}(\.\d+)?"
 _FIX = "write dates as 2024-01-31"
 
 
@@ -32,7 +32,7 @@ def is_date(cell: str) -> bool:
 
 
 def looks_like_time(name: str, example: str) -> bool:
-    return bool(_TIME_NAME.search(name) or re.fullmatch(UNIX_TIME, example)) or is_date(example)
+    return bool(_TIME_NAME.search(name) or re.fullmatch(_UNIX_TIME, example)) or is_date(example)
 
 
 def read_dates(cells: Any, day_first: bool | None = None) -> tuple[np.ndarray, bool | None]:
@@ -55,7 +55,7 @@ def _is_day_first(dates: list[re.Match[str]], earlier: bool | None) -> bool | No
     month_first = [date for date in dates if int(date[3]) > 12]
     if day_first and month_first:
         raise CellError(month_first[0][0], f"and {day_first[0][0]!r} fit no one order of day and month; {_FIX}")
-    if day_first and not earlier and all(len(date[4]) == 2 and 0 < int(date[4]) <= 31 for date in dates):
+    if day_first and not earlier and all(date[2] != "." and len(date[4]) == 2 and date[4] < "32" for date in dates):
         days, years = (np.ptp([int(date[part]) for date in dates]) for part in (1, 4))
         if days < years:  # as in 24/01/31 and 24/02/01
             raise CellError(day_first[0][0], f"may start with the day or the year; {_FIX}")

@@ -137,7 +137,8 @@ def _id_column(table: Table, used: list[int], linked: Any) -> int:
     named = [index for index in used if names_ids(table.names[index])]
     matches = {index: pd.Index(table.text(index).unique()).isin(linked).sum() for index in (*named, *front)}
     best = max(front, key=matches.__getitem__) if matches[front[0]] else used[0]
-    return next((index for index in named if 2 * matches[index] > matches[best]), best)
+    least = matches[best] / (2 if best == used[0] and len(front) > 1 else 1)  # row numbers match by chance
+    return next((index for index in named if matches[index] > least), best)
 
 
 def _numbers_rows(table: Table, index: int, used: list[int]) -> bool:

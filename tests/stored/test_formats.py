@@ -1,4 +1,4 @@
-"""The archives were written by the release that brought the format."""
+"""The archives were written by the releases that brought the formats."""
 
 import shutil
 from pathlib import Path
@@ -17,7 +17,8 @@ CLOSE = 1e-4  # CPUs differ in the last bits
 
 @pytest.fixture
 def stored(tmp_path):
-    shutil.unpack_archive(HERE / "format-1-kinds.zip", tmp_path)
+    for name in ("format-2-labels.zip", "format-1-kinds.zip"):
+        shutil.unpack_archive(HERE / name, tmp_path)
 
 
 def assert_same_list(found, expected):
