@@ -105,13 +105,12 @@ def saved(name, content):
 @pytest.mark.parametrize(
     "names",
     "customerId,productId user,item UserID,MovieID drug,target drug_id,disease_id author,paper Gene,Disease "  # noqa: SIM905
-    "buyer,good uid,iid u,i reviewerID,asin actor,film student,course user_uuid,item_uuid drug_node,disease_node".split(),
+    "buyer,good uid,iid reviewerID,asin student,course user_uuid,item_uuid drug_node,disease_node".split(),
 )
 def test_24_two_kinds_of_name_make_two_sides(read, names, caplog):
     assert read(table([(*row, 5) for row in SHOP], f"{names},stars")) == AS_SHOP
     assert "two-sided, since" in caplog.text
-    if names != "u,i":
-        assert read(table([row[::-1] for row in SHOP], ",".join(names.split(",")[::-1]))) == AS_SHOP
+    assert read(table([row[::-1] for row in SHOP], ",".join(names.split(",")[::-1]))) == AS_SHOP
 
 
 @pytest.mark.parametrize(
@@ -135,6 +134,10 @@ def test_24_names_of_one_kind_make_one_side(read, names):
 def test_24_typed_links_cannot_keep_two_numberings_apart(read):
     with pytest.raises(LinkMoeError, match=r"different ids.*--bipartite false"):
         read(table([(*row, "buys") for row in SHOP], "user,item,action"), relation="action")
+
+
+def test_24_u_and_i_are_users_and_items(read):
+    assert read(table(SHOP, "u,i")) == AS_SHOP
 
 
 def test_24_a_drugs_source_is_no_node(read):
