@@ -17,8 +17,8 @@ from link_moe import LinkDataModule
 from link_moe.digests import derived_seed
 from link_moe.experts.registry import expert_class, expert_names
 from link_moe.heuristics.scores import HEURISTICS
-from link_moe.metrics import figures
-from link_moe.nn.training import train
+from link_moe.tasks.metrics import figures
+from link_moe.training.trainer import train
 
 
 def measure(name: str, data: LinkDataModule, seed: int) -> dict[str, float]:

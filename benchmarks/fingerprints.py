@@ -18,16 +18,16 @@ from scipy import sparse
 from scipy.stats import spearmanr
 
 from link_moe import LinkDataModule
-from link_moe.analysis.fingerprints.measuring import measure
-from link_moe.data.sources import load_split
-from link_moe.data.split import Split
+from link_moe.analysis.fingerprints import measure
 from link_moe.digests import derived_seed
 from link_moe.experts.registry import expert_class
 from link_moe.files import read_json, write_json
-from link_moe.metrics import figures
-from link_moe.mixture.cache import kept
-from link_moe.mixture.progress import logged_progress
-from link_moe.nn.training import train
+from link_moe.io.sources import load_split
+from link_moe.progress import logged_progress
+from link_moe.run.cache import kept
+from link_moe.tasks.metrics import figures
+from link_moe.tasks.split import Split
+from link_moe.training.trainer import train
 
 TRAITS, ACQUAINTANCES, TEAM_SIZE, DEGREE = 16, 50, 6, 6
 

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from benchmarks.trials import Race
 from link_moe import Graph, Pairs
-from link_moe.graph.kernels.distance import distances
-from link_moe.graph.kernels.neighbours import neighbour_counts
-from link_moe.graph.kernels.pagerank import pagerank
-from link_moe.graph.kernels.walks import katz
+from link_moe.kernels.distance import distances
+from link_moe.kernels.neighbours import neighbour_counts
+from link_moe.kernels.pagerank import pagerank
+from link_moe.kernels.walks import katz
 
 COUNTS, PATHS = "CN + AA + RA", "Shortest paths"
 SCIPY_BATCH = 10_000  # larger batches are slower, and take gigabytes

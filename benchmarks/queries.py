@@ -15,9 +15,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from link_moe.mixture.progress import logged_progress
+from link_moe.progress import logged_progress
 from link_moe.queries.runs import QueriedRun
-from link_moe.queries.settings import BEAM, PER_SHAPE, Engine
+from link_moe.queries.syntax import BEAM, PER_SHAPE, Engine
 
 BASELINES = ["traversal", "popularity"]
 

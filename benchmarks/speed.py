@@ -14,7 +14,7 @@ from statistics import median
 import torch
 
 from benchmarks import gcn_race, kernel_races, trials
-from link_moe.data.sources import load_split
+from link_moe.io.sources import load_split
 
 PEERS = {
     "scipy": lambda data: kernel_races.beside_scipy(kernel_races.git_edges(data)),

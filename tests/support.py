@@ -16,8 +16,8 @@ from scipy import sparse
 from link_moe import Graph, LinkDataModule, Pairs
 from link_moe.experts.registry import built_in_names, expert_class
 from link_moe.heuristics.scores import HEURISTICS
-from link_moe.nn.options import option_names
-from link_moe.nn.training import train
+from link_moe.training.scorer import option_names
+from link_moe.training.trainer import train
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

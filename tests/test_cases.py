@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from link_moe.data.negatives import sample_non_links
-from link_moe.graph.kernels.neighbours import neighbour_counts
-from link_moe.metrics import AUROC, MRR, HitsAtK
+from link_moe.kernels.neighbours import neighbour_counts
+from link_moe.tasks.metrics import AUROC, MRR, HitsAtK
+from link_moe.tasks.space import sample_non_links
 from tests.support import RING, as_set, command, graph_of, pairs_of
 
 A, B, C, D, E, F = range(6)

@@ -6,11 +6,16 @@ import pytest
 
 import link_moe
 from link_moe import LinkMoeError, analysis
-from link_moe.analysis.agreement import overlap_table, pairs_table
-from link_moe.analysis.grouping import groups_table, ranges
-from link_moe.analysis.standings import contributions_table, mean_with_interval
 from link_moe.analysis.study import Study
-from link_moe.data.pair_set import PairSet, Role
+from link_moe.analysis.tables import (
+    contributions_table,
+    groups_table,
+    mean_with_interval,
+    overlap_table,
+    pairs_table,
+    ranges,
+)
+from link_moe.tasks.ranking import RankingSet, Role
 from tests.support import communities, graph_of, pairs_of, quick
 
 
@@ -18,7 +23,7 @@ def four_links(missed=0):
     """Four links, two fixed negatives and a pool of one. At Hits@1 `a` gets links 0 and 1, and `b` 1, 2 and 3."""
     role = np.array([Role.POSITIVE] * 4 + [Role.NEGATIVE] * 2 + [Role.POOL])
     pairs = pairs_of(*((0, node) for node in range(1, 8)))
-    pair_set = PairSet("test", graph_of([(1, 2)], 8), pairs, role, np.ones(7), missed=missed)
+    ranking_set = RankingSet("test", graph_of([(1, 2)], 8), pairs, role, np.ones(7), missed=missed)
     columns = {
         "cn": np.log1p([0, 0, 1, 3, 1, 0, 9]),
         "sp": np.log(1 / np.array([3, np.inf, 2, 2, 2, np.inf, 2]) + 0.05),
@@ -33,7 +38,7 @@ def four_links(missed=0):
 
     scores = {"mixture": mixed("ab")} | experts | {name: columns[name] for name in ("cn", "sp")}
     weights = np.array([[1, 0], [0.5, 0.5], [0.25, 0.75], [0, 1]])
-    return Study(pair_set, ["a", "b"], ["cn", "sp"], scores, columns, weights, mixed)
+    return Study(ranking_set, ["a", "b"], ["cn", "sp"], scores, columns, weights, mixed)
 
 
 def test_overlap_by_hand():

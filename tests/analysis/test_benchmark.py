@@ -10,13 +10,13 @@ import pytest
 import torch
 import yaml
 
-from link_moe.analysis.benchmark import trial
-from link_moe.analysis.benchmark.config import read_benchmark
-from link_moe.analysis.benchmark.results import per_link_values
-from link_moe.data.sources import load_split
+from link_moe.analysis import benchmark as trial
+from link_moe.analysis.benchmark_config import read_benchmark
+from link_moe.analysis.intervals import per_link_values
 from link_moe.heuristics.scores import HEURISTICS
-from link_moe.metrics import figures
-from link_moe.mixture import models
+from link_moe.io.sources import load_split
+from link_moe.run import models
+from link_moe.tasks.metrics import figures
 from tests.support import QUICK, ROOT, quick
 
 OUT = Path("runs/benchmark")

@@ -11,13 +11,13 @@ import torch
 from benchmarks.fingerprints import mixed_graph
 from link_moe import LinkMoeError
 from link_moe.analysis import fingerprint
-from link_moe.analysis.fingerprints import probe, trial
-from link_moe.analysis.fingerprints.clusters import merges, write_heat_map
-from link_moe.analysis.fingerprints.measuring import checked_split, summarised
-from link_moe.analysis.fingerprints.perturbations import PERTURBATIONS
-from link_moe.analysis.fingerprints.words import reading
-from link_moe.data.sources import load_split
+from link_moe.analysis import fingerprints as probe
+from link_moe.analysis import fingerprints as trial
+from link_moe.analysis.fingerprints import checked_split, summarised
+from link_moe.analysis.perturbations import PERTURBATIONS
+from link_moe.analysis.profile import merges, reading, write_heat_map
 from link_moe.graph import Pairs
+from link_moe.io.sources import load_split
 from tests.support import as_set, graph_of
 
 REPLACING = ["NoNodeFtrs", "RandFtrs", "NodeDeg"]

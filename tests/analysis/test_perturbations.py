@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from link_moe.analysis.fingerprints.perturbations import PERTURBATIONS, fragments
+from link_moe.analysis.perturbations import PERTURBATIONS, fragments
 from tests.support import as_set, awkward_graph, graph_of
 
 SEEDS = range(4)

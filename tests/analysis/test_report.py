@@ -14,14 +14,11 @@ from scipy.special import expit
 
 import link_moe
 from link_moe import LinkMoeError, analysis
-from link_moe.analysis.names import shown
-from link_moe.analysis.report import top_links
-from link_moe.analysis.report.answer import Answer
-from link_moe.analysis.report.curves import curves_chart
-from link_moe.analysis.report.drawing import styled
-from link_moe.analysis.report.neighbourhoods import neighbourhood_chart, short_paths
-from link_moe.analysis.report.reliability import reliability
-from link_moe.mixture.calibration import Calibration
+from link_moe.analysis import top_links
+from link_moe.analysis.charts import curves_chart, reliability, shown, styled
+from link_moe.analysis.report import Answer
+from link_moe.analysis.top_links import neighbourhood_chart, short_paths
+from link_moe.serving.calibration import Calibration
 from tests.analysis.pages import words
 from tests.support import QUICK, RING, as_set, awkward_graph, communities, graph_of
 

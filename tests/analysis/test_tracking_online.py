@@ -28,7 +28,7 @@ def server(monkeypatch, tmp_path):
         )
         import wandb
 
-        monkeypatch.setattr("link_moe.analysis.tracking.confirmation._PAUSES", (0,))
+        monkeypatch.setattr("link_moe.analysis.wandb_client._PAUSES", (0,))
         monkeypatch.setattr("link_moe.analysis.report.render", lambda run: "")
         yield server
         wandb.teardown()
@@ -118,7 +118,7 @@ def test_a_stream_that_broke_after_the_curves_is_not_taken_as_sent(server, log, 
 
 
 def test_a_server_that_is_slow_to_show_an_upload_is_asked_again(server, log, monkeypatch):
-    monkeypatch.setattr("link_moe.analysis.tracking.confirmation._PAUSES", (0, 0))
+    monkeypatch.setattr("link_moe.analysis.wandb_client._PAUSES", (0, 0))
     states = iter(["running", "finished"])
 
     def lag(request, body):
@@ -195,7 +195,7 @@ def test_a_benchmark_on_held_back_links_is_logged_as_it_trains(cli, server, spli
     requests = []  # a clock that moves only while the server is asked whether a run can resume
     server.refuses = lambda request, body: requests.append(request)
     clock = SimpleNamespace(perf_counter=lambda: requests.count("RunResumeStatus"))
-    monkeypatch.setattr("link_moe.analysis.benchmark.trial.time", clock)
+    monkeypatch.setattr("link_moe.analysis.benchmark.time", clock)
     cli(*command)
     assert set(pd.read_csv("runs/benchmark/held/results.csv").seconds.dropna()) == {0}
     assert sorted((run.name, run.state) for run in server.runs.values()) == [

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from link_moe.nn.curves import Curves
+from link_moe.training.trainer import Curves
 
 
 def isolate_client(patch, home, **variables):

@@ -8,8 +8,8 @@ import torch
 from lightning.pytorch.loggers import WandbLogger
 
 from link_moe import Expert
-from link_moe.data.sources import load_split
 from link_moe.experts.gcn import GCN
+from link_moe.io.sources import load_split
 from tests.support import BUILT_IN, QUICK, ROOT, TYPED_ONLY, all_pairs, write_rows
 from tests.typed.graphs import company, write_triple_folder
 

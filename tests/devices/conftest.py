@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from link_moe.data.sources import load_split
+from link_moe.io.sources import load_split
 
 
 def pytest_configure(config):

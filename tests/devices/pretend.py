@@ -17,8 +17,8 @@ from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from link_moe.nn import training
-from link_moe.nn.hardware import Hardware
+from link_moe.training import trainer as training
+from link_moe.training.devices import Hardware
 
 DEVICE = torch.device("meta")
 _COPIES = {"_to_copy", "copy_"}

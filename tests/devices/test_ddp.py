@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 import torch
 
-from link_moe.data.ranks import Ranks
-from link_moe.mixture import pipeline
-from link_moe.mixture.folder import RunFolder
-from link_moe.mixture.plan import Plan
-from link_moe.mixture.progress import logged_progress
-from link_moe.mixture.run_caches import RunCaches
+from link_moe.progress import logged_progress
+from link_moe.run import pipeline
+from link_moe.run.folder import RunFolder
+from link_moe.run.plan import Plan
+from link_moe.run.run_caches import RunCaches
+from link_moe.training.devices import Ranks
 from tests.devices.support import quiet_trainer
 from tests.devices.two_ranks import MODELS, data_for, groups, measured
 from tests.support import ROOT, as_set, command

@@ -9,8 +9,8 @@ import link_moe
 from link_moe import GateModule, LinkDataModule, LinkMoeError
 from link_moe.experts.mlp import MLP
 from link_moe.gate.data import GateData
-from link_moe.mixture import models
-from link_moe.mixture.plan import Plan
+from link_moe.run import models
+from link_moe.run.plan import Plan
 from tests.devices.support import quiet_trainer
 from tests.gate.support import planted
 from tests.support import all_pairs

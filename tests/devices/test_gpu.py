@@ -10,10 +10,10 @@ from lightning import Callback
 import link_moe
 from link_moe import GateModule, LinkDataModule
 from link_moe.gate.data import GateData
-from link_moe.mixture.settings import PRESETS
-from link_moe.nn.hardware import Hardware
-from link_moe.nn.pieces import one_at_a_time
-from link_moe.nn.training import train
+from link_moe.nn.layers import one_at_a_time
+from link_moe.run.plan import PRESETS
+from link_moe.training.devices import Hardware
+from link_moe.training.trainer import train
 from tests.devices.support import UNTYPED, small
 from tests.gate.support import planted_sets
 from tests.support import ROOT, all_pairs, command

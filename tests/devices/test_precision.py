@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 import link_moe
 from link_moe import GateModule, LinkMoeError
 from link_moe.gate.data import GateData
-from link_moe.nn.hardware import Hardware
-from link_moe.nn.training import train
+from link_moe.training.devices import Hardware
+from link_moe.training.trainer import train
 from tests.devices.support import UNTYPED, first_loss, gradient, pretrained, quiet_trainer
 from tests.devices.two_ranks import MODELS, data_for
 from tests.gate.support import auroc, planted

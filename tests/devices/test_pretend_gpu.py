@@ -10,10 +10,9 @@ import link_moe
 from link_moe import GateModule, LinkDataModule
 from link_moe.gate.data import GateData
 from link_moe.graph.features import Features
-from link_moe.mixture.settings import PRESETS
-from link_moe.nn.curves import Curves
-from link_moe.nn.hardware import Hardware
-from link_moe.nn.training import train
+from link_moe.run.plan import PRESETS
+from link_moe.training.devices import Hardware
+from link_moe.training.trainer import Curves, train
 from tests.devices.pretend import DEVICE, pretend_gpu
 from tests.devices.support import SMALL, UNTYPED, first_loss, gradient, pretrained, small
 from tests.gate.support import planted

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import link_moe
-from link_moe.data.sources import load_split
+from link_moe.io.sources import load_split
 from tests.devices.pretend import DEVICE, pretend_gpu
 from tests.devices.support import SMALL, first_loss, gradient, pretrained, small
 from tests.support import TYPED_ONLY

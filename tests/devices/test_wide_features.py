@@ -8,10 +8,9 @@ from link_moe import GateModule, Pairs
 from link_moe.gate import inputs as gate_inputs
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import GateInputs
-from link_moe.graph.features import Features
-from link_moe.graph.sparse import SparseMatrix
-from link_moe.nn.pieces import one_at_a_time
-from link_moe.nn.training import train
+from link_moe.graph.features import Features, SparseMatrix
+from link_moe.nn.layers import one_at_a_time
+from link_moe.training.trainer import train
 from tests.gate.support import planted
 
 

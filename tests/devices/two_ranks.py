@@ -16,15 +16,15 @@ from lightning import Callback
 from lightning.pytorch.utilities import rank_zero_only
 
 from link_moe import EndToEndModule, GateModule, LinkDataModule, LinkMoeError
-from link_moe.data.batches import TrainingBatch
-from link_moe.data.edge_list import split_graph
 from link_moe.experts.heuristic import Heuristic
 from link_moe.experts.mlp import MLP
 from link_moe.gate.data import GateBatch, GateData
-from link_moe.gate.paper import PaperGate
 from link_moe.graph.nodes import NodeIds
-from link_moe.mixture.end_to_end import JointBatch
-from link_moe.nn.distributed import AnyModelDDP
+from link_moe.paper.end_to_end import JointBatch
+from link_moe.paper.gate import PaperGate
+from link_moe.tasks.links import split_graph
+from link_moe.training.batches import TrainingBatch
+from link_moe.training.scorer import AnyModelDDP
 from tests.devices.support import quiet_trainer, small
 from tests.gate.support import planted
 from tests.support import as_set, communities, graph_of

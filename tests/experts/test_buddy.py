@@ -5,7 +5,7 @@ import torch
 
 from link_moe import Pairs
 from link_moe.experts.buddy import BUDDY, distance_counts
-from link_moe.graph.kernels.sketches import Sketches
+from link_moe.kernels.sketches import Sketches
 from tests.experts.support import GRAPH, T, built
 from tests.support import all_pairs, awkward_graph, graph_of, pairs_of
 

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from link_moe.experts import cgroups, memory
+from link_moe.experts import memory
+from link_moe.experts import memory as cgroups
 from link_moe.experts.memory import memory_limit, too_large
 
 V1, V2 = "- cgroup cgroup rw,memory", "shared:9 - cgroup2 cgroup2 rw,nsdelegate"

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from link_moe import Expert, GraphShape, LinkDataModule, LinkMoeError
-from link_moe.data.sources import load_split
 from link_moe.experts.folded import FoldedExpert
 from link_moe.experts.registry import expert_class
-from link_moe.nn.training import train
+from link_moe.io.sources import load_split
+from link_moe.training.trainer import train
 from tests.support import QUICK, T_EDGES, all_pairs, as_set, graph_of, trained
 
 

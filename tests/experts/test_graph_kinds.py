@@ -8,8 +8,6 @@ import pytest
 import torch
 from torch_geometric.nn import GATConv
 
-from link_moe.data.batches import TrainingBatch
-from link_moe.data.edge_list import split_graph
 from link_moe.experts.buddy import BUDDY
 from link_moe.experts.gae import GAE
 from link_moe.experts.gat import GAT
@@ -20,6 +18,8 @@ from link_moe.experts.ncnc import NCNC
 from link_moe.experts.registry import expert_class
 from link_moe.experts.sage import SAGE
 from link_moe.graph.nodes import NodeIds
+from link_moe.tasks.links import split_graph
+from link_moe.training.batches import TrainingBatch
 from tests.experts.support import X, built, logits
 from tests.support import BUILT_IN, QUICK, T_EDGES, all_pairs, graph_of, trained
 

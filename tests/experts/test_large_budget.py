@@ -11,9 +11,10 @@ from torch.nn.functional import softplus
 from link_moe.experts.buddy import BUDDY
 from link_moe.experts.ranker import Ranker
 from link_moe.graph import Budget
-from link_moe.graph.kernels.votes import VOTES, votes
-from link_moe.heuristics.content import Content, column_weights
-from link_moe.heuristics.evidence import Evidence, resemblance
+from link_moe.heuristics import resemblance
+from link_moe.heuristics.pair_features import Evidence
+from link_moe.heuristics.similarity import Content, column_weights
+from link_moe.kernels.votes import VOTES, votes
 from tests.experts.support import built
 from tests.support import all_pairs, as_set, awkward_graph, graph_of, pairs_of
 

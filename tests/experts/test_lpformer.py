@@ -6,7 +6,7 @@ from torch.nn.functional import leaky_relu
 
 from link_moe.experts import lpformer
 from link_moe.experts.lpformer import LPFormer
-from link_moe.graph.kernels.pagerank import pagerank_rows
+from link_moe.kernels.pagerank import pagerank_rows
 from tests.experts.support import GRAPH, T, built, logits
 from tests.support import all_pairs, awkward_graph, graph_of, pairs_of
 

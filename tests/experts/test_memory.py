@@ -9,8 +9,8 @@ import torch
 
 from link_moe import Expert, Graph, LinkMoeError
 from link_moe.experts import memory
+from link_moe.experts.conformance import planted
 from link_moe.experts.memory import too_large
-from link_moe.experts.planted import planted
 from link_moe.experts.registry import expert_class
 from tests.experts.support import GRAPH
 from tests.support import trained

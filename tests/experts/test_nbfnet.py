@@ -5,7 +5,7 @@ import torch
 
 from link_moe.experts import nbfnet
 from link_moe.experts.nbfnet import NBFNet
-from link_moe.graph.kernels.frontiers import costs, plan
+from link_moe.kernels.frontiers import costs, plan
 from tests.experts.support import GRAPH, X, built, logits
 from tests.heuristics.test_directed import awkward_directed_graph
 from tests.support import T_EDGES, all_pairs, awkward_graph, graph_of, pairs_of

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import torch
 
-from link_moe.data.batches import TrainingBatch
 from link_moe.experts.neognn import NeoGNN
-from link_moe.graph.kernels.overlap import overlaps
+from link_moe.kernels.overlap import overlaps
+from link_moe.training.batches import TrainingBatch
 from tests.experts.support import GRAPH, built, logits
 from tests.support import all_pairs, awkward_graph, pairs_of
 

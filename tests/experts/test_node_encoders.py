@@ -7,8 +7,6 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
-from link_moe.data.batches import TrainingBatch
-from link_moe.data.sources import load_split
 from link_moe.experts.gae import GAE
 from link_moe.experts.gat import GAT
 from link_moe.experts.gcn import GCN
@@ -17,6 +15,8 @@ from link_moe.experts.mlp import MLP
 from link_moe.experts.node2vec import Node2Vec
 from link_moe.experts.registry import expert_class
 from link_moe.experts.sage import SAGE
+from link_moe.io.sources import load_split
+from link_moe.training.batches import TrainingBatch
 from tests.experts.support import GRAPH, T, X, built, logits
 from tests.support import T_EDGES, all_pairs, communities, graph_of, pairs_of, trained
 

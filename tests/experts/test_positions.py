@@ -9,9 +9,10 @@ from torch.nn.functional import elu
 
 from link_moe.experts.gps import GPS
 from link_moe.experts.peg import PEG
-from link_moe.graph import GraphShape, spectral
-from link_moe.graph.spectral import laplacian_eigenvectors, return_probabilities
-from link_moe.nn.attention import GlobalAttention
+from link_moe.graph import GraphShape
+from link_moe.kernels import spectral
+from link_moe.kernels.spectral import laplacian_eigenvectors, return_probabilities
+from link_moe.nn.layers import GlobalAttention
 from tests.experts.support import GRAPH, T, X, built, logits
 from tests.support import T_EDGES, all_pairs, awkward_graph, graph_of, pairs_of
 

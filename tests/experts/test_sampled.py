@@ -9,14 +9,13 @@ import torch
 from scipy import stats
 
 from link_moe import Graph, LinkMoeError
-from link_moe.data.batches import TrainingBatch
-from link_moe.experts.planted import planted
+from link_moe.experts.conformance import planted
 from link_moe.experts.registry import expert_class
-from link_moe.graph.kernels.sampling import MaskedSets
-from link_moe.graph.kernels.sets import NodeSets
-from link_moe.metrics import figures
-from link_moe.nn.neighbourhoods import Sampler
-from link_moe.nn.options import complete_options
+from link_moe.kernels.sets import MaskedSets, NodeSets
+from link_moe.nn.propagation import Sampler
+from link_moe.tasks.metrics import figures
+from link_moe.training.batches import TrainingBatch
+from link_moe.training.scorer import complete_options
 from tests.experts.support import built
 from tests.support import all_pairs, graph_of, pairs_of, trained
 

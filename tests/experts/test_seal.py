@@ -6,7 +6,7 @@ from torch.nn.functional import conv1d, max_pool1d
 from torch_geometric.nn.aggr import SortAggregation
 
 from link_moe.experts import seal
-from link_moe.graph.kernels.subgraphs import enclosing_subgraphs
+from link_moe.kernels.subgraphs import enclosing_subgraphs
 from tests.experts.support import GRAPH, T, X, built, logits
 from tests.support import T_EDGES, all_pairs, awkward_graph, graph_of, pairs_of
 

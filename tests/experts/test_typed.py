@@ -8,19 +8,18 @@ import pytest
 import torch
 
 from link_moe import Graph, Pairs
-from link_moe.data.batches import TrainingBatch
-from link_moe.data.demo import DEMO_RELATIONS, typed_demo_graph
-from link_moe.data.rivals import corruptions
-from link_moe.data.training_rivals import draw_rivals
 from link_moe.experts.compgcn import CompGCN
 from link_moe.experts.complex import ComplEx
 from link_moe.experts.nbfnet import NBFNet
 from link_moe.experts.nodepiece import NodePiece, tokens
 from link_moe.experts.rgcn import RGCN
 from link_moe.experts.typed import picking_loss
-from link_moe.graph.kernels import typed_frontiers
-from link_moe.graph.kernels.typed_sums import Inbox
-from link_moe.nn.relational_sum import relational_sum, scattered_sum
+from link_moe.io.named import DEMO_RELATIONS, typed_demo_graph
+from link_moe.kernels import typed as typed_frontiers
+from link_moe.kernels.typed import Inbox
+from link_moe.nn.relational import relational_sum, scattered_sum
+from link_moe.tasks.triple_negatives import corruptions, draw_negatives
+from link_moe.training.batches import TrainingBatch
 from tests.experts.support import built, logits
 
 N, R = 20, 3
@@ -201,7 +200,7 @@ def test_complex_lets_drawn_entities_stand_for_all():
 
 def test_drawn_rivals_stand_for_every_wrong_answer_once():
     links, repeats = GRAPH.links[::6], 3000
-    rivals = draw_rivals(GRAPH, links[torch.arange(len(links)).repeat(repeats)], 8, np.random.default_rng(0))
+    rivals = draw_negatives(GRAPH, links[torch.arange(len(links)).repeat(repeats)], 8, np.random.default_rng(0))
     end, link, _ = rivals.weights.nonzero()
     totals = np.zeros((2, len(links), N))
     entities = rivals.triples.array()[np.arange(len(end)), end]

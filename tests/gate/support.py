@@ -7,9 +7,9 @@ import torch
 from scipy.stats import mannwhitneyu
 
 from link_moe import Pairs
-from link_moe.data.pair_set import PairSet, Role
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.heuristics.scores import COLUMNS
+from link_moe.tasks.ranking import RankingSet, Role
 from tests.support import graph_of
 
 GRAPH = graph_of([(99_998, 99_999)], 100_000)
@@ -26,8 +26,8 @@ def planted(name, links, pool, seed, negatives=50, own_negatives=0, distort=lamb
     heuristics[:, :2] = np.stack([rng.integers(2, size=size), rng.normal(size=size)], axis=1)
     logits = rng.normal(size=(size, 2))
     logits[np.arange(links), heuristics[:links, 0].astype(int)] += 3
-    pair_set = replace(PairSet.of(name, GRAPH, parts), own_negatives=own_negatives if links else 0)
-    return CachedSet(pair_set, GateInputs.of(GRAPH, pairs, list(distort(logits).T), heuristics))
+    ranking_set = replace(RankingSet.of(name, GRAPH, parts), own_negatives=own_negatives if links else 0)
+    return CachedSet(ranking_set, GateInputs.of(GRAPH, pairs, list(distort(logits).T), heuristics))
 
 
 def planted_sets(**kwargs):
@@ -36,7 +36,7 @@ def planted_sets(**kwargs):
 
 
 def auroc(cached, scores):
-    scores, is_link = np.asarray(scores), cached.pair_set.role == Role.POSITIVE
+    scores, is_link = np.asarray(scores), cached.ranking_set.role == Role.POSITIVE
     return mannwhitneyu(scores[is_link], scores[~is_link]).statistic / is_link.sum() / (~is_link).sum()
 
 

@@ -8,13 +8,13 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from link_moe import GateModule, LinkMoeError, Pairs
-from link_moe.data.pair_set import Role
 from link_moe.gate.data import FOLDS, GateData
 from link_moe.gate.inputs import GateInputs
-from link_moe.gate.paper import PaperGate
 from link_moe.graph.features import Features
 from link_moe.heuristics.scores import COLUMNS
-from link_moe.nn.training import train
+from link_moe.paper.gate import PaperGate
+from link_moe.tasks.ranking import Role
+from link_moe.training.trainer import train
 from tests.gate.support import auroc, best_global_auroc, planted_sets
 from tests.support import as_set, graph_of
 
@@ -60,7 +60,7 @@ def test_a_gate_that_gains_nothing_falls_back_on_the_best_expert():
 def test_scores_are_log_odds_at_even_odds():
     sets = planted_sets()
     chance = expit(fitted(sets, max_epochs=40).score(sets["test"].inputs).numpy())
-    is_link = sets["test"].pair_set.role == Role.POSITIVE
+    is_link = sets["test"].ranking_set.role == Role.POSITIVE
     weight = np.where(is_link, 1 / is_link.sum(), 1 / (~is_link).sum())
     for band in (chance < 0.3, (chance >= 0.3) & (chance < 0.7), chance >= 0.7):
         found, claimed = (np.average(values[band], weights=weight[band]) for values in (is_link, chance))
@@ -108,9 +108,9 @@ def test_each_fold_is_measured_on_pairs_that_it_did_not_train_on():
         taught = set().union(*(as_set(side.pairs) for batch in data.train_dataloader() for side in batch[:2]))
         [held] = data.val_dataloader()
         assert len(taught) == 450 + 12_050
-        assert not taught & as_set(held.pair_set.pairs)
-        measured += as_set(held.pair_set.part(Role.POSITIVE))
-    assert sorted(measured) == sorted(as_set(sets["valid"].pair_set.part(Role.POSITIVE)))
+        assert not taught & as_set(held.ranking_set.pairs)
+        measured += as_set(held.ranking_set.part(Role.POSITIVE))
+    assert sorted(measured) == sorted(as_set(sets["valid"].ranking_set.part(Role.POSITIVE)))
 
 
 FEATURES = sparse.random_array((6, 20), density=0.2, random_state=0).toarray()

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from link_moe import Graph, Pairs
 from link_moe.graph import Budget
-from link_moe.graph.sparse import SparseMatrix
+from link_moe.graph.features import SparseMatrix
 from tests.support import T_EDGES, all_pairs, as_set, awkward_graph, graph_of, pairs_of
 
 

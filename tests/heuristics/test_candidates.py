@@ -4,12 +4,11 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from link_moe.data.negatives import count_non_links
-from link_moe.graph.kernels.nearby import nearby_nodes
-from link_moe.heuristics.candidates import near_pairs
-from link_moe.heuristics.lookalikes import lookalikes
+from link_moe.heuristics.candidates import near_pairs, nearest_neighbours
 from link_moe.heuristics.scores import Heuristics
-from link_moe.heuristics.strata import Strata
+from link_moe.kernels.nearby import nearby_nodes
+from link_moe.tasks.negatives import Strata
+from link_moe.tasks.space import count_non_links
 from tests.support import as_set, awkward_graph, graph_of
 
 
@@ -29,7 +28,7 @@ def test_each_node_gets_its_quota_of_non_neighbours_and_its_best_by_resource_all
 def test_a_node_without_links_finds_its_twin_in_the_features(leaf):
     x = np.tile(np.random.default_rng(0).normal(size=(300, 16)), (2, 1))
     graph = graph_of([(0, 1), (1, 2)], x=x)
-    found = lookalikes(graph, 3, leaf)
+    found = nearest_neighbours(graph, 3, leaf)
     assert (found[3:300, 0] == np.arange(303, 600)).mean() > 0.97
     assert all(len(set(row[row >= 0]) - {node}) == (row >= 0).sum() for node, row in enumerate(found))
     assert len({(node, node + 300) for node in range(3, 300)} - as_set(graph.pairs_of(near_pairs(graph).keys))) < 9

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from link_moe.graph import Budget
-from link_moe.graph.kernels.pagerank import directed_pagerank
-from link_moe.graph.kernels.walks import directed_walk_counts
 from link_moe.heuristics.scores import COLUMNS, Heuristics
+from link_moe.kernels.pagerank import directed_pagerank
+from link_moe.kernels.walks import directed_walk_counts
 from tests.support import all_pairs, awkward_graph, graph_of
 
 PAIRS = all_pairs(40)

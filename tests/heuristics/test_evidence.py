@@ -7,14 +7,11 @@ from scipy import sparse
 
 from link_moe import Pairs
 from link_moe.graph import Budget
-from link_moe.graph.kernels.votes import VOTES, votes
-from link_moe.heuristics.content import Content, column_weights
-from link_moe.heuristics.evidence import Evidence, evidence_width
-from link_moe.heuristics.evidence.direction import Direction
-from link_moe.heuristics.evidence.recency import Recency
-from link_moe.heuristics.evidence.resemblance import Resemblance
-from link_moe.heuristics.evidence.similarity import link_lift
-from link_moe.heuristics.evidence.structure import node_facts
+from link_moe.heuristics.pair_features import Evidence, evidence_width
+from link_moe.heuristics.resemblance import Direction, Resemblance
+from link_moe.heuristics.similarity import Content, column_weights, link_lift
+from link_moe.heuristics.structure import Recency, node_facts
+from link_moe.kernels.votes import VOTES, votes
 from tests.support import all_pairs, awkward_graph, graph_of, pairs_of
 
 WORDS = sparse.random_array((40, 30), density=0.15, random_state=0, format="csr", dtype=np.float32)

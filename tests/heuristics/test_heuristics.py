@@ -7,13 +7,13 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import StandardScaler, normalize
 
-from link_moe.data.pair_set import Role
-from link_moe.data.sources import load_split
 from link_moe.graph import Budget
-from link_moe.graph.kernels.walks import katz
-from link_moe.heuristics.content import column_weights, topic_basis, weighted
 from link_moe.heuristics.scores import COLUMNS, Heuristics
-from link_moe.metrics import MRR, HitsAtK
+from link_moe.heuristics.similarity import column_weights, topic_basis, weighted
+from link_moe.io.sources import load_split
+from link_moe.kernels.walks import katz
+from link_moe.tasks.metrics import MRR, HitsAtK
+from link_moe.tasks.ranking import Role
 from tests.support import all_pairs, awkward_graph, graph_of, shared
 
 PAPER = {

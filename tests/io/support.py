@@ -3,8 +3,8 @@
 import pandas as pd
 
 from link_moe.io.dataset import read_dataset
-from link_moe.io.options import ReadOptions
 from link_moe.io.readers import read_links
+from link_moe.tasks.dataset import ReadOptions
 
 SHOP = [(str(buyer), str(good)) for buyer in range(1, 13) for good in range(buyer, buyer + 4)]
 NAMED_SHOP = [(f"b{buyer}", f"g{good}") for buyer, good in SHOP]

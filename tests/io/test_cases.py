@@ -24,10 +24,10 @@ from scipy import sparse
 
 import link_moe
 from link_moe import LinkMoeError
+from link_moe import api as fitting
 from link_moe.cli.main import main
-from link_moe.data import rivals
-from link_moe.data.sources import load_split
-from link_moe.mixture import fitting
+from link_moe.io.sources import load_split
+from link_moe.tasks import triple_negatives as rivals
 from tests.io.support import NAMED_SHOP, SHOP
 from tests.support import RING, quick, shared, write_rows
 from tests.typed.graphs import company

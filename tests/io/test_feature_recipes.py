@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from link_moe.errors import LinkMoeError
-from link_moe.io.features.node_features import FeatureSource
+from link_moe.io.features import FeatureSource
 
 STAFF = (
     "id,pay,team,active,joined\na,1.5,red,yes,2020-01-05\nb,20,blue,no,2021-03-04\nc,7,red,no,2019-06-01\nd,,blue,,\n"

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from link_moe import LinkMoeError
-from link_moe.data.graphs import graph_and_non_links
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.features.node_features import FeatureSource
+from link_moe.io.features import FeatureSource
 from link_moe.io.readers import read_pairs
+from link_moe.tasks.dataset import graph_and_non_links
 from tests.io.support import dataset_of
 
 TRIES = int(os.environ.get("LINK_MOE_FUZZ", 60))

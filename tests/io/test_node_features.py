@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from link_moe.data.sources import load_split
 from link_moe.errors import LinkMoeError
-from link_moe.heuristics.content import column_weights, weighted
+from link_moe.heuristics.similarity import column_weights, weighted
 from link_moe.io import limits
-from link_moe.io.features.node_features import FeatureSource
+from link_moe.io.features import FeatureSource
+from link_moe.io.sources import load_split
 
 PEOPLE = pd.DataFrame(
     {

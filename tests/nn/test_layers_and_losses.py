@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 from torch.nn import functional as F
 
-from link_moe.graph.sparse import SparseMatrix
+from link_moe.graph.features import SparseMatrix
 from link_moe.nn.layers import Dropout, FeatureLinear, Standardise
 from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, softmax_ranking
 

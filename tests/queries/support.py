@@ -5,8 +5,8 @@ import torch
 
 from link_moe import Graph
 from link_moe.graph.nodes import NodeIds
-from link_moe.queries.links import Links, Names
-from link_moe.queries.tree import And, Entity, Not, Or, Step
+from link_moe.queries.logic import Links, Names
+from link_moe.queries.syntax import And, Entity, Not, Or, Step
 
 ENTITIES = [f"e{index}" for index in range(24)]
 RELATIONS = ["r0", "r1", "r2"]

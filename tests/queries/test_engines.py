@@ -7,13 +7,11 @@ import pytest
 import torch
 
 from link_moe.queries import beam as beam_module
-from link_moe.queries.answers import answer_table
-from link_moe.queries.beam import Beam
+from link_moe.queries.beam import Beam, answer_table
+from link_moe.queries.evaluation import SHAPES, answered_queries
 from link_moe.queries.fuzzy import FuzzySets
 from link_moe.queries.logic import truths
-from link_moe.queries.sampling import SHAPES, answered_queries
-from link_moe.queries.syntax import parse
-from link_moe.queries.tree import Step
+from link_moe.queries.syntax import Step, parse
 from tests.queries.support import ENTITIES, NAMES, brute_force, dense, links_of, named, random_query, random_triples
 
 LINK = re.compile(r"(\w+) -\[(\w+)\]-> (\w+)(?: \(predicted (.+)\))?")

@@ -6,10 +6,18 @@ import torch
 from scipy.stats import rankdata
 
 from link_moe import LinkMoeError
-from link_moe.mixture.progress import logged_progress
-from link_moe.queries.evaluation import baselines, case_figures, figure_table, sample_cases
-from link_moe.queries.sampling import NEGATED_SHAPES, SHAPES, Case, held_out_cases
-from link_moe.queries.tree import Step, bottom_up
+from link_moe.progress import logged_progress
+from link_moe.queries.evaluation import (
+    NEGATED_SHAPES,
+    SHAPES,
+    Case,
+    baselines,
+    case_figures,
+    figure_table,
+    held_out_cases,
+    sample_cases,
+)
+from link_moe.queries.syntax import Step, bottom_up
 from tests.queries.support import brute_force, links_of, named, random_triples
 
 KNOWN, TRUE = random_triples(0)

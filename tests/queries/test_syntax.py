@@ -2,8 +2,18 @@ import numpy as np
 import pytest
 
 from link_moe import LinkMoeError
-from link_moe.queries.syntax import MOST_CHARACTERS, MOST_NAMES, MOST_NESTING, parse, require_names
-from link_moe.queries.tree import And, Entity, Not, Or, Step
+from link_moe.queries.syntax import (
+    MOST_CHARACTERS,
+    MOST_NAMES,
+    MOST_NESTING,
+    And,
+    Entity,
+    Not,
+    Or,
+    Step,
+    parse,
+    require_names,
+)
 from tests.queries.support import random_query
 
 A, B, C = Entity("a"), Entity("b"), Entity("c")

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from link_moe.nn.relational_paths import RelationalPaths
-from link_moe.queries.calibration import link_truths
-from link_moe.queries.fuzzy import path_truths
+from link_moe.nn.bellman_ford import RelationalPaths
+from link_moe.queries.fuzzy import path_truths, query_loss, thinned, trained_on_queries
+from link_moe.queries.logic import link_truths
 from link_moe.queries.syntax import parse
-from link_moe.queries.training import query_loss, thinned, trained_on_queries
 from tests.queries.support import links_of, random_triples
 from tests.support import as_set
 
@@ -41,7 +40,7 @@ def test_the_loss_is_the_adversarial_cross_entropy_at_even_odds():
 
 
 def test_training_learns_a_rule_from_dropped_links_and_leaves_the_expert_alone(monkeypatch):
-    monkeypatch.setattr("link_moe.queries.training._LR", 0.03)
+    monkeypatch.setattr("link_moe.queries.fuzzy._LR", 0.03)
     pairs = sorted({(head, tail) for head, _, tail in random_triples(0, count=50)[1] if head != tail})
     hidden = pairs[::6]  # r1 holds wherever r0 does, but these lack it
     links = links_of({(h, r, t) for h, t in pairs for r in ("r0", "r1") if r == "r0" or (h, t) not in hidden})

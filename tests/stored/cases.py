@@ -19,7 +19,7 @@ import link_moe
 import link_moe.analysis
 from link_moe.cli.main import main
 from link_moe.graph import Budget
-from tests.data.ogb_support import write_ogb_folder
+from tests.io.ogb_support import write_ogb_folder
 from tests.support import QUICK
 from tests.typed.graphs import company
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from link_moe.graph import Budget
-from link_moe.heuristics.columns import heuristic_column
-from link_moe.heuristics.typed import evidence, paths
-from link_moe.heuristics.typed.evidence import Memory, TypedEvidence
-from link_moe.heuristics.typed.rules import rules_of
+from link_moe.heuristics import paths
+from link_moe.heuristics import triple_features as evidence
+from link_moe.heuristics.rules import rules_of
+from link_moe.heuristics.triple_features import Memory, TypedEvidence
+from link_moe.heuristics.triple_scores import heuristic_column
 from tests.typed.graphs import random_triples, typed_graph, typed_pairs
 
 EVERY = list(product(range(12), range(3), range(12)))

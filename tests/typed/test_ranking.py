@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from link_moe.data import rivals
-from link_moe.data.pair_set import Role
-from link_moe.data.rivals import drawn_by_importance, ranking_set
-from link_moe.metrics import figures, link_ranks
+from link_moe.tasks import triple_negatives as rivals
+from link_moe.tasks.metrics import figures, link_ranks
+from link_moe.tasks.ranking import Role
+from link_moe.tasks.triple_negatives import drawn_by_importance
+from link_moe.tasks.triples import ranked_triples
 from tests.typed.graphs import random_triples, typed_graph, typed_pairs
 
 
-def scores_of(pair_set, table):
-    head, tail, relation = pair_set.pairs.array().T
+def scores_of(ranking_set, table):
+    head, tail, relation = ranking_set.pairs.array().T
     return torch.from_numpy(table[head, relation, tail])
 
 
@@ -21,7 +22,7 @@ def test_ranks_are_filtered_in_both_directions_with_ties_as_halves(seed):
     triples, table = random_triples(seed), np.random.default_rng(seed).integers(4, size=(12, 3, 12)).astype(float)
     held_out = triples[::5]
     graph = typed_graph([triple for triple in triples if triple not in held_out])
-    pair_set = ranking_set("test", graph, typed_pairs(held_out), typed_graph(triples), missed=2)
+    ranking_set = ranked_triples("test", graph, typed_pairs(held_out), typed_graph(triples), missed=2)
     ranks, among_50 = [], []
     for h, r, t in held_out:
         for others in ([(h, r, e) for e in range(12)], [(e, r, t) for e in range(12)]):
@@ -30,25 +31,25 @@ def test_ranks_are_filtered_in_both_directions_with_ties_as_halves(seed):
             p = (ranks[-1] - 1) / len(theirs)
             among_50.append(sum(comb(49, i) * p**i * (1 - p) ** (49 - i) for i in range(10)))
 
-    found, total = figures(pair_set, scores_of(pair_set, table)), len(ranks) + 4
+    found, total = figures(ranking_set, scores_of(ranking_set, table)), len(ranks) + 4
 
-    assert link_ranks(pair_set, scores_of(pair_set, table)).flatten().tolist() == ranks
+    assert link_ranks(ranking_set, scores_of(ranking_set, table)).flatten().tolist() == ranks
     assert found["mrr"] == pytest.approx(sum(1 / rank for rank in ranks) / total)
     assert found["hits@3"] == pytest.approx(sum(rank <= 3 for rank in ranks) / total)
     assert found["hits@10_of_50"] == pytest.approx(sum(among_50) / total)
     assert "hits@20" not in found
     with pytest.raises(ValueError, match="not finite"):
-        figures(pair_set, scores_of(pair_set, table * np.nan))
+        figures(ranking_set, scores_of(ranking_set, table * np.nan))
 
 
 def test_a_large_graph_is_validated_on_weighted_rivals_that_give_the_same_ranks_on_average(monkeypatch):
     triples = random_triples(0, entities=600, count=700)
     graph, whole = (typed_graph(part, 600) for part in (triples[40:], triples))
     table = np.random.default_rng(0).random((600, 3, 600))
-    exact = ranking_set("valid", graph, typed_pairs(triples[:40]), whole)
+    exact = ranked_triples("valid", graph, typed_pairs(triples[:40]), whole)
     monkeypatch.setattr(rivals, "_MOST_FOR_VALIDATION", 12_000)
     monkeypatch.setattr(rivals, "_MOST_FOR_TESTING", 12_000)
-    sampled, tested = (ranking_set(name, graph, typed_pairs(triples[:40]), whole) for name in ("valid", "test"))
+    sampled, tested = (ranked_triples(name, graph, typed_pairs(triples[:40]), whole) for name in ("valid", "test"))
 
     assert len(sampled) < len(exact) / 2
     means = [link_ranks(each, scores_of(each, table)).mean().item() for each in (sampled, exact)]

@@ -3,13 +3,13 @@ import pandas as pd
 import pytest
 
 from link_moe import LinkMoeError
-from link_moe.data import rivals
-from link_moe.data.pair_set import Role
-from link_moe.data.sources import load_split
-from link_moe.data.split_writer import write_split_folder
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.options import ReadOptions
 from link_moe.io.readers import read_links, read_pairs
+from link_moe.io.sources import load_split
+from link_moe.io.split_writer import write_split_folder
+from link_moe.tasks import triple_negatives as rivals
+from link_moe.tasks.dataset import ReadOptions
+from link_moe.tasks.ranking import Role
 from tests.support import shared, write_rows
 from tests.typed.graphs import company, write_triple_folder
 

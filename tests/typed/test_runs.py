@@ -12,9 +12,9 @@ import pytest
 import link_moe
 from link_moe import LinkMoeError
 from link_moe.cli.main import main
-from link_moe.data.sources import load_split
-from link_moe.io.options import ReadOptions
-from link_moe.mixture.run_caches import RunCaches
+from link_moe.io.sources import load_split
+from link_moe.run.run_caches import RunCaches
+from link_moe.tasks.dataset import ReadOptions
 from tests.support import communities, quick, write_rows, write_split_folder
 from tests.typed.graphs import company, write_triple_folder
 

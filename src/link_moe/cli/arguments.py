@@ -1,9 +1,14 @@
 """The arguments of link-moe's own commands."""
 
+import re
+import sys
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
+
+from link_moe.errors import LinkMoeError, one_line
 
 SWITCHES = ("--directed", "--bipartite", "--header")
 TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
@@ -138,17 +143,17 @@ def _profile(parser: ArgumentParser) -> None:
     add("data", nargs="+", metavar="DATA", help=f"{_DATA} Several are also clustered.")
     add("--out", default="runs/profile", metavar="FOLDER", help="For the table and the heat map. Repeat to resume.")
     add("--seeds", default="0,1,2", metavar="0,1", help="Each chooses the split of an edge list, and all else.")
-    _reading(parser)
+    _features_read(parser)
 
 
 def _data(parser: ArgumentParser) -> None:
     add = partial(parser.add_argument, type=str)
     add("data", metavar="DATA", help=_DATA)
-    _reading(parser)
+    _features_read(parser)
     add("--seed", type=int, default=0, metavar="N", help="Chooses the split of an edge list, and all else.")
 
 
-def _reading(parser: ArgumentParser) -> None:
+def _features_read(parser: ArgumentParser) -> None:
     add = partial(parser.add_argument, type=str)
     add(
         "--features", metavar="FILE", help="A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i."
@@ -197,3 +202,23 @@ def _serving(parser: ArgumentParser) -> None:
     add("--graph", metavar="FILE", help="Use this graph, whose nodes may be unseen, in place of the run's.")
     add("--features", metavar="FILE", help="Of that graph's nodes, if the run learned from features.")
     add("--accelerator", default="cpu", help=_ACCELERATOR)
+
+
+class OneLineErrors(ArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        # An optional value that fails is reported twice: as what it should be, and as not being null.
+        cause = re.sub(r"Does not validate .*? Errors: - | - Expected a <class 'NoneType'>.*", "", one_line(message))
+        cause = re.sub(r"^Parser key \"(\w+)\": Expected a <class '(int|float)'>\. Got value:", _number_wanted, cause)
+        raise LinkMoeError(cause) from ex
+
+    def parse_path(self, path: Any, *arguments: Any, **keywords: Any) -> Namespace:
+        """jsonargparse would read it in the system's encoding."""
+        from link_moe.files import reading
+
+        with reading(Path(path), "UTF-8 text"):
+            text = (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig")
+        return self.parse_string(text, path, *arguments, **keywords)
+
+
+def _number_wanted(match: re.Match[str]) -> str:
+    return f"--{match[1].replace('_', '-')} takes {'a whole number' if match[2] == 'int' else 'a number'}, not"

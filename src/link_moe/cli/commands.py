@@ -9,20 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from link_moe.api import load
 from link_moe.cli.console import progress
 from link_moe.cli.results import print_comparison, print_table, spare_inputs, spare_run
 from link_moe.cli.splitting import split_by_flags
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class, expert_names, package_of
 from link_moe.io.formats import PACKINGS, STANDARD_STREAM
-from link_moe.io.graph_output import write_graph
-from link_moe.io.options import ReadOptions
-from link_moe.io.output import GRAPH_FORMATS, output_format, write_table
-from link_moe.mixture import pipeline
-from link_moe.mixture.folder import RunFolder
-from link_moe.mixture.mixture import load
-from link_moe.mixture.plan import Plan
-from link_moe.mixture.view import View
+from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph, write_table
+from link_moe.run import pipeline
+from link_moe.run.folder import RunFolder
+from link_moe.run.plan import Plan
+from link_moe.run.view import View
+from link_moe.tasks.dataset import ReadOptions
 
 if TYPE_CHECKING:
     from link_moe.analysis.tracking import Tracker
@@ -47,7 +46,7 @@ def _show_results(folder: RunFolder) -> None:
     manifest = folder.manifest()
     print_comparison(manifest, folder.metrics(manifest))
     sys.stdout.flush()
-    from link_moe.analysis.report import write_report  # only now is matplotlib worth waiting for
+    from link_moe.analysis.report import write_report
 
     log.info("\nthe report is %s", write_report(folder.path))
 
@@ -81,8 +80,8 @@ def score(run: str, pairs: str, out: str | None, accelerator: str, **given: Any)
 
 
 def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wandb: str | None) -> None:
-    from link_moe.analysis.benchmark.config import read_benchmark  # only this command waits for these imports
-    from link_moe.analysis.benchmark.runner import run_benchmark
+    from link_moe.analysis.benchmark import run_benchmark
+    from link_moe.analysis.benchmark_config import read_benchmark
 
     path = Path(config)
     asked = read_benchmark(path, datasets, seeds)
@@ -90,7 +89,7 @@ def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wa
 
 
 def profile(data: list[str], out: str, seeds: str, features: str | None, **reading: Any) -> None:
-    from link_moe.analysis.fingerprints.runner import run_profile
+    from link_moe.analysis.profile import run_profile
 
     if not all(seed.strip().isdecimal() for seed in seeds.split(",")):
         raise LinkMoeError(f"--seeds takes whole numbers such as 0,1,2, not {seeds!r}")

@@ -1,5 +1,6 @@
 """`fit`, `validate`, `test` and `predict`: Lightning's CLI, for one expert, a gate or the end-to-end model."""
 
+import json
 import logging
 import sys
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+import yaml
 from lightning import Trainer
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -17,24 +19,88 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from link_moe.cli.aliases import with_class_paths
-from link_moe.cli.checkpointing import best_and_last
+from link_moe.cli.arguments import OneLineErrors
 from link_moe.cli.commands import short_name
 from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
-from link_moe.cli.main import OneLineErrors
 from link_moe.cli.results import print_table, spare_inputs
-from link_moe.data.module import LinkDataModule
 from link_moe.errors import LinkMoeError, one_line
 from link_moe.experts.base import Expert
+from link_moe.experts.registry import expert_class
 from link_moe.files import changing, reading
 from link_moe.gate.module import GateModule
-from link_moe.gate.paper import PaperGate
 from link_moe.io.output import write_table
-from link_moe.mixture.run_caches import RunCaches
-from link_moe.nn.scorer import MONITOR, PairScorer
-from link_moe.nn.training import signals_passed_on, without_lightning_greetings
+from link_moe.paper.end_to_end import EndToEndModule
+from link_moe.paper.gate import PaperGate
+from link_moe.run.plan import GATE, registered_spelling
+from link_moe.run.run_caches import RunCaches
+from link_moe.training.data_module import LinkDataModule
+from link_moe.training.scorer import MONITOR, PairScorer
+from link_moe.training.trainer import signals_passed_on, without_lightning_greetings
 
 log = logging.getLogger(__name__)
+
+_MIXTURES = {GATE: GateModule, "paper_gate": PaperGate, "end_to_end": EndToEndModule}
+_CONFIG_FLAGS = ("-c", "--config")
+_MODEL_FLAGS = ("--model", "--model.class_path", "--model.help")
+
+
+def with_class_paths(arguments: list[str]) -> tuple[list[str], str | None, Path | None]:
+    """The arguments with import paths in place of short names, the model's import path, and the file that names it."""
+    words = [part for word in arguments for part in _split_flag(word)]
+    model = file = None
+    for place, flag in enumerate(words[:-1]):
+        if flag in _MODEL_FLAGS:
+            model = words[place + 1] = _class_path(words[place + 1])
+        elif flag in _CONFIG_FLAGS:
+            config = _read_config(path := Path(words[place + 1]))
+            if isinstance(config.get("model"), str):
+                config["model"] = {"class_path": config["model"]}
+            if isinstance(config.get("model"), dict) and "class_path" in config["model"]:
+                model = config["model"]["class_path"] = _class_path(str(config["model"]["class_path"]))
+                file = path
+            # The parser takes a configuration inline too, but as YAML, which refuses JSON's escape of an emoji.
+            words[place + 1] = json.dumps(config, default=str, ensure_ascii=False)
+    return words, model, file
+
+
+def _split_flag(word: str) -> list[str]:
+    flag, equals, value = word.partition("=")
+    return [flag, value] if equals and flag in _CONFIG_FLAGS + _MODEL_FLAGS else [word]
+
+
+def _class_path(name: str) -> str:
+    if "." in name:
+        return name
+    found = _MIXTURES.get(name.lower()) or expert_class(registered_spelling(name))
+    return f"{found.__module__}.{found.__qualname__}"
+
+
+def _read_config(path: Path) -> dict:
+    with reading(path, "YAML"):
+        config = yaml.safe_load(path.read_bytes())
+    if not isinstance(config, dict):
+        raise LinkMoeError(f"{path}: expected a mapping with keys such as model, data and trainer")
+    return config
+
+
+def best_and_last(monitor: str | None, root: str, resumed: str | None) -> list[ModelCheckpoint]:
+    """A fit that resumes from one of its own checkpoints writes beside it, where its best epoch so far is."""
+    folder = None if resumed is None else Path(resumed).resolve().parent
+    if folder and not (folder.name == "checkpoints" and folder.is_relative_to(Path(root).resolve())):
+        folder = None
+    best = _BestCheckpoint(folder, "best", monitor, mode="max", enable_version_counter=False)
+    return [best, ModelCheckpoint(folder, "last", enable_version_counter=False)]
+
+
+class _BestCheckpoint(ModelCheckpoint):
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Lightning forgets the best score unless the folder is spelled as before, so the saved paths are respelled."""
+        best = Path(self.dirpath or "", "best.ckpt")
+        paths = dict.fromkeys(("best_model_path", "kth_best_model_path"), str(best))
+        scores = {str(best): score for score in state_dict["best_k_models"].values()}
+        if best.exists():
+            super().load_state_dict(state_dict | paths | {"dirpath": self.dirpath, "best_k_models": scores})
+
 
 # Advice that does not apply to these loaders, and deprecations inside Lightning itself.
 _NOISE = (

@@ -3,21 +3,16 @@
 import gc
 import io
 import os
-import re
 import signal
 import sys
 from importlib import import_module
 from importlib.metadata import version
 from itertools import islice
-from pathlib import Path
-from typing import Any, NoReturn
-
-from jsonargparse import ArgumentParser, Namespace
 
 from link_moe.cli import query
-from link_moe.cli.arguments import SWITCHES, TRUTHS, add_arguments
+from link_moe.cli.arguments import SWITCHES, TRUTHS, OneLineErrors, add_arguments
 from link_moe.cli.console import notices_on_stderr
-from link_moe.errors import LinkMoeError, one_line, unknown_name
+from link_moe.errors import LinkMoeError, unknown_name
 
 _OWN_COMMANDS = {
     "run": "Train the experts and the gate on a graph, evaluate them, and save the mixture.",
@@ -37,26 +32,6 @@ _LIGHTNING_COMMANDS = {
     "predict": "Write its scores as CSV.",
 }
 _COMMANDS = _OWN_COMMANDS | _LIGHTNING_COMMANDS
-
-
-class OneLineErrors(ArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        # An optional value that fails is reported twice: as what it should be, and as not being null.
-        cause = re.sub(r"Does not validate .*? Errors: - | - Expected a <class 'NoneType'>.*", "", one_line(message))
-        cause = re.sub(r"^Parser key \"(\w+)\": Expected a <class '(int|float)'>\. Got value:", _number_wanted, cause)
-        raise LinkMoeError(cause) from ex
-
-    def parse_path(self, path: Any, *arguments: Any, **keywords: Any) -> Namespace:
-        """jsonargparse would read it in the system's encoding."""
-        from link_moe.files import reading  # which imports NumPy
-
-        with reading(Path(path), "UTF-8 text"):
-            text = (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig")
-        return self.parse_string(text, path, *arguments, **keywords)
-
-
-def _number_wanted(match: re.Match[str]) -> str:
-    return f"--{match[1].replace('_', '-')} takes {'a whole number' if match[2] == 'int' else 'a number'}, not"
 
 
 def program() -> int:

@@ -7,8 +7,7 @@ from jsonargparse import ArgumentParser
 
 from link_moe.cli.arguments import _OUT
 from link_moe.errors import LinkMoeError, unknown_name
-from link_moe.queries.settings import BEAM, MOST_PER_SHAPE, MOST_STEPS, PER_SHAPE, TOP, Engine, require_count
-from link_moe.queries.syntax import parse
+from link_moe.queries.syntax import BEAM, MOST_PER_SHAPE, MOST_STEPS, PER_SHAPE, TOP, Engine, parse, require_count
 
 _PARTS = ("test", "valid")
 
@@ -72,8 +71,8 @@ def query(
 
     from link_moe.cli.console import progress
     from link_moe.cli.results import spare_inputs, spare_run
-    from link_moe.data.triples import PARTS
     from link_moe.io.output import write_table
+    from link_moe.io.triple_folder import PARTS
     from link_moe.queries.runs import QueriedRun
 
     if graph is not None:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from link_moe.errors import LinkMoeError
-from link_moe.heuristics.typed.scores import TYPED_HEURISTICS
-from link_moe.metrics import HITS_AMONG_50, HITS_AT
-from link_moe.mixture.list_figures import PER_NODE
+from link_moe.heuristics.triple_scores import TYPED_HEURISTICS
+from link_moe.serving.lists import ROWS_PER_NODE
+from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
 
 
 def print_table(rows: Sequence[Sequence[str]], numbers: Iterable[int] = ()) -> None:
@@ -80,7 +80,7 @@ def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -
     # A sample of the nodes gives no figure for a short list.
     lengths = dict.fromkeys([next(k for k in (100, 1000, links) if f"precision@{k}" in figures["mixture"]), links])
     columns = [(f"top {length:,}", name, f"{name}@{length}") for length in lengths for name in ("precision", "recall")]
-    columns += [(f"{PER_NODE} a node", name, f"node_{name}@{PER_NODE}") for name in ("precision", "recall")]
+    columns += [(f"{ROWS_PER_NODE} a node", name, f"node_{name}@{ROWS_PER_NODE}") for name in ("precision", "recall")]
     rows = [["", *(title for title, _, _ in columns)], ["model", *(name for _, name, _ in columns)]]
     rows += [[model, *(f"{100 * found[key]:.2f}" for _, _, key in columns)] for model, found in figures.items()]
     print("\nRecommended lists, against the test links alone, in percent")

@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from link_moe.data.sources import load_split
-from link_moe.data.split import Split
-from link_moe.data.split_writer import write_split_folder
-from link_moe.io.options import ReadOptions
+from link_moe.io.sources import load_split
+from link_moe.io.split_writer import write_split_folder
+from link_moe.tasks.dataset import ReadOptions
+from link_moe.tasks.split import Split
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from functools import cache
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,18 +10,16 @@ import torch
 from lightning.pytorch.callbacks import Callback, EarlyStopping
 from torch import Tensor
 
-from link_moe.data.batches import TrainingBatch, link_batches
-from link_moe.data.pair_set import PairSet
-from link_moe.data.ranks import ALONE, Ranks
-from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive
-from link_moe.experts.footprint import Footprint, Step
-from link_moe.experts.memory import too_large
+from link_moe.experts.memory import Footprint, Step, too_large
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.nn.hardware import full_precision
 from link_moe.nn.layers import NodeInput
 from link_moe.nn.losses import binary_cross_entropy
-from link_moe.nn.scorer import MONITOR, PairScorer
+from link_moe.tasks.ranking import RankingSet
+from link_moe.tasks.split import Split
+from link_moe.training.batches import TrainingBatch, link_batches
+from link_moe.training.devices import ALONE, Ranks, full_precision
+from link_moe.training.scorer import MONITOR, PairScorer
 
 
 class Expert(PairScorer):
@@ -136,7 +134,7 @@ class Expert(PairScorer):
 
     def score(self, graph: Graph, pairs: Pairs) -> Tensor:
         """Float64 logits [P] on the CPU, with no dropout, no gradient and no mixed precision."""
-        return self._score(graph, pairs, ALONE)
+        return EncodedGraph(self, graph).score(pairs)
 
     def setup(self, stage: str) -> None:
         graph = self._split.graph
@@ -197,23 +195,9 @@ class Expert(PairScorer):
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
         self.build(GraphShape.from_dict(blueprint))
 
-    def _held_out(self, batch: PairSet) -> tuple[PairSet, Tensor]:
+    def _held_out(self, batch: RankingSet) -> tuple[RankingSet, Tensor]:
         self._ranks.require_same(lambda: batch.digest)
-        return batch, self._score(batch.graph, batch.pairs, self._ranks)
-
-    def _score(self, graph: Graph, pairs: Pairs, ranks: Ranks) -> Tensor:
-        """The ranks take whole chunks, cut as one process cuts them, so that each logit keeps every bit."""
-        # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
-        keys, places = np.unique(graph.keys(pairs), return_inverse=True)
-        state = cache(lambda: self.encode(self._prepared(graph)))  # a rank without a chunk needs none
-
-        def decoded(start: int) -> Tensor:
-            chunk = graph.pairs_of(keys[start : start + self.pairs_per_decode]).to(self.device)
-            return self._decode(state(), self._prepared(graph), chunk).cpu().double()
-
-        with self._evaluating():
-            logits = ranks.mapped(decoded, range(0, len(keys), self.pairs_per_decode))
-        return self._require_finite(torch.cat([torch.empty(0, dtype=torch.float64), *logits]))[places]
+        return batch, EncodedGraph(self, batch.graph).score(batch.pairs, self._ranks)
 
     def _data_digest(self) -> str:
         return self._split.training_digest
@@ -221,6 +205,8 @@ class Expert(PairScorer):
     def _prepared(self, graph: Graph) -> Graph:
         key = (graph.digest, self.device)
         if key not in self._prepared_graphs:
+            if self._trainer is None or self._trainer.state.stopped:  # only training goes back and forth among graphs
+                self._prepared_graphs.clear()
             with full_precision():  # scoring reuses it
                 self._prepared_graphs[key] = self.prepare(graph.to(self.device))
         return self._prepared_graphs[key]
@@ -233,3 +219,29 @@ class Expert(PairScorer):
                 f"which need [{len(pairs)}]. After Linear(H, 1), call .squeeze(-1)."
             )
         return logits
+
+
+class EncodedGraph:
+    """An expert's work on one graph, done at the first pair and kept for all later ones."""
+
+    def __init__(self, expert: Expert, graph: Graph) -> None:
+        self.expert, self.graph = expert, graph
+
+    def score(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
+        """The ranks take whole chunks, cut as one process cuts them, so that each logit keeps every bit."""
+        expert, graph, size = self.expert, self.graph, self.expert.pairs_per_decode
+        # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
+        keys, places = np.unique(graph.keys(pairs), return_inverse=True)
+
+        def decoded(start: int) -> Tensor:
+            chunk = graph.pairs_of(keys[start : start + size]).to(expert.device)
+            return expert._decode(*self._encoded, chunk).cpu().double()
+
+        with expert._evaluating():
+            logits = ranks.mapped(decoded, range(0, len(keys), size))
+        return expert._require_finite(torch.cat([torch.empty(0, dtype=torch.float64), *logits]))[places]
+
+    @cached_property
+    def _encoded(self) -> tuple[Any, Graph]:
+        prepared = self.expert._prepared(self.graph)
+        return self.expert.encode(prepared), prepared

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.footprint import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.sketches import Sketches
+from link_moe.kernels.sketches import Sketches
 from link_moe.nn.layers import Dropout, EndProduct, NodeInput
 from link_moe.nn.propagation import normalised_ways
 

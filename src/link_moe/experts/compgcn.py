@@ -9,7 +9,7 @@ from link_moe.errors import require_positive
 from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import NodeInput
-from link_moe.nn.relational_layers import Compositions, require_even, triple_product
+from link_moe.nn.relational import Compositions, require_even, triple_product
 
 
 class CompGCN(TypedExpert):

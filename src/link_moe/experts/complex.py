@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from link_moe.data.batches import TrainingBatch
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import rows_of
-from link_moe.nn.relational_layers import as_complex, as_real, triple_product
+from link_moe.nn.relational import as_complex, as_real, triple_product
+from link_moe.training.batches import TrainingBatch
 
 _LOOP_COST = 10.0
 _RECENCY = 3  # step n weighs about n to this power in the mean of the tables

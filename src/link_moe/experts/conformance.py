@@ -1,8 +1,8 @@
-"""The contract that every expert keeps, as a check that a plugin's tests can call."""
+"""The contract that every expert keeps, as a check on small planted graphs that a plugin's tests can call."""
 
 import io
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 from unittest.mock import patch
 
@@ -10,18 +10,57 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from link_moe.data.batches import TrainingBatch
-from link_moe.data.module import LinkDataModule
-from link_moe.data.pair_set import Role
-from link_moe.data.split import Split
 from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
-from link_moe.experts.planted import NUM_NODES, planted, planted_triples
 from link_moe.experts.registry import expert_class
 from link_moe.graph import Graph, Pairs
-from link_moe.metrics import figures
-from link_moe.nn.options import complete_options
-from link_moe.nn.training import train
+from link_moe.graph.nodes import NodeIds
+from link_moe.tasks.links import split_graph
+from link_moe.tasks.metrics import figures
+from link_moe.tasks.ranking import Role
+from link_moe.tasks.split import Split
+from link_moe.tasks.triples import ranked_triples
+from link_moe.training.batches import TrainingBatch
+from link_moe.training.data_module import LinkDataModule
+from link_moe.training.scorer import complete_options
+from link_moe.training.trainer import train
+
+_GROUPS, _GROUP_SIZE = 10, 12
+NUM_NODES = _GROUPS * _GROUP_SIZE + 1  # the last is isolated
+_RELATIONS, _HELD_OUT = 5, 30
+
+
+@cache
+def planted(with_features: bool, directed: bool = False) -> Split:
+    return split_graph("planted groups", NodeIds.numbered(NUM_NODES), _groups(with_features, directed), seed=0)
+
+
+@cache
+def planted_triples(with_features: bool) -> Split:
+    """The directed groups, each with a relation that it shares with one other."""
+    groups = _groups(with_features, directed=True)
+    relation = groups.links.source // _GROUP_SIZE % _RELATIONS
+    whole = Graph(groups.edge_index, NUM_NODES, x=groups.features, directed=True, edge_type=relation)
+    held_out = whole.links[torch.from_numpy(np.random.default_rng(0).permutation(whole.num_links)[: 2 * _HELD_OUT])]
+    graph, parts = whole.without(held_out), zip(("valid", "test"), held_out.chunks(_HELD_OUT), strict=True)
+    nodes = NodeIds(list(map(str, range(NUM_NODES))), relations=map(str, range(_RELATIONS)))
+    sets = {name: ranked_triples(name, graph, links, whole) for name, links in parts}
+    return Split("planted triples", nodes, graph, sets, graph, negatives="filtered")
+
+
+def _groups(with_features: bool, directed: bool) -> Graph:
+    """Dense groups with a few links between them, and noisy features that name the group.
+
+    Directed links run from a group's earlier members to its later ones, and more features then name that place.
+    """
+    rng, group = np.random.default_rng(0), np.arange(NUM_NODES - 1) // _GROUP_SIZE
+    linked = rng.random((len(group), len(group))) < np.where(group[:, None] == group, 0.7, 0.003)
+    x = rng.random((NUM_NODES, 3 * _GROUPS)) < 0.03
+    x[:-1] |= (np.arange(3 * _GROUPS) // 3 == group[:, None]) & (rng.random(x[:-1].shape) < 0.8)
+    if directed:
+        x = np.hstack([x, np.arange(NUM_NODES)[:, None] % _GROUP_SIZE > np.arange(_GROUP_SIZE)])
+    return Graph(np.triu(linked, 1).nonzero(), NUM_NODES, x=x if with_features else None, directed=directed)
+
 
 _LEAST_AUROC = 0.8
 _LEAST_MRR = 0.12  # of triples, where random scores get 0.045

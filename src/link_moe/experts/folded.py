@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from link_moe.data.batches import TrainingBatch, link_folds, paired_with_negatives
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, Pairs
+from link_moe.training.batches import TrainingBatch, link_folds, paired_with_negatives
 
 
 class FoldedExpert(Expert):

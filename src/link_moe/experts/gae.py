@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from link_moe.data.batches import TrainingBatch
-from link_moe.data.negatives import present_nodes
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
-from link_moe.experts.footprint import Footprint
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, EndProduct, rows_of
 from link_moe.nn.propagation import Convolutions
+from link_moe.tasks.space import present_nodes
+from link_moe.training.batches import TrainingBatch
 
 
 class GAE(Expert):

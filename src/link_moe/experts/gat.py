@@ -6,14 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
-from link_moe.experts.footprint import Footprint
-from link_moe.experts.node_encoder import NodeEncoder
-from link_moe.experts.sampled import SampledExpert
+from link_moe.experts.encoders import NodeEncoder, SampledExpert
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape
-from link_moe.graph.sparse import Pattern, SparseMatrix
+from link_moe.graph.features import Pattern, SparseMatrix
 from link_moe.nn.layers import NodeInput, rows_of
-from link_moe.nn.neighbourhoods import Scope
-from link_moe.nn.propagation import Ways
+from link_moe.nn.propagation import Scope, Ways
 
 
 class GAT(NodeEncoder, SampledExpert):

@@ -2,11 +2,9 @@
 
 from torch import Tensor
 
-from link_moe.experts.node_encoder import NodeEncoder
-from link_moe.experts.sampled import SampledExpert
+from link_moe.experts.encoders import NodeEncoder, SampledExpert
 from link_moe.graph import GraphShape
-from link_moe.nn.neighbourhoods import Scope
-from link_moe.nn.propagation import Convolutions
+from link_moe.nn.propagation import Convolutions, Scope
 
 
 class GCN(NodeEncoder, SampledExpert):

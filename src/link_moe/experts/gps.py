@@ -7,13 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.errors import require_positive
+from link_moe.experts.encoders import NodeEncoder
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.footprint import Footprint, prepared_graphs
-from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.experts.memory import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape
-from link_moe.graph.spectral import laplacian_eigenvectors, return_probabilities
-from link_moe.nn.attention import GlobalAttention
-from link_moe.nn.layers import Dropout, NodeInput, mlp
+from link_moe.kernels.spectral import laplacian_eigenvectors, return_probabilities
+from link_moe.nn.layers import Dropout, GlobalAttention, NodeInput, mlp
 from link_moe.nn.propagation import Ways, normalised_ways
 
 _ENCODING_WIDTH = 8

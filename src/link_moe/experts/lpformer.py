@@ -10,13 +10,12 @@ from torch.nn.functional import leaky_relu
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.footprint import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.pagerank import pagerank_rows
-from link_moe.graph.kernels.sets import NodeSets
-from link_moe.graph.sparse import Pattern, SparseMatrix
-from link_moe.nn.layers import Dropout, hadamard, mlp, rows_of
-from link_moe.nn.pieces import in_pieces
+from link_moe.graph.features import Pattern, SparseMatrix
+from link_moe.kernels.pagerank import pagerank_rows
+from link_moe.kernels.sets import NodeSets
+from link_moe.nn.layers import Dropout, hadamard, in_pieces, mlp, rows_of
 from link_moe.nn.propagation import Convolutions
 
 _NODES_AT_ONCE = 2**17

@@ -2,14 +2,129 @@
 
 import math
 import os
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import psutil
 import torch
 
 from link_moe.errors import LinkMoeError
-from link_moe.experts.cgroups import cgroup_memory_limit
 from link_moe.graph import Graph
+from link_moe.training.batches import BATCHES_PER_EPOCH
+
+_LIBRARIES = 800 * 10**6
+# The weights, their gradient, Adam's two moments, and the best epoch's weights while better ones are copied.
+_COPIES_OF_A_TABLE = 6
+# A sparse matrix, on its way from SciPy to 64-bit indices. The backward pass adds its transpose.
+_PER_ENTRY_IN_SCORING, _PER_ENTRY_IN_TRAINING = 10, 24
+
+
+class Step(NamedTuple):
+    """The sizes of a training step: the nodes that it encodes, their matrices' entries, and the pairs."""
+
+    nodes: int
+    entries: int
+    pairs: int
+
+    @classmethod
+    def on_whole(cls, graph: Graph, batch_size: int | None) -> "Step":
+        most = min(graph.num_links, graph.shape.budget.links_per_epoch)
+        links = min(most, batch_size or math.ceil(most / BATCHES_PER_EPOCH))
+        return cls(graph.num_nodes, 2 * graph.num_links + graph.num_nodes, 2 * links)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Counts of 4-byte values. With none given, the peak is what every expert needs: the libraries and the graph.
+
+    Attributes:
+        input_width: of its `NodeInput`, if it has one.
+        table_width: what it learns for each node besides.
+        per_node: activations and their gradients in a step, and likewise `per_pair`.
+        per_node_in_scoring: activations, without gradients.
+        passes_messages: whether it makes sparse matrices of the links, and `per_entry` what else a step holds of those.
+        fixed: what does not shrink with a step: frozen or prepared work, and pieces of bounded size.
+    """
+
+    input_width: int = 0
+    table_width: int = 0
+    per_node: float = 0
+    per_pair: float = 0
+    per_node_in_scoring: float = 0
+    passes_messages: bool = False
+    per_entry: float = 0
+    fixed: float = 0
+
+    def peak(self, graph: Graph, step: Step) -> float:
+        """In bytes."""
+        nodes, entries = graph.num_nodes, 2 * graph.num_links + graph.num_nodes
+        features, in_dropout = feature_values(graph)
+        table = self.table_width + (0 if features else self.input_width)
+        held = features + 8 * entries + _COPIES_OF_A_TABLE * table * nodes + self.fixed
+        training = step.nodes * self.per_node + step.pairs * self.per_pair
+        scoring = nodes * self.per_node_in_scoring
+        if self.input_width:
+            training += in_dropout * step.nodes / nodes
+        if self.passes_messages:
+            training += step.entries * (_PER_ENTRY_IN_TRAINING + self.per_entry)
+            scoring += entries * (_PER_ENTRY_IN_SCORING + self.per_entry)
+        return _LIBRARIES + 4 * (held + max(training, scoring))
+
+
+def prepared_graphs(graph: Graph, folds: int) -> int:
+    """How many a `FoldedExpert` holds at once: the whole graph's, and those of the folds whose turn it is."""
+    limit = graph.shape.budget.all_folds_up_to
+    return 1 + (folds if limit is None or graph.num_nodes <= limit else min(folds, 1))
+
+
+def feature_values(graph: Graph) -> tuple[int, int]:
+    """What the features take, and what their dropout and product add."""
+    if graph.features is None:
+        return 0, 0
+    matrix = graph.features.matrix
+    if isinstance(matrix, np.ndarray):
+        return matrix.size, 2 * matrix.size
+    return 5 * matrix.nnz + graph.num_nodes, 12 * matrix.nnz
+
+
+_PROCESS = Path("/proc/self")
+
+
+@cache  # an expert asks in every step whether to sample
+def cgroup_memory_limit() -> float:
+    """In bytes, and infinite if there is none. A group is also held to the limits of those around it."""
+    return min((int(text) for file in _limit_files() for text in _lines(file) if text.isdigit()), default=math.inf)
+
+
+def _limit_files() -> Iterator[Path]:
+    groups = {}  # by controller, of which version 2 names none
+    for line in _lines(_PROCESS / "cgroup"):
+        _, controllers, path = line.split(":", 2)
+        groups.update(dict.fromkeys(controllers.split(","), PurePosixPath(path)))
+    for line in _lines(_PROCESS / "mountinfo"):
+        fields = line.split(" ")
+        (root, folder), (kind, _, options) = fields[3:5], fields[-3:]
+        if kind == "cgroup2":
+            group, name = groups.get(""), "memory.max"
+        elif kind == "cgroup" and "memory" in options.split(","):
+            group, name = groups.get("memory"), "memory.limit_in_bytes"
+        else:
+            continue
+        if group and group.is_relative_to(root) and ".." not in group.parts:  # a container mounts only its own part
+            inner = group.relative_to(root)
+            yield from (Path(folder, each, name) for each in (inner, *inner.parents))
+
+
+def _lines(file: Path) -> list[str]:
+    with suppress(OSError):  # another system, or a group that does not control memory
+        return [os.fsdecode(line) for line in file.read_bytes().splitlines()]
+    return []
+
 
 _VARIABLE = "LINK_MOE_MEMORY_GB"
 _GB = 10**9

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from link_moe.data.batches import TrainingBatch
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.base import Expert
-from link_moe.experts.footprint import Footprint
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, hadamard, rows_of
+from link_moe.training.batches import TrainingBatch
 
 
 class MF(Expert):

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.experts.encoders import NodeEncoder
 from link_moe.graph import Graph, GraphShape
 from link_moe.nn.layers import NodeInput
 

@@ -11,12 +11,9 @@ from torch import Tensor, nn
 from link_moe.errors import require_positive
 from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.frontiers import background_layer, costs, plan
-from link_moe.nn.bellman_ford import BellmanFordStep, oriented
-from link_moe.nn.layers import mlp, rows_of
-from link_moe.nn.pieces import in_pieces
-from link_moe.nn.relational_local import LocalPaths, mean_sizes
-from link_moe.nn.relational_paths import RelationalPaths
+from link_moe.kernels.frontiers import background_layer, costs, plan
+from link_moe.nn.bellman_ford import BellmanFordStep, LocalPaths, RelationalPaths, mean_sizes, oriented
+from link_moe.nn.layers import in_pieces, mlp, rows_of
 
 log = logging.getLogger(__name__)
 

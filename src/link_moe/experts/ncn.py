@@ -7,13 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.errors import require_positive
-from link_moe.experts.footprint import Footprint
-from link_moe.experts.sampled import SampledExpert
+from link_moe.experts.encoders import SampledExpert
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.sets import NodeSets
-from link_moe.nn.layers import Dropout, EndProduct, NodeInput, rows_of
-from link_moe.nn.neighbourhoods import Sampler, Scope
-from link_moe.nn.pooling import sum_mapped_over, sum_over
+from link_moe.kernels.sets import NodeSets
+from link_moe.nn.layers import Dropout, EndProduct, NodeInput, rows_of, sum_mapped_over, sum_over
+from link_moe.nn.propagation import Sampler, Scope
 
 _ZERO_ROWS = 64
 

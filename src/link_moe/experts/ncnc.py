@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from link_moe.errors import require_positive
-from link_moe.experts.footprint import Footprint
+from link_moe.experts.memory import Footprint
 from link_moe.experts.ncn import NCN, sets_of
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.kernels.sets import NodeSets
-from link_moe.nn.pooling import sum_over
+from link_moe.kernels.sets import NodeSets
+from link_moe.nn.layers import sum_over
 
 
 class NCNC(NCN):

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from link_moe.data.batches import TrainingBatch
 from link_moe.errors import require_not_negative
+from link_moe.experts.encoders import NodeEncoder
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.footprint import Footprint, prepared_graphs
-from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.experts.memory import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.overlap import entry_counts, overlap_gradient, overlaps
-from link_moe.graph.sparse import SparseMatrix, at_least_float32
+from link_moe.graph.features import SparseMatrix, at_least_float32
+from link_moe.kernels.overlap import entry_counts, overlap_gradient, overlaps
 from link_moe.nn.layers import mlp
 from link_moe.nn.propagation import Convolutions
+from link_moe.training.batches import TrainingBatch
 
 
 class NeoGNN(NodeEncoder, FoldedExpert):

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from link_moe.data.batches import drawn_seed
 from link_moe.errors import require_positive
-from link_moe.experts.footprint import Footprint
-from link_moe.experts.node_encoder import NodeEncoder
+from link_moe.experts.encoders import NodeEncoder
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape
-from link_moe.graph.kernels.random_walks import biased_walks, skip_gram
-from link_moe.graph.kernels.rows import unit_rows
+from link_moe.kernels.compiling import drawn_seed
+from link_moe.kernels.random_walks import biased_walks, skip_gram
+from link_moe.kernels.rows import unit_rows
 from link_moe.nn.layers import Dropout, NodeInput
 
 _WALKS_AT_ONCE = 2**16

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.typed_sums import Inbox
+from link_moe.kernels.typed import Inbox
 from link_moe.nn.layers import mlp, rows_of
-from link_moe.nn.relational_layers import Compositions, require_even, triple_product
+from link_moe.nn.relational import Compositions, require_even, triple_product
 
 
 class NodePiece(TypedExpert):

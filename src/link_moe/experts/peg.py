@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.footprint import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint, prepared_graphs
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.rows import row_dots
-from link_moe.graph.sparse import SparseMatrix
-from link_moe.graph.spectral import laplacian_eigenvectors
+from link_moe.graph.features import SparseMatrix
+from link_moe.kernels.rows import row_dots
+from link_moe.kernels.spectral import laplacian_eigenvectors
 from link_moe.nn.layers import Dropout, NodeInput, hadamard
 from link_moe.nn.propagation import normalised_adjacency
 

@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from link_moe.data.batches import drawn_seed, link_folds, random_rows, time_folds
-from link_moe.data.negatives import both_present, count_non_links
 from link_moe.errors import require_positive
 from link_moe.experts import ranker_typed as typed
 from link_moe.experts.base import Expert
-from link_moe.experts.footprint import Footprint, feature_values
+from link_moe.experts.memory import Footprint, feature_values
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.content import Content, column_weights, topic_basis, weighted
-from link_moe.heuristics.evidence import Evidence, evidence_width
-from link_moe.heuristics.strata import Strata
-from link_moe.heuristics.typed.evidence import WIDTH
-from link_moe.nn.layers import Committee, Standardise
+from link_moe.heuristics.pair_features import Evidence, evidence_width
+from link_moe.heuristics.similarity import Content, column_weights, topic_basis, weighted
+from link_moe.heuristics.triple_features import WIDTH
+from link_moe.kernels.compiling import drawn_seed
+from link_moe.nn.layers import Ensemble, Standardise
+from link_moe.tasks.negatives import Strata
+from link_moe.tasks.space import both_present, count_non_links
+from link_moe.training.batches import link_folds, random_rows, time_folds
 
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
@@ -121,7 +122,7 @@ class Ranker(Expert):
         self.register_buffer("basis", torch.zeros(num_features, min(self.num_topics, num_features)))
         self.standardise = Standardise(width)
         self.register_buffer("reach", torch.full((width,), torch.inf))
-        self.committee = Committee(self.members, [width] + [self.hidden_dim] * self.num_layers)
+        self.committee = Ensemble(self.members, [width] + [self.hidden_dim] * self.num_layers)
 
     def pretrain(self, graph: Graph) -> None:
         if graph.features is not None:

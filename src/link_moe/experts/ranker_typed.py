@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from link_moe.graph import Budget, Graph, Pairs
-from link_moe.heuristics.typed.evidence import Memory, TypedEvidence
+from link_moe.heuristics.triple_features import Memory, TypedEvidence
 from link_moe.nn.losses import own_softmax_ranking
 
 QUESTIONS_PER_STEP, STEPS, WEIGHT_DECAY = 64, 600, 0.01

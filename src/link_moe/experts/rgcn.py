@@ -9,7 +9,7 @@ from link_moe.errors import require_positive
 from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, NodeInput
-from link_moe.nn.relational_layers import BasisConvolution, RelationMeans, triple_product
+from link_moe.nn.relational import BasisConvolution, RelationMeans, triple_product
 
 
 class RGCN(TypedExpert):

@@ -5,12 +5,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from link_moe.experts.footprint import Footprint
-from link_moe.experts.node_encoder import NodeEncoder
-from link_moe.experts.sampled import SampledExpert
+from link_moe.experts.encoders import NodeEncoder, SampledExpert
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape
 from link_moe.nn.layers import NodeInput
-from link_moe.nn.neighbourhoods import Scope
+from link_moe.nn.propagation import Scope
 
 
 class SAGE(NodeEncoder, SampledExpert):

@@ -8,16 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
-from link_moe.data.negatives import sample_non_links
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
-from link_moe.experts.footprint import Footprint, Step
+from link_moe.experts.memory import Footprint, Step
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.subgraphs import enclosing_subgraphs, highest_rows
-from link_moe.graph.sparse import SparseMatrix
-from link_moe.nn.layers import Dropout, NodeInput, rows_of
-from link_moe.nn.pieces import in_pieces
+from link_moe.graph.features import SparseMatrix
+from link_moe.kernels.subgraphs import enclosing_subgraphs, highest_rows
+from link_moe.nn.layers import Dropout, NodeInput, in_pieces, rows_of
 from link_moe.nn.propagation import smoothing
+from link_moe.tasks.space import sample_non_links
 
 _LABELS, _LEAST_KEPT, _ROWS_AT_ONCE = 1000, 10, 2**17
 

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from link_moe.data.batches import TrainingBatch, drawn_seed
-from link_moe.data.training_rivals import draw_rivals
 from link_moe.errors import require_positive
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, Pairs
+from link_moe.kernels.compiling import drawn_seed
+from link_moe.tasks.triple_negatives import draw_negatives
+from link_moe.training.batches import TrainingBatch
 
 _LEVEL_WEIGHT = 0.1
 
@@ -40,7 +41,7 @@ class TypedExpert(Expert):
     def training_step(self, batch: TrainingBatch) -> Tensor:
         if not batch.graph.num_relations:
             return super().training_step(batch)
-        rivals = draw_rivals(batch.graph, batch.positives, self.rivals, np.random.default_rng(drawn_seed()))
+        rivals = draw_negatives(batch.graph, batch.positives, self.rivals, np.random.default_rng(drawn_seed()))
         parts = batch.positives, batch.negatives, rivals.triples.to(self.device)
         views = self.training_views(self.training_graph(batch), Pairs.concat(*parts)).float()
         positive, negative, rival = views.split([len(part) for part in parts], dim=1)

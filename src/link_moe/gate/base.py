@@ -3,25 +3,46 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from link_moe.data.pair_set import PairSet
-from link_moe.data.ranks import ALONE, Ranks
 from link_moe.errors import LinkMoeError, require_positive
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.gate.readings import EVERY_COLUMN, READINGS, ReadingName
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.sparse import SparseMatrix
+from link_moe.graph.features import SparseMatrix
 from link_moe.heuristics.scores import COLUMNS
-from link_moe.heuristics.typed.scores import TYPED_COLUMNS
-from link_moe.nn.layers import Standardise
-from link_moe.nn.pieces import one_at_a_time
-from link_moe.nn.scorer import PairScorer
+from link_moe.heuristics.triple_scores import TYPED_COLUMNS
+from link_moe.nn.layers import Standardise, one_at_a_time
+from link_moe.tasks.ranking import RankingSet
+from link_moe.training.devices import ALONE, Ranks
+from link_moe.training.scorer import PairScorer
+
+GateFeaturesName = Literal["all", "features", "structure", "local", "global", "traditional", "with_logits"]
+
+
+class GateFeatures(NamedTuple):
+    heuristics: tuple[str, ...]
+    features: Literal["products", "sums"] | None = None
+    logits: bool = False
+
+
+_LOCAL, _GLOBAL = ("cn", "aa", "ra"), ("sp", "katz", "ppr")
+STRUCTURE = (*_LOCAL, *_GLOBAL, "low_degree", "high_degree")
+EVERY_COLUMN = tuple(dict.fromkeys(COLUMNS + TYPED_COLUMNS))
+
+GATE_FEATURES: dict[str, GateFeatures] = {
+    "all": GateFeatures(EVERY_COLUMN, "products"),
+    "features": GateFeatures(("cosine",), "products"),
+    "structure": GateFeatures(TYPED_COLUMNS),
+    "local": GateFeatures(_LOCAL),
+    "global": GateFeatures(_GLOBAL),
+    "traditional": GateFeatures((), "sums"),
+    "with_logits": GateFeatures(EVERY_COLUMN, "products", logits=True),
+}
 
 
 class Gate(PairScorer):
@@ -37,15 +58,15 @@ class Gate(PairScorer):
     branches: nn.ModuleDict
     _columns: Tensor
 
-    def __init__(self, inputs: ReadingName = "all", top_k: int | None = None) -> None:
+    def __init__(self, inputs: GateFeaturesName = "all", top_k: int | None = None) -> None:
         super().__init__()
         self.save_hyperparameters()
-        if inputs not in READINGS:
-            raise ValueError(f"inputs must be one of {', '.join(READINGS)}, not {inputs!r}")
+        if inputs not in GATE_FEATURES:
+            raise ValueError(f"inputs must be one of {', '.join(GATE_FEATURES)}, not {inputs!r}")
         require_positive(top_k=top_k)
         self.inputs = inputs
         self.top_k = top_k
-        self._reading = READINGS[inputs]
+        self._features_read = GATE_FEATURES[inputs]
 
     def votes(self, inputs: GateInputs) -> Tensor:
         """G before the softmax, [P, M]."""
@@ -82,7 +103,7 @@ class Gate(PairScorer):
         experts = self.blueprint["experts"]
         inputs = GateInputs.of(graph, pairs, [np.full(len(pairs), np.nan)] * len(experts), heuristics)
         inputs = replace(inputs, available=available)
-        if self.top_k is not None and not self._reading.logits:
+        if self.top_k is not None and not self._features_read.logits:
             with self._evaluating():
                 inputs.available = torch.cat([self.weights(each) > 0 for each in inputs.chunks()])
         for column, name in enumerate(experts):
@@ -115,7 +136,7 @@ class Gate(PairScorer):
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
         """A subclass adds a branch for each of `_branch_widths`."""
-        reading, experts, heuristics = self._reading, len(blueprint["experts"]), blueprint["num_heuristics"]
+        reading, experts, heuristics = self._features_read, len(blueprint["experts"]), blueprint["num_heuristics"]
         self.require_inputs(blueprint["num_features"])
         self.standard_logits = Standardise(experts)
         self.standard_heuristics = Standardise(heuristics)
@@ -141,9 +162,9 @@ class Gate(PairScorer):
 
     def _branch_input(self, branch: str, inputs: GateInputs) -> Tensor | SparseMatrix:
         if branch == "features":
-            return inputs.feature_sums if self._reading.features == "sums" else inputs.feature_products
+            return inputs.feature_sums if self._features_read.features == "sums" else inputs.feature_products
         values = self.standard_heuristics(inputs.heuristics).float()[:, self._columns]
-        if self._reading.logits:
+        if self._features_read.logits:
             values = torch.cat([values, inputs.where_available(self.standard_logits(inputs.logits), 0).float()], dim=1)
         return values
 
@@ -163,9 +184,9 @@ class Gate(PairScorer):
             raise LinkMoeError("the gate trains on a run's caches: give the run folder as --data.source")
         return data
 
-    def _held_out(self, batch: CachedSet) -> tuple[PairSet, Tensor]:
-        self._ranks.require_same(lambda: batch.pair_set.digest)
-        return batch.pair_set, self._score(batch.inputs, self._ranks)
+    def _held_out(self, batch: CachedSet) -> tuple[RankingSet, Tensor]:
+        self._ranks.require_same(lambda: batch.ranking_set.digest)
+        return batch.ranking_set, self._score(batch.inputs, self._ranks)
 
     def _score(self, inputs: GateInputs, ranks: Ranks) -> Tensor:
         with self._evaluating():

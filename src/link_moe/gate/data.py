@@ -8,14 +8,43 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from lightning import LightningDataModule
+from scipy.stats import rankdata
 from torch import Tensor
 
-from link_moe.data.batches import Epochs, WholeSet
-from link_moe.data.pair_set import PairSet, Role
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.gate.questions import drawn_questions, owning_links
+from link_moe.tasks.ranking import RankingSet, Role
+from link_moe.tasks.triple_negatives import drawn_by_importance
+from link_moe.training.batches import Epochs, WholeSet
+
+_RIVALS = 48
+
+
+def drawn_questions(held_out: CachedSet, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Among the `usable` rows: those of the links [Q], of their rivals [Q, K], and the rivals' weights [Q, K].
+
+    A rival that any expert ranks high is nearly sure to be drawn.
+    """
+    rng, logits, found = np.random.default_rng(0), held_out.inputs.logits.numpy(), []
+    for link, rows in held_out.ranking_set.rivals():
+        if usable[link] and len(rows := rows[usable[rows]]):
+            importance = (1 / rankdata(-logits[rows], axis=0)).max(axis=1)
+            [drawn], [weight] = drawn_by_importance(importance[None], _RIVALS, rng)
+            found.append((link, rows[drawn], weight * held_out.ranking_set.weight[rows[drawn]]))
+    links, rivals, weights = (np.array([each[part] for each in found]) for part in range(3))
+    return links.astype(np.int64), rivals.astype(np.int64).reshape(-1, _RIVALS), weights.reshape(-1, _RIVALS)
+
+
+def owning_links(ranking_set: RankingSet) -> np.ndarray:
+    """For each row, that of a link which it is or rivals, so that a question's rows tend to share a fold."""
+    owner = np.zeros(len(ranking_set), np.int64)
+    for link, rows in ranking_set.rivals():
+        owner[rows] = link
+    links = ranking_set.rows(Role.POSITIVE)
+    owner[links] = links
+    return owner
+
 
 FOLDS = 4
 HELD_BACK = {"valid": "held_back", "gate": "held_back_gate"}  # where a run has them, the gate learns from these instead
@@ -59,7 +88,7 @@ class GateData(LightningDataModule):
         self._links, self._negatives = (sets[other if held_back else name] for name, other in HELD_BACK.items())
         self.fold = fold if share is None else None
         self.share = None if share is None else require_share(share)
-        self.num_relations = self._links.pair_set.graph.num_relations
+        self.num_relations = self._links.ranking_set.graph.num_relations
         self._inductive = [name not in left_out or not self.num_relations for name in experts]
         if self.num_relations and share is not None:
             raise LinkMoeError("the paper's recipe is for links without types")
@@ -69,18 +98,18 @@ class GateData(LightningDataModule):
         """All that the gate trains on."""
         valid, negatives = self._links, self._negatives
         if self.num_relations:
-            links, rivals, weights = drawn_questions(valid, folds_of(valid.pair_set) != self.fold)
+            links, rivals, weights = drawn_questions(valid, folds_of(valid.ranking_set) != self.fold)
             if not len(links):
                 raise LinkMoeError("the validation triples ask too few questions to train and measure the gate")
             return GateBatch(valid.inputs.take(links), valid.inputs.take(rivals.ravel()), torch.tensor(weights).float())
         if self.share is None:
-            links = valid.pair_set.rows(Role.POSITIVE)
+            links = valid.ranking_set.rows(Role.POSITIVE)
             links = links[fold_of(links) != self.fold]
         else:
-            links, fixed = _cut(valid.pair_set, self.share)[0]
+            links, fixed = _cut(valid.ranking_set, self.share)[0]
             negatives = valid.take(fixed)
-        links = links[_is_new(valid.pair_set, links)]
-        weight = torch.from_numpy(negatives.pair_set.weight).float()
+        links = links[_is_new(valid.ranking_set, links)]
+        weight = torch.from_numpy(negatives.ranking_set.weight).float()
         return GateBatch(valid.inputs.take(links), negatives.inputs, weight)
 
     @property
@@ -93,15 +122,15 @@ class GateData(LightningDataModule):
         """The validation pairs that the gate does not train on."""
         valid = self._links
         if self.share is None:
-            links = np.flatnonzero(fold_of(valid.pair_set.rows(Role.POSITIVE)) == self.fold)
-            return valid.take(valid.pair_set.rows_keeping(links, pool_size))
-        pool = valid.pair_set.rows(Role.POOL)[:pool_size]
-        return valid.take(np.concatenate([*_cut(valid.pair_set, self.share)[1], pool]))
+            links = np.flatnonzero(fold_of(valid.ranking_set.rows(Role.POSITIVE)) == self.fold)
+            return valid.take(valid.ranking_set.rows_keeping(links, pool_size))
+        pool = valid.ranking_set.rows(Role.POOL)[:pool_size]
+        return valid.take(np.concatenate([*_cut(valid.ranking_set, self.share)[1], pool]))
 
     @cached_property
     def digest(self) -> str:
         """Of the pairs, the experts' logits for them, and the fold or share."""
-        parts = [(each.pair_set.digest, each.inputs.logits.numpy()) for each in (self._links, self._negatives)]
+        parts = [(each.ranking_set.digest, each.inputs.logits.numpy()) for each in (self._links, self._negatives)]
         return digest(
             self.experts, self.share or self.fold, *parts[0], *parts[1], *[self._inductive] * (not all(self._inductive))
         )
@@ -145,29 +174,29 @@ class GateData(LightningDataModule):
 
     def predict_dataloader(self) -> WholeSet:
         test = self.test_dataloader().batch
-        if test.pair_set.has_new_nodes:
+        if test.ranking_set.has_new_nodes:
             raise LinkMoeError("the run keeps no ids of its test graph; use `link-moe score --graph`")
-        return WholeSet(test.take(np.flatnonzero(test.pair_set.role != Role.POOL)))
+        return WholeSet(test.take(np.flatnonzero(test.ranking_set.role != Role.POOL)))
 
 
 def fold_of(rows: np.ndarray) -> np.ndarray:
     return rows % FOLDS
 
 
-def folds_of(pair_set: PairSet, rows: slice = slice(None)) -> np.ndarray:
-    typed = pair_set.pairs.relation is not None
-    return fold_of(owning_links(pair_set)[rows] if typed else np.arange(*rows.indices(len(pair_set))))
+def folds_of(ranking_set: RankingSet, rows: slice = slice(None)) -> np.ndarray:
+    typed = ranking_set.pairs.relation is not None
+    return fold_of(owning_links(ranking_set)[rows] if typed else np.arange(*rows.indices(len(ranking_set))))
 
 
 def without_repeats(held_out: CachedSet) -> CachedSet:
-    pair_set = held_out.pair_set
-    new = _is_new(pair_set, pair_set.rows(Role.POSITIVE))
-    return held_out if new.all() else held_out.take(pair_set.rows_keeping(np.flatnonzero(new)))
+    ranking_set = held_out.ranking_set
+    new = _is_new(ranking_set, ranking_set.rows(Role.POSITIVE))
+    return held_out if new.all() else held_out.take(ranking_set.rows_keeping(np.flatnonzero(new)))
 
 
-def _is_new(pair_set: PairSet, rows: np.ndarray) -> np.ndarray:
+def _is_new(ranking_set: RankingSet, rows: np.ndarray) -> np.ndarray:
     """A held-out link may repeat a training link. The experts saw that one, so the gate must not learn from it."""
-    return ~pair_set.graph.contains(pair_set.pairs[torch.from_numpy(rows)])
+    return ~ranking_set.graph.contains(ranking_set.pairs[torch.from_numpy(rows)])
 
 
 def require_share(share: float) -> float:
@@ -176,7 +205,7 @@ def require_share(share: float) -> float:
     return share
 
 
-def _cut(valid: PairSet, share: float) -> list[tuple[np.ndarray, np.ndarray]]:
+def _cut(valid: RankingSet, share: float) -> list[tuple[np.ndarray, np.ndarray]]:
     """The rows of the links and of the fixed negatives in the first `share`, and then those in the rest."""
     links, negatives = valid.rows(Role.POSITIVE), valid.rows(Role.NEGATIVE)
     if min(len(links), len(negatives)) < 2:

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from link_moe.data.pair_set import PairSet
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.features import Features
-from link_moe.graph.sparse import SparseMatrix
+from link_moe.graph.features import Features, SparseMatrix
+from link_moe.tasks.ranking import RankingSet
 
 _PAIRS_PER_CHUNK, _VALUES_PER_CHUNK = 16_384, 2**24
 _MOST_KEPT_PER_PAIR = 64  # values; larger products are made again in every step
@@ -126,11 +125,11 @@ class GateInputs:
 class CachedSet:
     """A set of labelled pairs with the gate's inputs for them, row for row."""
 
-    pair_set: PairSet
+    ranking_set: RankingSet
     inputs: GateInputs
 
     def take(self, rows: np.ndarray) -> "CachedSet":
-        return CachedSet(self.pair_set.take(rows), self.inputs.take(rows))
+        return CachedSet(self.ranking_set.take(rows), self.inputs.take(rows))
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "CachedSet":
         """Lightning moves every batch. A whole set stays on the host, and the gate moves it in chunks."""
@@ -148,4 +147,4 @@ def select_experts(
     if not chosen:
         raise LinkMoeError("no expert is left to combine")
     columns = [experts.index(name) for name in chosen]
-    return chosen, {name: CachedSet(each.pair_set, each.inputs.of_experts(columns)) for name, each in sets.items()}
+    return chosen, {name: CachedSet(each.ranking_set, each.inputs.of_experts(columns)) for name, each in sets.items()}

@@ -11,9 +11,9 @@ from link_moe.errors import require_not_negative, require_positive
 from link_moe.gate.base import Gate
 from link_moe.gate.data import GateBatch
 from link_moe.gate.inputs import GateInputs
-from link_moe.metrics import expected_reciprocal_ranks
 from link_moe.nn.layers import FeatureLinear, rows_of
 from link_moe.nn.losses import even_odds_offset, own_softmax_ranking, softmax_ranking
+from link_moe.tasks.metrics import expected_reciprocal_ranks
 
 _PRIOR_POWER, _PRIOR_STRENGTH = 4.0, 3.0  # an expert's weight starts, and tends to stay, at its MRR to this power
 _CAPPED = 4  # a step's strongest negatives are often missing links, or a far pair that stands for thousands

@@ -3,7 +3,6 @@
 import numpy as np
 
 from link_moe.graph.graph import Graph
-from link_moe.graph.kernels.typed_sums import Inbox
 
 
 def relational_colours(graph: Graph, colours: np.ndarray | None = None, rounds: int | None = None) -> np.ndarray:
@@ -17,10 +16,14 @@ def relational_colours(graph: Graph, colours: np.ndarray | None = None, rounds: 
     Args:
         colours: Integers [N] to start from. By default all nodes are alike.
     """
-    inbox, start = Inbox.of(graph), np.zeros(graph.num_nodes) if colours is None else colours
+    head, tail, relation = graph.links.array().T
+    receivers, senders = np.append(tail, head), np.append(head, tail)
+    relations, order = np.append(relation, relation + graph.num_relations), receivers.argsort()
+    ends = np.bincount(receivers, minlength=graph.num_nodes).cumsum()
+    start = np.zeros(graph.num_nodes) if colours is None else colours
     current = np.unique(start, return_inverse=True)[1]
     for _ in range(graph.num_nodes if rounds is None else rounds):
-        heard = np.split(current[inbox.senders] * 2 * graph.num_relations + inbox.relations, inbox.indptr[1:-1])
+        heard = np.split((current[senders] * 2 * graph.num_relations + relations)[order], ends[:-1])
         signatures = [(own, *sorted(some.tolist())) for own, some in zip(current.tolist(), heard, strict=True)]
         numbers = {signature: number for number, signature in enumerate(sorted(set(signatures)))}
         if len(numbers) == current.max() + 1:

@@ -20,7 +20,7 @@ class Budget:
         references: the size of the sample against which the ranker measures how crowded a node's features are.
         compact_views: whether the ranker keeps its vectors of each node in 16 bits.
         all_folds_up_to: with more nodes than this, an expert holds one prepared fold at a time.
-        cell_size: how many nodes are compared with each other in the search for lookalikes.
+        cell_size: how many nodes are compared with each other in the search for nearest_neighbours.
         most_listed: with more candidates than this, the lists are measured on a sample of the nodes.
     """
 

@@ -1,5 +1,6 @@
 """The pairs that are worth scoring when a graph has too many to score them all."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -7,10 +8,76 @@ import numpy as np
 import torch
 
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.kernels.nearby import nearby_nodes
-from link_moe.graph.kernels.parallel import runs_within
-from link_moe.heuristics.lookalikes import lookalikes
-from link_moe.heuristics.typed.candidates import proposed_triples
+from link_moe.heuristics.rules import rules_of
+from link_moe.heuristics.similarity import Content, column_weights, smoothed, topic_basis, weighted
+from link_moe.kernels.compiling import runs_within
+from link_moe.kernels.nearby import nearby_nodes
+from link_moe.kernels.rows import unit_rows
+
+_WIDTH, _TREES, _ROWS_AT_ONCE = 128, 3, 2**14
+
+
+def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
+    """[N, count]: the nodes that could be linked to each and whose embeddings are nearest, then -1 where none is.
+
+    A large graph is cut at random into cells of similar nodes several times, and only a cell's pairs are compared.
+    """
+    embedding, rng = torch.from_numpy(_embedding(graph.simple())), np.random.default_rng(0)
+    side = torch.arange(graph.num_nodes) if graph.side is None else graph.side.cpu()
+    trees = 1 if graph.num_nodes <= cell_size else _TREES
+    cosines = torch.full((graph.num_nodes, trees, count), -1.0)
+    found = torch.full(cosines.shape, -1, dtype=torch.int32)
+    for tree in range(trees):
+        for cell in _cells(embedding, torch.arange(graph.num_nodes), cell_size, rng):
+            within = (embedding[cell] @ embedding[cell].T).masked_fill_(side[cell, None] == side[cell], -1)
+            values, places = within.topk(min(count, len(cell)))
+            cosines[cell, tree, : places.shape[1]], found[cell, tree, : places.shape[1]] = values, cell[places].int()
+    pieces = zip(found.split(_ROWS_AT_ONCE), cosines.split(_ROWS_AT_ONCE), strict=True)
+    return torch.cat([_best_of_trees(*piece) for piece in pieces]).long().numpy()
+
+
+def _best_of_trees(found: torch.Tensor, cosines: torch.Tensor) -> torch.Tensor:
+    """From [nodes, trees, count] to [nodes, count]."""
+    count = found.shape[2]
+    found, order = found.flatten(1).sort(stable=True)
+    cosines = cosines.flatten(1).gather(1, order)
+    cosines[:, 1:][found[:, 1:] == found[:, :-1]] = -1  # met in more than one tree
+    values, places = cosines.topk(count)
+    return found.gather(1, places).masked_fill_(values <= 0, -1)
+
+
+def _embedding(graph: Graph) -> np.ndarray:
+    """Unit rows: the features' topics or, without features, random vectors, spread over the links."""
+    if graph.features is None:
+        noise = np.random.default_rng(0).standard_normal((graph.num_nodes, _WIDTH // 2), dtype=np.float32)
+        spread = smoothed(graph, noise, 4)
+        return unit_rows((spread - spread.mean(axis=0)) * (graph.degree > 0)[:, None])
+    matrix = graph.features.matrix
+    shift, scale = (values.astype(np.float32) for values in column_weights(matrix))
+    basis = topic_basis(weighted(matrix, shift, scale), min(_WIDTH, graph.num_features))
+    return unit_rows(smoothed(graph, Content.of(matrix, shift, scale, basis).topics, 1))
+
+
+def _cells(embedding: torch.Tensor, nodes: torch.Tensor, size: int, rng: np.random.Generator) -> Iterator[torch.Tensor]:
+    if len(nodes) <= size:
+        yield nodes
+        return
+    first, second = embedding[nodes[rng.choice(len(nodes), 2, replace=False)]]
+    for half in nodes[(embedding[nodes] @ (first - second)).argsort(stable=True)].chunk(2):
+        yield from _cells(embedding, half, size, rng)
+
+
+def proposed_triples(graph: Graph, quota: np.ndarray) -> tuple[Pairs, np.ndarray]:
+    """For each head its `quota` best non-links, by the summed confidence of their rules, and each one's place."""
+    rules = rules_of(graph)
+    found = (rules.paths.table.sign() @ rules.confidence).tocoo()
+    rows = np.column_stack([*np.divmod(rules.paths.pairs[found.row], graph.num_nodes), found.col])
+    is_open = (rows[:, 0] != rows[:, 1]) & ~graph.contains(Pairs.from_array(rows))
+    rows = rows[is_open][np.lexsort((-found.data[is_open], rows[is_open, 0]))]
+    place = np.arange(len(rows)) - rows[:, 0].searchsorted(rows[:, 0])
+    kept = place < quota[rows[:, 0]]
+    return Pairs.from_array(rows[kept]), place[kept]
+
 
 PER_NODE = 30
 _PER_NEIGHBOUR = 2.0
@@ -45,7 +112,7 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     if graph.num_relations:
         triples, place = proposed_triples(graph, quota)
         return _merged([2 * graph.keys(triples) + (place >= _TOP_SHARE * quota[triples.ends()[0]])])
-    indptr, target = nearby_nodes(graph, quota, lookalikes(graph, PER_NODE, graph.shape.budget.cell_size))
+    indptr, target = nearby_nodes(graph, quota, nearest_neighbours(graph, PER_NODE, graph.shape.budget.cell_size))
     marked = []
     for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):
         source = np.repeat(nodes, indptr[nodes + 1] - indptr[nodes])

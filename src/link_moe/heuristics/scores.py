@@ -1,19 +1,20 @@
 """The heuristics on a logarithmic scale, which keeps their order and suits a neural network."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
 from link_moe.graph import Budget, Graph, Pairs
-from link_moe.graph.kernels.distance import directed_distances, distances
-from link_moe.graph.kernels.neighbours import degrees, directed_degrees, directed_neighbour_counts, neighbour_counts
-from link_moe.graph.kernels.pagerank import directed_pagerank, pagerank
-from link_moe.graph.kernels.parallel import checked_ends
-from link_moe.graph.kernels.rows import row_dots, unit_rows
-from link_moe.graph.kernels.walks import KATZ_DECAY, directed_katz, katz
+from link_moe.kernels.compiling import checked_ends
+from link_moe.kernels.distance import directed_distances, distances
+from link_moe.kernels.neighbours import degrees, directed_degrees, directed_neighbour_counts, neighbour_counts
+from link_moe.kernels.pagerank import directed_pagerank, pagerank
+from link_moe.kernels.rows import row_dots, unit_rows
+from link_moe.kernels.walks import KATZ_DECAY, directed_katz, katz
 
 HEURISTICS = ("cn", "aa", "ra", "sp", "katz", "ppr")
 COLUMNS = (*HEURISTICS, "low_degree", "high_degree", "cosine")
@@ -96,3 +97,26 @@ def _cosines(graph: Graph, pairs: Pairs) -> np.ndarray:
         pairs = Pairs(*torch.arange(2 * len(pairs)).view(2, len(pairs)))
     rows = unit_rows(matrix)
     return row_dots(rows, rows, pairs)
+
+
+@dataclass(frozen=True)
+class LinkHeuristics:
+    """The block that the gate reads. Its first columns, `reported`, also rank links alone."""
+
+    name: ClassVar[str] = "heuristics"
+    version: ClassVar[int] = 1
+    columns: ClassVar[tuple[str, ...]] = COLUMNS
+    reported: ClassVar[tuple[str, ...]] = HEURISTICS
+
+    katz_steps: int = 6
+    ppr_tolerance: float = 1e-4
+
+    @classmethod
+    def for_graph(cls, graph: Graph) -> Self:
+        return cls(graph.shape.budget.katz_steps)
+
+    def prepare(self, graph: Graph) -> Callable[[Pairs], np.ndarray]:
+        return lambda pairs: Heuristics(graph, pairs, Budget(**vars(self))).table()
+
+    def column(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
+        return getattr(Heuristics(graph, pairs, Budget(**vars(self))), name)()

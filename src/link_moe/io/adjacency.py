@@ -15,8 +15,8 @@ from link_moe.io import limits
 from link_moe.io.cells import SAMPLE_ROWS, SEPARATOR_NAMES, cut, separator_of
 from link_moe.io.formats import File
 from link_moe.io.header import BITS, Expected, without_comments
-from link_moe.io.options import ReadOptions
 from link_moe.io.tables import Stated, Table
+from link_moe.tasks.dataset import ReadOptions
 
 _HEADER = re.compile(r"(?i)(source|node|id|user)\w* (targets?|neighbou?rs?|friends|adjacent|items)\w*")
 

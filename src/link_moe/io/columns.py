@@ -10,9 +10,9 @@ import pandas as pd
 from link_moe.errors import LinkMoeError, counted
 from link_moe.io import names as usual
 from link_moe.io.cells import SAMPLE_ROWS, Row
-from link_moe.io.options import ReadOptions
 from link_moe.io.tables import Table
 from link_moe.io.times import is_date
+from link_moe.tasks.dataset import ReadOptions
 
 log = logging.getLogger(__name__)
 

@@ -12,14 +12,13 @@ from link_moe.errors import LinkMoeError, counted
 from link_moe.graph.graph import distinct_keys
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.columns import Columns, has_column, read_labels
-from link_moe.io.features.node_features import FeatureSource
+from link_moe.io.features import FeatureSource
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.names import RELATIONS, are_two_kinds, letters, listed
-from link_moe.io.options import PLAIN, ReadOptions
 from link_moe.io.readers import in_either_order, read_links
 from link_moe.io.tables import Table
 from link_moe.io.times import looks_like_time
-from link_moe.tasks.dataset import Dataset
+from link_moe.tasks.dataset import PLAIN, Dataset, ReadOptions
 
 log = logging.getLogger(__name__)
 

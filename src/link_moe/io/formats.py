@@ -15,7 +15,7 @@ from typing import IO, Any
 from link_moe.errors import LinkMoeError, counted, unknown_name
 from link_moe.files import reading
 from link_moe.io import limits
-from link_moe.io.options import ReadOptions
+from link_moe.tasks.dataset import ReadOptions
 
 STANDARD_STREAM = "-"
 PACKINGS: dict[str, Any] = {"gz": gzip, "bz2": bz2, "xz": lzma, "zip": zipfile}

@@ -21,8 +21,8 @@ from link_moe.io import limits
 from link_moe.io.cells import as_text, cut
 from link_moe.io.formats import File
 from link_moe.io.names import listed
-from link_moe.io.options import ReadOptions
 from link_moe.io.tables import Table, from_rows
+from link_moe.tasks.dataset import ReadOptions
 
 log = logging.getLogger(__name__)
 

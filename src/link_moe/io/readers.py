@@ -18,9 +18,9 @@ from link_moe.io.header import Expected
 from link_moe.io.id_pairs import IdPairs, pairs_in
 from link_moe.io.names import are_two_kinds, letters
 from link_moe.io.networks import NETWORK_FORMATS, from_networkx, read_network
-from link_moe.io.options import PLAIN, ReadOptions
 from link_moe.io.output import unguarded
 from link_moe.io.tables import Stated, Table, from_frame, from_rows, read_table
+from link_moe.tasks.dataset import PLAIN, ReadOptions
 
 _READERS = {"mtx": read_matrix_market, "adjlist": read_neighbours, "sif": read_neighbours}
 _READERS |= dict.fromkeys(NETWORK_FORMATS, read_network)

@@ -16,7 +16,7 @@ from link_moe.io import limits
 from link_moe.io.cells import SEPARATOR_NAMES, Cells, as_text, cut, sample_of, separator_of, sheet_cells, usual_width
 from link_moe.io.formats import File
 from link_moe.io.header import Expected, names_and_body
-from link_moe.io.options import ReadOptions
+from link_moe.tasks.dataset import ReadOptions
 
 TABLE_FORMATS = ("csv", "matrix", "xlsx", "parquet", "jsonl")
 _OTHER_FORMATS = {

@@ -1,16 +1,20 @@
-"""Small layers."""
+"""Small layers that several experts share."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import elu, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
-from link_moe.data.batches import drawn_seed
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.kernels.hashing import fill_dropout_mask
-from link_moe.graph.sparse import Pattern, SparseMatrix
+from link_moe.graph.features import Pattern, SparseMatrix
+from link_moe.kernels.compiling import drawn_seed, fill_dropout_mask, runs_within
+from link_moe.kernels.sets import NodeSets
 
 
 def mlp(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
@@ -94,7 +98,7 @@ class NodeInput(nn.Module):
         return self.table if graph.features is None else self.project(graph.features.operand(graph.device))
 
 
-class Committee(nn.Module):
+class Ensemble(nn.Module):
     """Several MLPs with one output each, run as one batched product: [P, F] -> [members, P]."""
 
     def __init__(self, members: int, widths: list[int]) -> None:
@@ -132,3 +136,56 @@ class Standardise(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.spread
+
+
+class GlobalAttention(nn.Module):
+    """Multi-head attention, [N, H] to [N, H], which never stores an N by N matrix.
+
+    Softmax attention takes time in N^2. `linear` attention takes time in N, since its kernel is
+    phi(q) . phi(k) with phi = elu + 1 (Katharopoulos et al. 2020, arXiv:2006.16236).
+    """
+
+    def __init__(self, width: int, num_heads: int, linear: bool) -> None:
+        super().__init__()
+        self.num_heads, self.linear = num_heads, linear
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+
+    def forward(self, h: Tensor) -> Tensor:
+        query, key, value = self.project(h).view(len(h), 3, 1, self.num_heads, -1).permute(1, 2, 3, 0, 4)
+        if self.linear:
+            query, key = elu(query) + 1, elu(key) + 1
+            total = query @ key.mean(dim=2, keepdim=True).mT
+            mixed = query @ (key.mT @ value / len(h)) / total.clamp(min=torch.finfo(h.dtype).tiny)
+        else:
+            mixed = scaled_dot_product_attention(query, key, value)
+        return self.merge(mixed[0].transpose(0, 1).flatten(1))
+
+
+def sum_over(sets: NodeSets, h: Tensor, weights: Tensor | None = None) -> Tensor:
+    """[P, H]: each set's sum of h_w, times the weight of each member if those are given."""
+    weights = h.new_ones(len(sets.members)) if weights is None else weights
+    return SparseMatrix(Pattern(sets.indptr, sets.members, len(h), h.device), weights) @ h
+
+
+def sum_mapped_over(sets: NodeSets, h: Tensor, transform: Callable[[Tensor], Tensor]) -> Tensor:
+    """`sum_over(sets, transform(h))`, transforming only the nodes that are in some set."""
+    used = np.zeros(len(h), dtype=bool)
+    used[sets.members] = True
+    rows = rows_of(h, np.flatnonzero(used))
+    return sum_over(NodeSets(sets.indptr, (used.cumsum() - 1)[sets.members]), transform(rows))
+
+
+def in_pieces(compute: Callable[[Pairs], Tensor], pairs: Pairs, sizes: np.ndarray, limit: int) -> Tensor:
+    """`compute(pairs)`, on runs of pairs whose `sizes` add up to at most `limit` and one pair more."""
+    runs = [pairs[torch.from_numpy(rows)] for rows in runs_within(sizes, limit)]
+    return one_at_a_time([partial(compute, run) for run in runs], pairs.source.device)
+
+
+def one_at_a_time(pieces: list[Callable[[], Tensor]], device: torch.device) -> Tensor:
+    """Their results, joined. With several, the backward pass computes each again, so that only one is held."""
+    if len(pieces) == 1 or not torch.is_grad_enabled():
+        return torch.cat([piece() for piece in pieces])
+    # `checkpoint` replays a GPU's dropout only if a tensor on that GPU is among the arguments.
+    marker = torch.empty(0, device=device)
+    return torch.cat([checkpoint(lambda piece, _: piece(), piece, marker, use_reentrant=False) for piece in pieces])

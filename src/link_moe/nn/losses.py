@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from torch import Tensor, ones_like
 from torch.nn.functional import softplus
 
-from link_moe.graph.sparse import at_least_float32
+from link_moe.graph.features import at_least_float32
 
 
 def binary_cross_entropy(positive: Tensor, negative: Tensor, weight: Tensor | None = None) -> Tensor:

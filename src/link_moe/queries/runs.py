@@ -13,22 +13,15 @@ from torch import Tensor
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Pairs
-from link_moe.io.options import ReadOptions
-from link_moe.mixture.progress import Progress
-from link_moe.mixture.view import View
-from link_moe.nn.relational_paths import RelationalPaths
-from link_moe.queries.answers import answer_table
-from link_moe.queries.beam import Beam
-from link_moe.queries.calibration import link_truths
+from link_moe.nn.bellman_ford import RelationalPaths
+from link_moe.progress import Progress
+from link_moe.queries.beam import Beam, answer_table
 from link_moe.queries.evaluation import baselines, figure_table, sample_cases
-from link_moe.queries.fuzzy import FuzzySets, path_truths
-from link_moe.queries.links import Links, Names
-from link_moe.queries.logic import Projection
-from link_moe.queries.settings import Engine
-from link_moe.queries.stored import read_learner, write_learner
-from link_moe.queries.syntax import parse, require_names
-from link_moe.queries.training import trained_on_queries
-from link_moe.queries.tree import Query
+from link_moe.queries.fuzzy import FuzzySets, path_truths, read_learner, trained_on_queries, write_learner
+from link_moe.queries.logic import Links, Names, Projection, link_truths
+from link_moe.queries.syntax import BEAM, TOP, Engine, Query, parse, require_count, require_names
+from link_moe.run.view import View
+from link_moe.tasks.dataset import ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -102,3 +95,32 @@ def _link_rows(view: View, expert: str | None, sources: Tensor, relation: int) -
     triples = Pairs(sources.repeat_interleave(size), targets, torch.full_like(targets, kind))
     logits = view.logits(triples.flipped() if inverse else triples, expert)
     return link_truths(torch.from_numpy(logits).view(-1, size))
+
+
+def query(
+    run: str | Path,
+    text: str,
+    *,
+    engine: str = "beam",
+    expert: str | None = None,
+    beam: int = BEAM,
+    top: int = TOP,
+    graph: str | Path | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """The best answers to a logical query, with the columns `answer`, `score`, `proved` and `chain`.
+
+    Args:
+        run: The folder of a finished run on typed links.
+        text: Such as `"fever <- treats and not nausea <- causes"`.
+        engine: `beam`, a search over single links, or `fuzzy`, which projects whole sets with the run's `nbfnet`.
+        expert: For the beam, one of the run's experts or a heuristic in place of the mixture.
+        beam: How many uncertain entities a step goes on from. For `fuzzy` it shapes only the chains.
+        top: How many answers to list.
+        graph: A file of triples, or a folder with `train.txt`, to ask in place of the run's graph.
+        encoding: Of that file.
+    """
+    chosen = Engine(engine, expert, beam)
+    require_count("--top", top)
+    parse(text)  # before the run is opened
+    return QueriedRun(run, graph, encoding).answers(text, chosen, top)

@@ -1,4 +1,4 @@
-"""Reading a query. Nothing heavy is imported, so a mistyped one is refused at once.
+"""A query as text and as a tree, and its settings. Nothing heavy is imported, so mistakes are refused at once.
 
 query = both {"or" both}
 both  = term {"and" term}
@@ -7,10 +7,85 @@ term  = "not" term | (NAME | "(" query ")") {("->" | "<-") NAME}
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from numbers import Integral
 from typing import NamedTuple
 
-from link_moe.errors import LinkMoeError, nearest_name
-from link_moe.queries.tree import BARE_NAME, KEYWORDS, And, Entity, Not, Or, Query, Step, bottom_up
+from link_moe.errors import LinkMoeError, nearest_name, unknown_name
+
+KEYWORDS = ("and", "or", "not")
+BARE_NAME = r"""(?!["'])(?:(?!->|<-)[^\s()])+"""
+
+
+@dataclass(frozen=True)
+class Entity:
+    name: str
+    place: int = field(default=0, compare=False)
+
+    def __str__(self) -> str:
+        return quoted(self.name)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The tails that `relation` leads to from `source`, or with `inverse` the heads that it leads from."""
+
+    source: "Query"
+    relation: str
+    inverse: bool = False
+    place: int = field(default=0, compare=False)
+
+    def __str__(self) -> str:
+        return f"{_enclosed(self.source, Not, And, Or)} {'<-' if self.inverse else '->'} {quoted(self.relation)}"
+
+
+@dataclass(frozen=True)
+class Not:
+    part: "Query"
+
+    def __str__(self) -> str:
+        return f"not {_enclosed(self.part, And, Or)}"
+
+
+@dataclass(frozen=True)
+class And:
+    parts: tuple["Query", ...]
+
+    def __str__(self) -> str:
+        return " and ".join(_enclosed(part, And, Or) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Or:
+    parts: tuple["Query", ...]
+
+    def __str__(self) -> str:
+        return " or ".join(_enclosed(part, Or) for part in self.parts)
+
+
+Query = Entity | Step | Not | And | Or
+
+
+def bottom_up(query: Query) -> Iterator[Query]:
+    """Every node, each after those that it is made of."""
+    match query:
+        case Step(source=part) | Not(part=part):
+            yield from bottom_up(part)
+        case And(parts=parts) | Or(parts=parts):
+            for part in parts:
+                yield from bottom_up(part)
+    yield query
+
+
+def quoted(name: str) -> str:
+    if re.fullmatch(BARE_NAME, name) and name.lower() not in KEYWORDS:
+        return name
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _enclosed(part: Query, *looser: type) -> str:
+    return f"({part})" if isinstance(part, looser) else str(part)
+
 
 MOST_CHARACTERS, MOST_NAMES, MOST_NESTING = 10_000, 64, 16
 
@@ -130,3 +205,28 @@ def _fault(text: str, place: int, cause: str) -> LinkMoeError:
 
 def _short(name: str) -> str:
     return repr(name if len(name) <= 200 else f"{name[:200]}...")
+
+
+ENGINES = ("beam", "fuzzy")
+BEAM, TOP, PER_SHAPE = 16, 100, 50
+MOST_PER_SHAPE, MOST_STEPS = 10_000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str = "beam"
+    expert: str | None = None
+    beam: int = BEAM
+
+    def __post_init__(self) -> None:
+        if self.name not in ENGINES:
+            raise unknown_name("engine", str(self.name), ENGINES)
+        if self.name == "fuzzy" and self.expert is not None:
+            raise LinkMoeError("the fuzzy engine always uses nbfnet; --expert is for the beam")
+        require_count("--beam", self.beam)
+
+
+def require_count(flag: str, count: object, most: int | None = None) -> None:
+    if not isinstance(count, Integral) or int(count) < 1 or (most and int(count) > most):
+        span = f"from 1 to {most:,}" if most else "of at least 1"
+        raise LinkMoeError(f"{flag} takes a whole number {span}, not {count!r}")

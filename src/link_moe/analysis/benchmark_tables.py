@@ -1,0 +1,132 @@
+"""A benchmark's trials as CSV and as Markdown."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Sequence
+from statistics import fmean, stdev
+
+import pandas as pd
+
+from link_moe.analysis.benchmark_config import METRIC_TITLES, Benchmark, Published
+from link_moe.analysis.intervals import RESAMPLES, Trial, best_expert, paired_difference, share_test_links
+from link_moe.errors import one_line
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")  # an underscore within a word is plain
+_FORMULA = re.compile(r"^(?=\s*[=+\-@])")
+
+
+def as_csv(trials: Sequence[Trial]) -> str:
+    """Fractions, as in `metrics.json`. Text is quoted, and an apostrophe guards what a spreadsheet would compute."""
+    found = [(trial, label, result) for trial in trials for label, result in trial.results.items()]
+    names = [{"dataset": trial.dataset, "seed": trial.seed, "method": label} for trial, label, _ in found]
+    facts = [
+        {"seconds": each.seconds, "negatives": trial.negatives, "protocol": trial.protocol}
+        | {"valid_expected_mrr": each.valid, "reason": each.reason}
+        for trial, _, each in found
+    ]
+    parts = names, [each.figures for *_, each in found], facts, [each.routing for *_, each in found]
+    table = pd.concat(map(pd.DataFrame, parts), axis=1)
+    guarded = table.map(lambda cell: _FORMULA.sub("'", cell) if isinstance(cell, str) else cell)
+    return guarded.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+
+
+def as_markdown(title: str, benchmark: Benchmark, trials: Sequence[Trial]) -> str:
+    blocks = [
+        f"# {_text(title)}",
+        f"Test figures in percent: mean ± standard deviation over the seeds {', '.join(map(str, benchmark.seeds))}.\n"
+        "Δ is the difference from the best single expert, with a paired bootstrap 95% interval "
+        f"({RESAMPLES:,} resamples of the test links).",
+    ]
+    for name in benchmark.datasets:
+        blocks += _section(name, benchmark, [trial for trial in trials if trial.dataset == name])
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(name: str, benchmark: Benchmark, trials: list[Trial]) -> Iterator[str]:
+    paper, best = benchmark.datasets[name].paper, best_expert(trials)
+    asked = list(dict.fromkeys(filter(None, [trials[0].official_metric, *benchmark.metrics])))
+    # The paper's figure needs ours beside it.
+    metrics = list(dict.fromkeys(asked + [paper.metric] * bool(paper.tables)))
+    # AP is no mean of independent terms: each link's precision depends on the other links.
+    compared = [metric for metric in asked if metric != "ap"]
+    reasons = {label: each.reason for trial in trials for label, each in trial.results.items() if each.reason}
+    header = ["Method", "Kind", *(METRIC_TITLES[metric] for metric in metrics)]
+    header += [f"Paper's {METRIC_TITLES[paper.metric]}"] * bool(paper.tables)
+    rows = [header + [f"Δ {METRIC_TITLES[metric]}" for metric in compared]]
+    for label, result in trials[0].results.items():
+        combines = label in benchmark.methods
+        kind = "combined" if combines else "heuristic" if result.valid is None else "expert"
+        row = [_text(label), "best expert" if label == best else kind]
+        row += [_spread(trials, label, metric) for metric in metrics]
+        row += [_published(paper, label)] * bool(paper.tables)
+        rows.append(row + [_difference(trials, label, best, metric) if combines else "" for metric in compared])
+    resampling = (
+        "The seeds share their test links, so each link's values are averaged over the seeds and then resampled."
+        if share_test_links(trials)
+        else "Each seed has its own test links, which are resampled within it."
+    )
+    yield f"## {_text(name)}"
+    yield (
+        f"Protocol: {_text(trials[0].protocol)}.\n"
+        f"Negatives: {trials[0].negatives}. Best single expert, by mean validation expected MRR: {_text(best)}.\n"
+        + resampling
+    )
+    yield _table(rows)
+    notes = [f"{_text(label)} is n/a: {_text(reason)}." for label, reason in reasons.items()]
+    notes += [f"The paper: {_text(paper.note)}"] * bool(paper.note)
+    if notes:
+        yield "\n".join(f"- {note}" for note in notes)
+    yield from _routing(trials)
+
+
+def _routing(trials: list[Trial]) -> Iterator[str]:
+    """Seed by seed: collapses to different experts would average to an even load."""
+    found = [(label, trial.seed, trial.results[label].routing) for label in trials[0].results for trial in trials]
+    columns = sorted({column for *_, routing in found for column in routing}, key=lambda name: ("gate/" in name, name))
+    if columns:
+        rows = [
+            [_text(label), str(seed), *(f"{routing[name]:.3f}" if name in routing else "" for name in columns)]
+            for label, seed, routing in found
+            if routing
+        ]
+        yield "Loads and entropies (nats) in the last epoch of joint training. A load entropy near 0 is a collapse."
+        yield _table([["Method", "Seed", *map(_text, columns)], *rows])
+
+
+def _measured(trials: list[Trial], label: str, metric: str) -> bool:
+    """Under every seed: a mean of only those that worked would flatter."""
+    return all(metric in trial.results[label].per_link for trial in trials)
+
+
+def _spread(trials: list[Trial], label: str, metric: str) -> str:
+    if not _measured(trials, label, metric):
+        return "n/a"
+    figures = [100 * trial.results[label].figures[metric] for trial in trials]
+    return f"{fmean(figures):.2f}" + (f" ± {stdev(figures):.2f}" if len(figures) > 1 else "")
+
+
+def _difference(trials: list[Trial], label: str, best: str, metric: str) -> str:
+    if not _measured(trials, label, metric):
+        return "n/a"
+    mean, low, high = (100 * value for value in paired_difference(trials, label, best, metric))
+    return f"{mean:+.2f}" + ("" if math.isnan(low) else f" [{low:+.2f}, {high:+.2f}]")
+
+
+def _published(paper: Published, label: str) -> str:
+    return ", ".join(f"{table[label]:.2f} (Table {number})" for number, table in paper.tables.items() if label in table)
+
+
+def _table(rows: list[list[str]]) -> str:
+    """Padded, to be read in a terminal too. The first two columns are names, and the rest are numbers."""
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * (width - 1) + ("-" if place < 2 else ":") for place, width in enumerate(widths)]
+    padded = (
+        [cell.ljust(widths[place]) if place < 2 else cell.rjust(widths[place]) for place, cell in enumerate(row)]
+        for row in (rows[0], rule, *rows[1:])
+    )
+    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
+
+
+def _text(name: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(name))

@@ -1,0 +1,179 @@
+"""One HTML page that says how good a run's mixture is, and why."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.colors import LinearSegmentedColormap, to_hex
+
+from link_moe.analysis import charts
+from link_moe.analysis.charts import (
+    ACCENT,
+    GREY,
+    colours_of,
+    curves_chart,
+    reliability,
+    reliability_chart,
+    shown,
+    styled,
+)
+from link_moe.analysis.study import COSINE, MIXTURE, StoredRun
+from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
+from link_moe.analysis.top_links import MISSING, top_links
+from link_moe.errors import LinkMoeError, counted
+from link_moe.files import changing, writing
+from link_moe.tasks.ranking import Role
+
+FEWEST_LINKS = 30  # below this, resampling the links gives too narrow an interval
+
+_HEADLINES = {
+    "better": "The mixture finds missing links better than the best simple heuristic",
+    "unclear": "The mixture is not clearly better than the best simple heuristic",
+    "level": "The mixture does not beat the best simple heuristic",
+    "worse": "The mixture does worse than the best simple heuristic",
+    "untold": "There are too few held-out links to say whether the mixture beats a simple heuristic",
+}
+_BESIDE_ITS_EXPERT = {
+    ("better", "better"): ", and better than its best expert",
+    ("better", "unclear"): ", but not clearly better than its best expert",
+    ("better", "level"): ", but no better than its best expert",
+    ("better", "worse"): ", but worse than its best expert",
+    **{(verdict, "worse"): ", and is worse than its best expert" for verdict in ("unclear", "level", "worse")},
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Rows of the comparison. The rivals are chosen on the validation links.
+
+    Attributes:
+        expert: the best one, unless it is the only one.
+        ahead: the best of any other models that score above the mixture and both rivals.
+    """
+
+    mixture: Any
+    heuristic: Any
+    expert: Any
+    ahead: Any
+    links: int
+
+    @classmethod
+    def of(cls, comparison: pd.DataFrame, experts: list[str], links: int) -> "Answer":
+        ranked = list(comparison.sort_values("valid_expected_mrr", ascending=False, kind="stable").itertuples())
+        mixture, heuristic = (next(row for row in ranked if row.kind == kind) for kind in ("mixture", "heuristic"))
+        expert = next(row for row in ranked if row.model in experts)
+        top = max(ranked, key=lambda row: row.expected_mrr)
+        is_ahead = top.expected_mrr > max(row.expected_mrr for row in (mixture, heuristic, expert))
+        return cls(mixture, heuristic, expert if len(experts) > 1 else None, top if is_ahead else None, links)
+
+    @property
+    def headline(self) -> str:
+        verdicts = self.verdict(self.heuristic), self.verdict(self.expert) if self.expert else ""
+        return f"{_HEADLINES[verdicts[0]]}{_BESIDE_ITS_EXPERT.get(verdicts, '')}."
+
+    def verdict(self, rival: Any) -> str:
+        if self.links < FEWEST_LINKS:
+            return "untold"
+        if rival.lead > 0:
+            return "better" if rival.lead_low > 0 else "unclear"
+        return "worse" if rival.lead_high < 0 else "level"
+
+
+_HEAT = LinearSegmentedColormap.from_list("heat", ["#f6f7fd", "#b4baf7", ACCENT, "#211c6b"])
+
+
+def render(run: StoredRun) -> str:
+    environment = Environment(
+        loader=PackageLoader("link_moe.analysis"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(
+        number=_number,
+        percent=lambda share: _number(100 * share, ".1f"),
+        points=lambda share: _number(100 * share, "+z.2f" if abs(share) < 0.001 else "+.1f"),
+        heat=lambda share: to_hex(_HEAT(float(share))),
+        counted=counted,
+        shown=shown,
+    )
+    with styled():
+        return environment.get_template("page.html").render(_contents(run))
+
+
+def _contents(run: StoredRun) -> dict[str, Any]:
+    study, ranking_set = run.study, run.study.ranking_set
+    k, typed = study.chosen_k(None), ranking_set.pairs.relation is not None
+    measure = "MRR" if typed else "expected MRR"
+    comparison, contributions = comparison_table(study, run.metrics), contributions_table(study, run.costs)
+    answer = Answer.of(comparison, study.experts, len(ranking_set.rows(Role.POSITIVE)) + ranking_set.missed)
+    colours = colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
+    colours.setdefault(answer.heuristic.model, GREY)
+    contributions = contributions.sort_values("gain", ascending=False, kind="stable")
+    order = [*comparison.model, *(name for name in [COSINE] if name in study.columns)]
+    has_lists = any(name.startswith("precision@") for name in comparison)
+    counts = run.manifest["evaluation"][run.part]
+    # The figure that the data's own protocol asks for, where that is not the expected MRR.
+    stated = run.manifest.get("protocol", {}).get("metric") or ("mrr" if counts["negatives_per_link"] else None)
+    return {
+        "data": PurePath(run.manifest["data"]).name,  # a report is passed on, and its author's folders are private
+        "manifest": run.manifest,
+        "counts": counts,
+        "stated": stated if stated in comparison else None,
+        "tested": run.part == "test",
+        "graph": run.caches.sets["valid"].ranking_set.graph,
+        "new_graph": ranking_set.has_new_nodes and ranking_set.graph,
+        "left_out": [name for name in run.caches.experts if name not in study.experts],
+        "missed": ranking_set.missed,
+        "typed": typed,
+        "noun": "triple" if typed else "pair",
+        "measure": measure,
+        "k": k,
+        "missing": MISSING,
+        "answer": answer,
+        "colours": colours,
+        "comparison": comparison,
+        "comparison_chart": charts.comparison_chart(comparison, colours, measure),
+        "overlap": overlap_table(study, k).loc[order, order],
+        "pairs": pairs_table(study, k),
+        "groups": {
+            by: charts.groups_chart(rows, colours, k) for by, rows in groups_table(study, k).groupby("by", sort=False)
+        },
+        "contributions": contributions,
+        "contributions_chart": len(study.experts) > 1 and charts.contributions_chart(contributions, colours, measure),
+        "curves": {name: curves_chart(table, colours.get(name, ACCENT)) for name, table in run.curves.items()},
+        "reliability_chart": run.part == "test" and not typed and _reliability_chart(run),
+        "precision_chart": has_lists and charts.precision_chart(comparison, colours),
+        "top": top_links(run.recommender),
+    }
+
+
+def _reliability_chart(run: StoredRun) -> str | None:
+    """Only new links of the training graph can check probabilities that were fitted for such links."""
+    test = run.study.ranking_set
+    same_graph = test.graph.digest == run.manifest["digests"]["training-graph"]
+    if not same_graph or test.graph.contains(test.part(Role.POSITIVE)).any():
+        return None
+    scores = run.study.scores[MIXTURE][test.rows(Role.POSITIVE)]
+    return reliability_chart(reliability(run.recommender.calibration, scores, MISSING))
+
+
+def _number(value: float, form: str = ",.0f") -> str:
+    return "\N{EN DASH}" if math.isnan(value) else format(value, form).replace("-", "\N{MINUS SIGN}")
+
+
+def write_report(run: str | Path, out: str | Path | None = None) -> Path:
+    """Write the report of a finished run to the file or folder `out`, by default its own folder, and return that path.
+
+    The page holds its own pictures, runs no script and opens offline. Nothing is trained.
+    """
+    path = Path(run, "report.html") if out is None else Path(out)
+    if path.is_dir() or str(out).endswith("/"):
+        path /= "report.html"
+    with changing(path):
+        if path.is_file() and path.resolve().suffix.lower() not in (".html", ".htm"):
+            raise LinkMoeError(f"{path}: the report replaces only an .html file; choose another --out")
+    page = render(StoredRun(run))
+    with writing(path) as file:
+        file.write(page.encode())
+    return path

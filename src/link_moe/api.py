@@ -1,0 +1,212 @@
+"""Link-moe from Python: `fit`, `load` and the `Mixture` that they return."""
+
+import operator
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from link_moe.errors import LinkMoeError
+from link_moe.io.readers import read_pairs
+from link_moe.io.sources import load_split
+from link_moe.progress import logged_progress
+from link_moe.run.pipeline import run
+from link_moe.run.plan import Plan
+from link_moe.run.view import View
+from link_moe.tasks.dataset import ReadOptions
+from link_moe.training.scorer import Options
+
+
+class Mixture:
+    """The experts and the gate of a run. Get one from `link_moe.fit` or `link_moe.load`.
+
+    Attributes:
+        experts: The registry names of its experts.
+        metrics: What `metrics.json` holds: `metrics["test"]["mixture"]["expected_mrr"]`.
+    """
+
+    def __init__(self, run: str | Path, accelerator: str = "cpu") -> None:
+        view = self._view = View.of(run, accelerator=accelerator)
+        self.experts: tuple[str, ...] = tuple(view.experts)
+        self.metrics: dict[str, dict[str, dict[str, float]]] = view.folder.metrics(view.manifest)
+
+    def __repr__(self) -> str:
+        return f"Mixture(experts={list(self.experts)}, graph={self._view.graph})"
+
+    def score(
+        self,
+        pairs: Any,
+        *,
+        expert: str | None = None,
+        details: bool = False,
+        graph: Any = None,
+        features: Any = None,
+        source: str | int | None = None,
+        target: str | int | None = None,
+        relation: str | int | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
+        encoding: str = "utf-8",
+    ) -> pd.DataFrame:
+        """The columns `source`, `target`, `score` and, for typed links, `relation`: a row for each of `pairs`.
+
+        The score is any real number: the log-odds of a link if links and non-links were equally common.
+
+        Args:
+            pairs: A DataFrame, a sequence of (source, target) or of triples, or the path of a table.
+            expert: One of the experts, or a heuristic, to score with in place of the mixture.
+            details: Add `NAME_logit` and `NAME_weight` for each expert. A pair's weights add up to 1.
+            graph: The links of another graph to score on, in any form that `fit` takes. Its nodes may be unseen.
+            features: Of that graph's nodes, if the run learned from features.
+            source: The column of sources, by name or by number from 1, if it has no usual name.
+            target: The column of targets, likewise.
+            relation: The column of relations, likewise.
+            format: Of a file of pairs, in place of the one that its suffix names.
+            separator: What stands between its cells.
+            header: Whether its first row names the columns.
+            encoding: Of the text files.
+        """
+        if expert is not None and details:
+            raise LinkMoeError("--details describes the mixture; leave out --expert")
+        view = self._view.on(graph, features, ReadOptions(encoding=encoding))
+        expert, typed = None if expert is None else view.model_named(expert), view.graph.num_relations > 0
+        if relation is not None and not typed:
+            raise LinkMoeError("the run's links have no types; leave out --relation")
+        written = ReadOptions(format=format, separator=separator, header=header, encoding=encoding)
+        options = replace(written, source=source, target=target, relation=relation)
+        rows = read_pairs(pairs, view.nodes, options, view.reading)
+        indexed = rows.indexed(view.nodes, "is not in the new graph" if view.is_new else "is not in the run's graph")
+        keys, places = np.unique(view.graph.keys(indexed), return_inverse=True)
+        names = [f"{name}_{part}" for name in self.experts for part in ("logit", "weight")] if details else []
+        if details:
+            score, *parts = np.concatenate([np.empty((0, 1 + len(names))), *_detailed(view, keys)])[places].T
+        else:
+            score, parts = view.logits(view.graph.pairs_of(keys), expert)[places], []
+        columns = dict(zip(("source", "target"), (rows.ids if rows.given is None else rows.given).T, strict=True))
+        columns |= {"score": score} | ({"relation": rows.relations} if typed else {})
+        return pd.DataFrame(columns | dict(zip(names, parts, strict=True))).infer_objects()
+
+    def recommend(
+        self,
+        *,
+        top: int | None = None,
+        per_node: int | None = None,
+        for_nodes: Any = None,
+        relation: str | None = None,
+        missing: float = 0.1,
+        graph: Any = None,
+        features: Any = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
+        encoding: str = "utf-8",
+    ) -> pd.DataFrame:
+        """New links, best first, each with its `score`, `rank`, `probability`, experts and evidence.
+
+        No row is a known link, a known non-link or a self pair. By default the best 100 are listed.
+        Ids come back as text.
+
+        Args:
+            top: How many links to list in all.
+            per_node: How many to list for each node, which is their `source`. With `top`, the best of those.
+            for_nodes: A node's id, or several, to list for in place of every node; by default 10 links each.
+            relation: List typed links of this relation alone.
+            missing: The share of all true links that the graph is taken to lack. It sets the probabilities.
+            graph: The links of another graph to list for, in any form that `fit` takes. Its nodes may be unseen.
+            features: Of that graph's nodes, if the run learned from features.
+            format: Of that graph's file, in place of the one that its suffix names.
+            separator: What stands between its cells.
+            header: Whether its first row names the columns.
+            encoding: Of those files.
+        """
+        written = ReadOptions(format=format, separator=separator, header=header, encoding=encoding)
+        recommender = self._view.on(graph, features, written).recommender
+        return recommender.table(top, per_node, for_nodes, missing, logged_progress, relation)
+
+
+def load(run: str | Path, accelerator: str = "cpu") -> Mixture:
+    """Open a run folder. Nothing in it is executed, and every file that is used is checked against its digest.
+
+    Args:
+        accelerator: Where to score: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+    """
+    return Mixture(run, accelerator)
+
+
+def _detailed(view: View, keys: np.ndarray) -> Iterator[np.ndarray]:
+    for pairs, opinions in view.predictor.passes(view.graph, keys):
+        parts = np.stack([opinions.logits, opinions.weights], axis=2).reshape(len(pairs), -1)
+        yield np.column_stack([opinions.score, parts])
+
+
+def fit(
+    data: Any,
+    *,
+    features: Any = None,
+    out: str | Path | None = None,
+    directed: bool | None = None,
+    bipartite: bool | None = None,
+    time: str | int | None = None,
+    source: str | int | None = None,
+    target: str | int | None = None,
+    relation: str | int | None = None,
+    test_graph: str | Path | None = None,
+    test_features: Any = None,
+    label: str | int | None = None,
+    format: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    encoding: str = "utf-8",
+    experts: str | Sequence[str] | None = None,
+    preset: str = "fast",
+    negatives: str = "random",
+    seed: int = 0,
+    options: Mapping[str, Options] | None = None,
+    gate_links: str = "valid",
+    checkpoints: Sequence[str | Path] = (),
+    accelerator: str = "cpu",
+    precision: str | None = None,
+) -> Mixture:
+    """Train the experts and the gate, evaluate them, and return the mixture.
+
+    Args:
+        data: A file of links, a split folder, an OGB folder, a dataset's name, a DataFrame of links, a NetworkX
+            graph, a SciPy sparse matrix or a PyG `Data`.
+        features: A table joined by id, or a matrix whose row i belongs to the id i; in a file or in memory.
+        out: The run folder. One that holds this run, finished or not, is resumed. By default nothing is kept.
+        directed: Whether a link runs from its source to its target; by default as the data say.
+        bipartite: Whether sources and targets are two kinds of node, each with its own ids; likewise.
+        time: The column of times, by name or by number from 1. The oldest links then train, and later ones test.
+        source: The column of sources, likewise, if it has no usual name.
+        target: The column of targets, likewise.
+        relation: The column of relations, likewise, which makes the links typed.
+        test_graph: A folder with a second graph, of unseen nodes, to take the test figures on.
+        test_features: Of that graph's nodes, in the form of `features`.
+        label: The column that says which rows are links, or `none` if all are; by default one with a usual name.
+        format: The file's format, in place of the one that its suffix names.
+        separator: What stands between the cells of a text file.
+        header: Whether the first row names the columns.
+        encoding: Of the text files.
+        experts: Registry names, in place of the preset's.
+        preset: `fast`, `full` or `paper`.
+        negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
+        seed: Chooses the split of an edge list, and everything else that is random.
+        options: Constructor arguments by expert, and for `gate`: `{"ncn": {"hidden_dim": 256}}`.
+        gate_links: What the gate learns from: the `valid` links, or `train` for held-back training links.
+        checkpoints: Files of experts that `link-moe fit` trained on these data. They join without retraining.
+        accelerator: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+        precision: `32-true` or `bf16-mixed`; by default the first on a CPU and the second on a GPU.
+    """
+    seed, reading = operator.index(seed), ReadOptions.among(locals())
+    read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch if out is None else out)
+        plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)
+        run(read, folder, plan, logged_progress)
+        return load(folder)

@@ -1,0 +1,165 @@
+"""Node features as a user gives them, in a table or a matrix, and their join to the nodes by id."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from link_moe.errors import LinkMoeError, counted
+from link_moe.files import reading
+from link_moe.graph.features import Features
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.feature_encoders import FeatureEncoder, encode
+from link_moe.io.feature_table import find_table, match_table, read_node_table
+
+log = logging.getLogger(__name__)
+
+HEART_FEATURES = "gnn_feature"
+
+
+def read_features(source: Any) -> Features:
+    """From a `.npy` array, a `.npz` of SciPy or NumPy, HeaRT's `gnn_feature`, or such a matrix in memory."""
+    if not isinstance(source, str | Path):
+        return _checked(source, origin_of(source))
+    path = Path(source)
+    with reading(path, "a feature matrix"):
+        if path.suffix.lower() == ".npz":
+            return _checked(_read_archive(path), str(path))
+        if path.name == HEART_FEATURES:
+            return _checked(torch.load(path, map_location="cpu", weights_only=True)["entity_embedding"], str(path))
+        return _checked(np.load(path, allow_pickle=False), str(path))
+
+
+def is_matrix_file(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in (".npy", ".npz") or Path(path).name == HEART_FEATURES
+
+
+def origin_of(source: Any) -> str:
+    return str(source) if isinstance(source, str | Path) else "features"
+
+
+def _read_archive(path: Path) -> Any:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        names = archive.files
+        if {"format", "shape", "data"} <= set(names):
+            return sparse.load_npz(path)
+        if len(names) != 1:  # a second array may hold ids, which would give the rows another order
+            raise LinkMoeError(f"{path}: expected one array, whose row i belongs to node i, but found {names}")
+        return archive[names[0]]
+
+
+def _checked(values: Any, origin: str) -> Features:
+    if not (isinstance(values, np.ndarray | torch.Tensor) or sparse.issparse(values)):
+        raise LinkMoeError(f"{origin}: expected an array, a tensor or a SciPy matrix, not {type(values).__name__}")
+    numeric = isinstance(values, torch.Tensor) or values.dtype.kind in "biuf"
+    if values.ndim != 2 or 0 in values.shape or not numeric:
+        raise LinkMoeError(
+            f"{origin}: expected numbers of shape [nodes, features], not {values.dtype} of {list(values.shape)}"
+        )
+    if sparse.issparse(values) and hasattr(values, "check_format"):
+        values.check_format()  # SciPy's products and our kernels trust the indices
+    with np.errstate(over="ignore"):
+        features = Features(values)
+    broken = np.flatnonzero(~np.isfinite(abs(features.matrix).sum(axis=1, dtype=np.float64)))
+    if len(broken):
+        raise LinkMoeError(f"{origin}, row {broken[0]}: a feature is not a finite 32-bit number")
+    return features
+
+
+@dataclass(frozen=True)
+class NodeFeatures:
+    """Row i of `rows` belongs to node i of `nodes`."""
+
+    origin: str
+    nodes: NodeIds
+    rows: Features
+    id_column: str | None = None  # a matrix has none
+    recipe: FeatureEncoder | None = field(default=None, repr=False)  # how a table became `rows`, in values fit for JSON
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self.nodes.ids
+
+    def for_nodes(self, ids: np.ndarray) -> Features:
+        """One row for each id, in that order. A table may lack some, whose features are then all missing."""
+        found = self.nodes.find(ids)
+        if np.array_equal(found, np.arange(len(self.nodes))):
+            return self.rows
+        if not len(absent := ids[found < 0]):
+            return Features(self.rows.matrix[found])
+        if self.id_column is None:
+            raise LinkMoeError(f"{self.origin}: {self._lacks(absent[0])}")
+        count = counted(len(absent), "node")
+        log.info("%s: no row for %s, such as %r; their features are missing", self.origin, count, str(absent[0]))
+        return Features(sparse.diags_array((found >= 0).astype(np.float32)) @ self.rows.matrix[found])
+
+    def for_graph(self, nodes: NodeIds) -> Features:
+        if nodes.side is not None and (both := {*nodes.ids[nodes.side]}.intersection(nodes.ids[~nodes.side], self.ids)):
+            raise LinkMoeError(
+                f"{self.origin}: {min(both)!r} names a source and a target, so its features could be either's; "
+                "give the two sides different ids, such as u1 and i1"
+            )
+        return self.for_nodes(nodes.ids)
+
+    def require_match(self, linked: np.ndarray) -> None:
+        """Refuse features that belong to none of the nodes in the links."""
+        unmatched = linked[self.nodes.find(linked) < 0]
+        if len(unmatched) == len(linked) > 0:
+            raise LinkMoeError(f"{self.origin}: no row matches a node in the links: {self._lacks(min(unmatched))}")
+        if 2 * len(unmatched) > len(linked):
+            counts = f"only {len(linked) - len(unmatched):,} of the {len(linked):,} linked nodes have features"
+            log.warning("%s: %s: %s", self.origin, counts, self._lacks(min(unmatched)))
+
+    def _lacks(self, node: str) -> str:
+        if self.id_column is None:
+            return f"node {node!r} has no row in the matrix, whose rows belong to the ids 0 to {len(self.nodes) - 1}"
+        column = f"whose column {self.id_column} holds ids such as {self.ids[0]!r}"
+        return f"node {node!r} has no row in the features, {column}; to join by another column, name it node_id"
+
+
+@dataclass(frozen=True)
+class FeatureSource:
+    """A table joined by id, or a matrix whose row i belongs to the id `i`; in a file or in memory.
+
+    For a new graph, `width` is that of the run's features, and `recipe` is their table's, if they were no matrix.
+    """
+
+    source: Any
+    encoding: str = "utf-8"
+    recipe: FeatureEncoder | None = None
+    width: int | None = None
+
+    def read(self, linked: Any = ()) -> NodeFeatures:
+        """`linked` holds the ids that the links name, each once."""
+        source, origin, recipe = self.source, origin_of(self.source), self.recipe
+        is_table = isinstance(source, pd.DataFrame) or (isinstance(source, str | Path) and not is_matrix_file(source))
+        expected = f"the run was trained on a matrix with {counted(self.width or 0, 'column')} of features"
+        if recipe and not is_table:
+            raise LinkMoeError(f"{origin}: the run was trained on a table of features, so give one, not a matrix")
+        if self.width and is_table and not recipe:
+            raise LinkMoeError(f"{origin}: {expected}, so give a .npy or .npz like it, not a table")
+        if is_table:
+            given = read_node_table(source, self.encoding, linked, recipe)
+            table = match_table(given, linked, recipe) if recipe else find_table(given, linked)
+            matrix, recipe = encode(table, recipe)
+            nodes, key = NodeIds(table.ids.tolist()), given.label(table.key)
+            features = NodeFeatures(origin, nodes, Features(matrix), key, recipe)
+        else:
+            rows = read_features(source)
+            features = NodeFeatures(origin, NodeIds.numbered(rows.matrix.shape[0]), rows)
+        if self.width not in (None, found := features.rows.matrix.shape[1]):
+            raise LinkMoeError(f"{origin}: {expected}, but this one has {found:,}")
+        features.require_match(np.asarray(linked, object))
+        return features
+
+
+def features_for_numbered(origin: str, nodes: NodeIds, features: NodeFeatures) -> Features:
+    """For a dataset that fixes its own nodes."""
+    if strange := set(features.ids).difference(nodes.ids):
+        raise LinkMoeError(f"{origin} has the nodes 0 to {len(nodes) - 1}, but the features name {min(strange)!r}")
+    return features.for_nodes(nodes.ids)

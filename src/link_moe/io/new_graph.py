@@ -1,0 +1,120 @@
+"""A second graph, with nodes that a run has never seen, read so that the run's models can score it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from link_moe.errors import LinkMoeError, counted
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.features import Features
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.dataset import read_dataset
+from link_moe.io.feature_encoders import FeatureEncoder
+from link_moe.io.features import FeatureSource
+from link_moe.io.id_pairs import IdPairs
+from link_moe.io.split_folder import DESCRIPTION, FolderFiles, read_split_folder
+from link_moe.io.triple_folder import known_triples, listed_names, read_parts, scorable_triples, typed_graph
+from link_moe.tasks.dataset import ReadOptions, graph_and_non_links
+from link_moe.tasks.ranking import RankingSet
+from link_moe.tasks.split import NON_LINKS, Parts
+from link_moe.tasks.triples import triple_sets
+
+
+class NewGraph(NamedTuple):
+    """`held_out` has a folder's `valid` and `test` links."""
+
+    nodes: NodeIds
+    graph: Graph
+    held_out: dict[str, Pairs]
+    non_links: Pairs | None
+
+
+class Template(NamedTuple):
+    """What the new graph must be like: a run's graph, its relations, and how its data were read."""
+
+    graph: Graph
+    relations: np.ndarray
+    reading: ReadOptions
+    feature_encoder: FeatureEncoder | None
+
+    def read(self, source: Any, features: Any, options: ReadOptions) -> NewGraph:
+        """From a file, a table or graph in memory, or a folder's training links. `options` say how it is written."""
+        options = replace(options, directed=self.reading.directed, bipartite=self.reading.bipartite)
+        if not (isinstance(source, str | Path) and Path(source).is_dir()):
+            relations = self.relations if self.graph.num_relations else None
+            options = replace(options, time=self.reading.time)
+            data = read_dataset(source, options, self._features(features, options), self.reading, relations)
+            graph, non_links = graph_and_non_links(data)
+            return NewGraph(data.nodes, self._checked(graph, data.origin), {}, non_links)
+        if self.graph.num_relations:
+            return self._typed_folder(Path(source), options)[0]
+        parts = self._folder(Path(source), features, options, "--features")
+        held_out = {name: part.positives for name, part in (("valid", parts.valid), ("test", parts.test)) if part}
+        return NewGraph(parts.nodes, parts.graph, held_out, parts.non_links)
+
+    def test_sets(self, folder: Path, features: Any, seed: int) -> tuple[dict[str, RankingSet], NodeIds]:
+        """A folder's test links on its own training graph, and their ids. Triples are filtered by all its files."""
+        name = "test.txt" if self.graph.num_relations else "test_pos.txt"
+        if not (folder / name).exists():
+            raise LinkMoeError(f"{folder}: --test-graph needs a folder that holds {name}")
+        options = replace(self.reading, separator=None, header=None)
+        if self.graph.num_relations:
+            (nodes, graph, held_out, _), rows = self._typed_folder(folder, ReadOptions(encoding=options.encoding))
+            links, missed = known_triples(rows["test"], nodes, "the run and this folder's train.txt lack")
+            known = graph.plus(Pairs.concat(*held_out.values()))
+            sets = triple_sets("test", graph, links, known, missed + listed_names(folder)["missed"])
+        else:
+            parts = self._folder(folder, features, options, "--test-features")
+            nodes, sets = parts.nodes, {"test": parts.assembled(seed).sets["test"]}
+        return {name: replace(each, has_new_nodes=True) for name, each in sets.items()}, nodes
+
+    def _features(self, source: Any, options: ReadOptions) -> FeatureSource | None:
+        width = self.graph.num_features
+        return None if source is None else FeatureSource(source, options.encoding, self.feature_encoder, width)
+
+    def _folder(self, folder: Path, features: Any, options: ReadOptions, flag: str) -> Parts:
+        files = FolderFiles(folder, ReadOptions() if (folder / DESCRIPTION).exists() else options)
+        if features is None and self.graph.num_features and files.feature_encoder() != self.feature_encoder:
+            # The folder's own matrix was encoded for another table, so its columns mean something else.
+            form = "matrix" if self.feature_encoder is None else "table"
+            raise LinkMoeError(f"{folder}: the run learned from a {form} of features; give this graph's with {flag}")
+        parts = read_split_folder(files, self._features(features, options), heart=False)
+        return replace(parts, graph=self._checked(parts.graph, folder, flag))
+
+    def _typed_folder(self, folder: Path, options: ReadOptions) -> tuple[NewGraph, dict[str, IdPairs]]:
+        """And the rows that were read. Held-out triples add no entity, or they would change the scores."""
+        rows = read_parts(folder, options, needed=("train",))
+        nodes = NodeIds.collected([*rows["train"].names, *listed_names(folder)["entities"]], self.relations)
+        graph = typed_graph(rows["train"], nodes)
+        others = {name: scorable_triples(each, nodes) for name, each in rows.items() if name != "train"}
+        distinct = {name: graph.pairs_of(np.unique(graph.keys(each))) for name, each in others.items() if each}
+        non_links = distinct.pop(NON_LINKS, None)
+        return NewGraph(nodes, graph, distinct, non_links), rows
+
+    def _checked(self, graph: Graph, origin: object, flag: str = "--features") -> Graph:
+        """With features as the run had them. Sparse and dense ones are weighed differently."""
+        wanted, found = self.graph.num_features, graph.num_features
+        if wanted and wanted != found:
+            raise LinkMoeError(
+                f"{origin}: has {counted(found, 'feature')}, but the run learned from {wanted:,}; give them with {flag}"
+            )
+        for kind, ours, theirs in zip(
+            ("directed", "two-sided", "timed"), *map(_kinds, (self.graph, graph)), strict=True
+        ):
+            if ours != theirs:
+                raise LinkMoeError(f"{origin}: is {'not ' * ours}{kind}, unlike the graph that the run learned from")
+        if not graph.num_links:
+            raise LinkMoeError(f"{origin}: holds no link between two nodes")
+        if graph.num_relations:
+            return graph
+        x = None
+        if graph.features is not None and self.graph.features is not None:
+            x = Features(graph.features.matrix, dense=isinstance(self.graph.features.matrix, np.ndarray))
+        kinds: dict[str, Any] = {"directed": graph.directed, "side": graph.side, "edge_time": graph.edge_time}
+        return Graph(graph.edge_index, graph.num_nodes, x=x, **kinds)
+
+
+def _kinds(graph: Graph) -> tuple[bool, bool, bool]:
+    return graph.directed, graph.side is not None, graph.link_times is not None

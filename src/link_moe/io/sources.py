@@ -1,0 +1,173 @@
+"""Choosing the reader for whatever was given as `DATA`."""
+
+import logging
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from link_moe.errors import LinkMoeError, unknown_name
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.nodes import NodeIds
+from link_moe.io.dataset import read_dataset
+from link_moe.io.features import FeatureSource, features_for_numbered
+from link_moe.io.formats import STANDARD_STREAM
+from link_moe.io.named import DEMO_RELATIONS, NAMES, demo_graph, find_named, typed_demo_graph
+from link_moe.io.new_graph import Template
+from link_moe.io.ogb import is_ogb_folder, read_ogb_folder
+from link_moe.io.readers import own_features
+from link_moe.io.split_folder import DESCRIPTION, FolderFiles, read_split_folder
+from link_moe.io.triple_folder import cut_typed_dataset, is_triple_folder, read_triple_folder
+from link_moe.tasks.dataset import PLAIN, ReadOptions
+from link_moe.tasks.heart import with_generated_negatives
+from link_moe.tasks.links import cut_dataset, cut_graph
+from link_moe.tasks.ranking import Role
+from link_moe.tasks.split import LEFT_OUT, UNRANKED, Parts, Split
+from link_moe.tasks.triples import cut_triples
+
+log = logging.getLogger(__name__)
+
+NEGATIVES = ("random", "heart")
+_COLUMN_FLAGS = ("source", "target", "time", "relation", "label", "format")
+_DEMOS = {"demo": demo_graph, "demo-typed": typed_demo_graph}
+_MOST_SHARED = 2 / 3
+_TEXT_FLAGS = ("separator", "header")
+
+
+def load_split(
+    source: Any,
+    features: Any = None,
+    seed: int = 0,
+    reading: ReadOptions = PLAIN,
+    negatives: str = "random",
+    test_graph: str | Path | None = None,
+    test_features: Any = None,
+) -> Split:
+    """Split a path, a dataset's name, or a table or graph in memory. A path wins over a name."""
+    if negatives not in NEGATIVES:
+        raise unknown_name("kind of negatives", negatives, NEGATIVES)
+    if test_graph is not None and negatives != "random":
+        raise LinkMoeError("--test-graph brings its own negatives; leave out --negatives")
+    if test_graph is None and test_features is not None:
+        raise LinkMoeError("--test-features describes the nodes of a test graph; give that with --test-graph")
+    features = own_features(source) if features is None else features
+    described = None if features is None else FeatureSource(features, reading.encoding)
+    found, ends = _read(source, described, seed, reading, negatives)
+    if isinstance(found, Parts):
+        is_hard = negatives == "heart" and not found.valid.own_negatives
+        split = (with_generated_negatives(found) if is_hard else found).assembled(seed)
+    else:
+        split = found
+        if features is not None or negatives != "random":
+            flag = "--negatives" if features is None else "--features"
+            raise LinkMoeError(f"{split.name}: {flag} does not apply to typed links")
+    # A new graph must be of the same kind, and pairs may name the columns in either order.
+    reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
+    if (reading.source, reading.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
+        reading = replace(reading, source=ends[0], target=ends[1])
+    split = replace(split, reading=reading)
+    return split if test_graph is None else _tested_on(split, str(test_graph), test_features, seed)
+
+
+def _tested_on(split: Split, name: str, features: Any, seed: int) -> Split:
+    """The data's own test links stay known, under another name."""
+    if features is not None and split.graph.features is None:
+        raise LinkMoeError(f"{split.name}: has no features; leave out --test-features")
+    template = Template(split.graph, split.nodes.relations, split.reading, split.feature_encoder)
+    sets, nodes = template.test_sets(local_path(name) or Path(name), features, seed)
+    _require_new(split, sets["test"].part(Role.POSITIVE), nodes, name)
+    replaced = [key for key in ("test", UNRANKED["test"], LEFT_OUT) if key in split.sets]
+    own = Pairs.concat(*(split.sets[key].part(Role.POSITIVE) for key in replaced)) if replaced else None
+    kept = {key: each for key, each in split.sets.items() if key not in replaced}
+    return replace(split, sets=kept | sets).knowing(LEFT_OUT, own)
+
+
+def _require_new(split: Split, links: Pairs, nodes: NodeIds, name: str) -> None:
+    """Two graphs that are numbered alike share some links by chance. Another split of one graph shares nearly all."""
+    rows = links.array()
+    rows[:, :2] = split.nodes.find(nodes.ids[rows[:, :2]])
+    repeats = int(split.seen.contains(Pairs.from_array(rows[(rows >= 0).all(axis=1)])).sum())
+    if repeats > _MOST_SHARED * len(rows):
+        raise LinkMoeError(
+            f"{name}: by their ids, the run learns from {repeats:,} of these {len(rows):,} test links, so the graph "
+            "is not new; if its nodes are others, give them other ids"
+        )
+    if repeats:
+        log.info("%s: %s of its test links have the ids of links that the run learns from", name, f"{repeats:,}")
+
+
+def local_path(name: str) -> Path | None:
+    """The file or folder of this name, here or under $LINK_MOE_DATA."""
+    data = os.environ.get("LINK_MOE_DATA")
+    homes = [Path(), Path(data), Path(data, "kg")] if data else [Path()]
+    return next((home / name for home in homes if (home / name).exists()), None)
+
+
+def _read(
+    source: Any, features: FeatureSource | None, seed: int, reading: ReadOptions, negatives: str
+) -> tuple[Parts | Split, tuple[str, str]]:
+    """Typed links come as a whole split. A table also gives the names of its ends."""
+    if isinstance(source, str | Path) and str(source) != STANDARD_STREAM and not Path(source).exists():
+        name = str(source)
+        source = (name != "demo" and local_path(name)) or _named(name)
+        if not isinstance(source, Path):
+            _refuse_flags_of_dataset(name, reading, features, typed=name == "demo-typed")
+            return _cut_named(name, source, features, seed), ("", "")
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        return _read_folder(Path(source), features, reading, negatives), ("", "")
+    data = read_dataset(source, reading, features)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the table's memory to itself
+    return (cut_typed_dataset if "relation" in data.links else cut_dataset)(data, seed), data.end_names
+
+
+def _read_folder(folder: Path, features: FeatureSource | None, reading: ReadOptions, negatives: str) -> Parts | Split:
+    if is_triple_folder(folder):
+        _refuse_flags(folder, reading, ("time", "bipartite", "label", "format"), "a folder of typed links")
+        return read_triple_folder(folder, reading)
+    if is_ogb_folder(folder):
+        _refuse_flags_of_dataset(folder, reading, features)
+        return read_ogb_folder(folder, features)
+    _refuse_flags(folder, reading, _COLUMN_FLAGS, "a split folder")
+    files = FolderFiles(folder, reading)
+    if files.is_ours:
+        flags = (*_TEXT_FLAGS, *["encoding"] * (features is None))
+        _refuse_flags(folder, reading, flags, f"a folder with a {DESCRIPTION}, which is UTF-8 with tabs")
+    return read_split_folder(files, features, negatives == "heart")
+
+
+def _named(name: str) -> Any:
+    """A path, or a graph without a split."""
+    found = _DEMOS[name]() if name in _DEMOS else find_named(name)
+    if found is None:
+        raise LinkMoeError(f"{name}: no such file or folder, nor one of the datasets {', '.join([*_DEMOS, *NAMES])}")
+    return found
+
+
+def _cut_named(name: str, dataset: Any, features: FeatureSource | None, seed: int) -> Parts | Split:
+    nodes = NodeIds.numbered(dataset.num_nodes)
+    if name == "demo-typed":
+        return cut_triples(f"{name} (synthetic)", NodeIds(nodes.ids.tolist(), relations=DEMO_RELATIONS), dataset, seed)
+    if name == "demo":
+        name, own = "demo (synthetic)", dataset.features
+    else:
+        log.info("%s: PyG's copy comes without a link split, so figures are for a random one", name)
+        own = dataset.x
+    given = None if features is None else features.read(nodes.ids)
+    x = own if given is None else features_for_numbered(name, nodes, given)
+    parts = cut_graph(name, nodes, Graph(dataset.edge_index, len(nodes), x=x), seed)
+    return replace(parts, feature_encoder=None if given is None else given.recipe)
+
+
+def _refuse_flags_of_dataset(source: Any, reading: ReadOptions, features: object, typed: bool = False) -> None:
+    flags = (*_COLUMN_FLAGS, *_TEXT_FLAGS, "bipartite", *["directed"] * (not typed), *["encoding"] * (features is None))
+    _refuse_flags(source, reading, flags, "a ready-made dataset")
+
+
+def _refuse_flags(source: Any, reading: ReadOptions, flags: tuple[str, ...], kind: str) -> None:
+    """A flag that is false asks for nothing."""
+    for flag in flags:
+        if getattr(reading, flag) is not False and getattr(reading, flag) != getattr(PLAIN, flag):
+            raise LinkMoeError(f"{source}: --{flag} does not apply to {kind}")

@@ -1,0 +1,176 @@
+"""The nodes near a node, which it is likeliest to lack a link to, and the nodes that stand between two."""
+
+import numpy as np
+
+from link_moe.graph import Graph, Pairs
+from link_moe.kernels.compiling import checked_ends, group_by, in_parallel, kernel
+from link_moe.kernels.pagerank import push, push_scratch
+
+_LONGEST_ROW = 500  # a walk through a hub goes on only to its best-linked neighbours
+_LOOKALIKES = 40
+_TOLERANCE = 2e-4
+
+
+def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `quota[u]` nodes for each node u, best first, as the `indptr` and `indices` of a CSR matrix.
+
+    Four lists take turns: by resource allocation, by the links of the nodes most like u, by personalised
+    PageRank, and `suggested[u]`, in which -1 is no node. The best-linked nodes fill what room is left. None is u,
+    a neighbour of u, or on u's side.
+    """
+    graph = graph.simple()
+    by_degree = np.argsort(-graph.degree, kind="stable")
+    indices = neighbours_in_order(graph, by_degree)
+    # Without sides, every node is a side of its own.
+    side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy().astype(np.int64)
+    popular = tuple(by_degree if graph.side is None else by_degree[side[by_degree] != own] for own in (0, 1))
+    places = np.concatenate([[0], quota.cumsum()])
+    found = np.full(places[-1], -1, np.int32)
+    in_parallel(_propose, graph.indptr, indices, side, suggested, popular, places, found)
+    return places - np.flatnonzero(found < 0).searchsorted(places), found[found >= 0]
+
+
+def neighbours_in_order(graph: Graph, order: np.ndarray) -> np.ndarray:
+    """The `indices` of an undirected graph, with each node's neighbours as they stand in `order`."""
+    return order.astype(np.int32)[graph.adjacency()[order].tocsc().indices]
+
+
+@kernel
+def _propose(
+    worker: int,
+    workers: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    side: np.ndarray,
+    suggested: np.ndarray,
+    popular: tuple[np.ndarray, np.ndarray],
+    places: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    amounts, lists, seen_by = push_scratch(indptr)
+    degree, pushed, residual = amounts[0], amounts[1], amounts[2]
+    totals, reached, taken_by = np.zeros(len(side)), np.empty(len(side) + 1, np.uint32), np.full(len(side), -1)
+    for node in range(worker, len(side), workers):
+        place, end = places[node], places[node + 1]
+        if place == end:
+            continue
+        neighbours = indices[indptr[node] : indptr[node + 1]]
+        for neighbour in neighbours:
+            taken_by[neighbour] = node
+        ranked = np.full((4, end - place), -1)
+        shared, values = _step(indptr, indices, neighbours, 1 / degree[neighbours], totals, reached)
+        _rank(shared, values, node, side, taken_by, ranked[0])
+        likeness = values / np.sqrt(degree[shared])
+        alike = _largest(likeness, _LOOKALIKES)
+        onward, values = _step(indptr, indices, shared[alike], likeness[alike] ** 2, totals, reached)
+        _rank(onward, values, node, side, taken_by, ranked[1])
+        if len(neighbours):
+            touched = push(indptr, indices, _TOLERANCE, node, amounts, lists, seen_by).astype(np.int32)
+            _rank(touched, pushed[touched] + residual[touched], node, side, taken_by, ranked[2])
+            for other in touched:
+                pushed[other] = residual[other] = 0.0
+        for turn in range(min(end - place, suggested.shape[1])):
+            ranked[3, turn] = suggested[node, turn]
+        fillers = popular[side[node] % 2]
+        for turn in range(ranked.size + len(fillers)):
+            other = ranked[turn % 4, turn // 4] if turn < ranked.size else fillers[turn - ranked.size]
+            if other >= 0 and taken_by[other] != node and side[other] != side[node]:
+                found[place], taken_by[other] = other, node
+                place += 1
+                if place == end:
+                    break
+
+
+@kernel
+def _step(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    nodes: np.ndarray,
+    shares: np.ndarray,
+    totals: np.ndarray,
+    reached: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The neighbours of `nodes`, and the sum of the shares that each gets. `totals` is left zero."""
+    count = 0
+    for place, node in enumerate(nodes):
+        for entry in range(indptr[node], min(indptr[node + 1], indptr[node] + _LONGEST_ROW)):
+            other = np.uint32(indices[entry])
+            reached[count] = other
+            count += totals[other] == 0.0
+            totals[other] += shares[place]
+    others, values = np.empty(count, np.int32), np.empty(count)
+    for place in range(count):
+        others[place], values[place] = reached[place], totals[reached[place]]
+        totals[reached[place]] = 0.0
+    return others, values
+
+
+@kernel
+def _rank(
+    others: np.ndarray, values: np.ndarray, node: int, side: np.ndarray, taken_by: np.ndarray, best: np.ndarray
+) -> None:
+    for place, other in enumerate(others):
+        if taken_by[other] == node or side[other] == side[node]:
+            values[place] *= -1  # kept, since a neighbour may still be a lookalike
+    for turn, place in enumerate(_largest(values, len(best))):
+        best[turn] = others[place]
+    for place in range(len(values)):
+        values[place] = abs(values[place])
+
+
+@kernel
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` largest positive values, in falling order."""
+    kept, floor, size = np.empty(2 * count, np.int64), 0.0, 0
+    for place, value in enumerate(values):
+        if value > floor:
+            kept[size] = place
+            size += 1
+            if size == len(kept):
+                for turn, best in enumerate(kept[np.argsort(-values[kept])[:count]]):
+                    kept[turn] = best
+                floor, size = values[kept[count - 1]], count
+    return kept[np.argsort(-values[kept[:size]])[:count]]
+
+
+def path_nodes(graph: Graph, pairs: Pairs, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Common neighbours [P, count] by rising degree and, for a pair with none, the inner nodes [P, 2] of a 3-path.
+
+    The path is the one whose inner nodes have the least product of degrees. Both are filled up with -1.
+    """
+    graph = graph.simple()
+    source, target = checked_ends(pairs, graph.num_nodes)
+    indices = neighbours_in_order(graph, np.argsort(graph.degree, kind="stable"))
+    shared, inner = np.full((len(pairs), count), -1), np.full((len(pairs), 2), -1)
+    in_parallel(_find, graph.indptr, indices, *group_by(target, graph.num_nodes), source, shared, inner)
+    return shared, inner
+
+
+@kernel
+def _find(
+    worker: int,
+    workers: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    source: np.ndarray,
+    shared: np.ndarray,
+    inner: np.ndarray,
+) -> None:
+    degree, marked_by = indptr[1:] - indptr[:-1], np.full(len(indptr) - 1, -1)
+    for target in range(worker, len(degree), workers):
+        for node in indices[indptr[target] : indptr[target + 1]]:
+            marked_by[node] = target
+        for pair in members[starts[target] : starts[target + 1]]:
+            around, found, least = indices[indptr[source[pair]] : indptr[source[pair] + 1]], 0, np.inf
+            for node in around:
+                if marked_by[node] == target and found < shared.shape[1]:
+                    shared[pair, found] = node
+                    found += 1
+            for first in around[: 0 if found else len(around)]:
+                for second in indices[indptr[first] : indptr[first + 1]]:
+                    if degree[first] * degree[second] >= least:
+                        break
+                    if marked_by[second] == target:
+                        inner[pair, 0], inner[pair, 1], least = first, second, degree[first] * degree[second]

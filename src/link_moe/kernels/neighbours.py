@@ -1,0 +1,249 @@
+"""A node's neighbours in either direction, its degrees, and counts of the short paths between two nodes."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
+from scipy import sparse
+
+from link_moe.graph import Graph, Pairs
+from link_moe.kernels.compiling import (
+    checked_ends,
+    ends_by_degree,
+    group_by,
+    in_parallel,
+    kernel,
+    prefetch,
+    prefetch_rows,
+)
+
+Rows = tuple[np.ndarray, np.ndarray]  # indptr and indices
+Measure = Callable[[sparse.csr_array, sparse.csr_array, np.ndarray, np.ndarray], np.ndarray]
+
+
+def out_and_in(graph: Graph) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """A and its transpose, with sorted rows and a one for each pair of linked nodes, whatever the types."""
+    if graph.num_relations:
+        graph = Graph(graph.edge_index, graph.num_nodes, directed=graph.directed)
+    out = graph.adjacency()
+    return out, out.T.tocsr()
+
+
+def ways(graph: Graph) -> list[sparse.csr_array]:
+    """A matrix for each way to follow the links: out and in, or the one way of an undirected graph."""
+    return list(out_and_in(graph)) if graph.directed else [graph.simple().adjacency()]
+
+
+def rows(matrix: sparse.csr_array) -> Rows:
+    """`indptr` and `indices` with the types that a `Graph` gives them, so that a kernel compiles once."""
+    indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+    indptr.flags.writeable = indices.flags.writeable = False
+    return indptr, indices
+
+
+def from_busier_end(measure: Measure, graph: Graph, pairs: Pairs) -> np.ndarray:
+    """`measure(ahead, behind, anchor, other)` of the paths from each source to its target.
+
+    A kernel does an anchor's work once for all its pairs. So where the target has more links to follow than
+    the source, it becomes the anchor, and the paths are followed backwards.
+    """
+    (out, into), (source, target) = out_and_in(graph), checked_ends(pairs, graph.num_nodes)
+    back = np.diff(into.indptr)[target] > np.diff(out.indptr)[source]
+    forwards = measure(out, into, source[~back], target[~back])
+    found = np.empty((len(pairs), *forwards.shape[1:]))
+    found[~back], found[back] = forwards, measure(into, out, target[back], source[back])
+    return found
+
+
+_WORDS = 4  # of 64 bits, in a signature
+_TURNS = 8  # runs of pairs for each thread: several even out the work, and long ones keep the threads' pages apart
+_AHEAD = 8  # pairs between asking for a row and reading it
+
+
+def common_sums(ahead: Rows, behind: Rows, degree: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """[P, 3]: CN, AA and RA over the nodes that are in both `ahead[source]` and `behind[target]`.
+
+    An undirected graph passes one object as both.
+    """
+    shares = np.stack([(degree > 1) / np.log(np.maximum(degree, 2)), 1 / np.maximum(degree, 1)], axis=1)
+    sums, symmetric = np.empty((len(source), 3)), ahead is behind
+    # Signing reads every link, which only a large batch repays.
+    signatures = np.zeros((len(degree) if symmetric and len(source) > len(ahead[1]) // 2 else 0, _WORDS), np.uint64)
+    _sign(*ahead, signatures)
+
+    def work(worker: int, workers: int) -> None:
+        pairs, anchor, other = _chosen(worker, workers, signatures, ahead[0], symmetric, source, target, sums)
+        starts, members = group_by(anchor, len(degree))
+        _add_up(*ahead, *behind, shares, starts, pairs.take(members), other.take(members), sums)
+
+    in_parallel(work)
+    return sums
+
+
+@kernel
+def _sign(indptr: np.ndarray, indices: np.ndarray, signatures: np.ndarray) -> None:
+    """Each neighbour sets one bit, so two nodes whose signatures share no bit share no neighbour."""
+    for node in range(len(signatures)):
+        for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
+            bit = np.uint64(indices[entry]) % np.uint64(64 * _WORDS)
+            signatures[node, bit // np.uint64(64)] |= np.uint64(1) << bit % np.uint64(64)
+
+
+@kernel
+def _chosen(
+    worker: int,
+    workers: int,
+    signatures: np.ndarray,
+    indptr: np.ndarray,
+    symmetric: bool,
+    source: np.ndarray,
+    target: np.ndarray,
+    sums: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A thread's pairs that may share a neighbour, their anchors and their other ends. A hub is the better anchor."""
+    run = len(source) // (workers * _TURNS) + 1
+    pairs, size = np.empty(run * _TURNS, np.int64), np.uint64(0)
+    possible = np.ones(run, np.uint8)
+    for first in range(worker * run, len(source), workers * run):
+        sources, targets = source[first : first + run], target[first : first + run]
+        sums[first : first + run] = 0  # here, so that the threads share the cost of fresh memory
+        for place in range(len(sources) if len(signatures) else 0):
+            u, v, shared = np.uint64(sources[place]), np.uint64(targets[place]), np.uint64(0)
+            for word in range(_WORDS):
+                shared |= signatures[u, word] & signatures[v, word]
+            possible[place] = shared != 0
+        for place in range(len(sources)):
+            pairs[size] = first + place
+            size += possible[place]
+    anchor, other = np.empty(size, np.int64), np.empty(size, np.uint32)
+    for place in range(size):
+        u, v, one = np.uint64(source[pairs[place]]), np.uint64(target[pairs[place]]), np.uint64(1)
+        exchange = (u ^ v) * np.uint64(symmetric & (indptr[u + one] - indptr[u] < indptr[v + one] - indptr[v]))
+        anchor[place], other[place] = u ^ exchange, v ^ exchange
+    return pairs[:size], anchor, other
+
+
+@kernel
+def _add_up(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    back_indptr: np.ndarray,
+    back_indices: np.ndarray,
+    shares: np.ndarray,
+    starts: np.ndarray,
+    pairs: np.ndarray,
+    other: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Mark the neighbours of each anchor once, then scan the other row of each of its pairs."""
+    marked, one = np.zeros(len(shares), np.uint8), np.uint64(1)
+    for anchor in range(len(shares)):
+        if starts[anchor] == starts[anchor + 1]:
+            continue
+        row = indices[indptr[anchor] : indptr[anchor + 1]]
+        for node in row:
+            marked[np.uint32(node)] = 1
+        for place in range(starts[anchor], starts[anchor + 1]):
+            prefetch(back_indices, back_indptr[other[min(place + _AHEAD, len(other) - 1)]])
+            first, end = np.uint64(back_indptr[other[place]]), np.uint64(back_indptr[other[place] + one])
+            common = adamic_adar = resource = 0.0
+            while first < end:
+                # The hits are gathered as the bits of a word, since a branch on each mark is often mispredicted.
+                last, hits = min(end, first + np.uint64(64)), np.uint64(0)
+                for entry in range(first, last):
+                    hits = (hits << one) + marked[np.uint32(back_indices[entry])]
+                while hits:
+                    back = np.uint64(63) - np.uint64(leading_zeros(hits))
+                    hits ^= one << back
+                    via = np.uint32(back_indices[last - one - back])
+                    common += 1
+                    adamic_adar += shares[via, 0]
+                    resource += shares[via, 1]
+                first = last
+            if common:
+                pair = np.uint64(pairs[place])
+                sums[pair, 0], sums[pair, 1], sums[pair, 2] = common, adamic_adar, resource
+        for node in row:
+            marked[np.uint32(node)] = 0
+
+
+def degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 2]: the lower degree of each pair, and the higher."""
+    graph = graph.simple()
+    return graph.degree[np.stack(ends_by_degree(graph, pairs), axis=1)]
+
+
+def directed_degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 2]: the out-degree of each source, and the in-degree of its target."""
+    ways = zip(out_and_in(graph), checked_ends(pairs, graph.num_nodes), strict=True)
+    return np.stack([np.diff(links.indptr)[end] for links, end in ways], axis=1)
+
+
+def neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 3]: sums over the common neighbours w of 1 (CN), 1 / ln d_w (AA) and 1 / d_w (RA).
+
+    A neighbour of degree 1, which only a self pair has, adds nothing to AA.
+    """
+    graph = graph.simple()
+    links = (graph.indptr, graph.indices)
+    return common_sums(links, links, graph.degree, *checked_ends(pairs, graph.num_nodes))
+
+
+def directed_neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """The same over the w with u -> w -> v, where d_w is the in-degree plus the out-degree."""
+
+    def count(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return common_sums(rows(ahead), rows(behind), np.diff(ahead.indptr) + np.diff(behind.indptr), anchor, other)
+
+    return from_busier_end(count, graph, pairs)
+
+
+def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 2]: sums over the walks u-a-b-v of 1, and of 1 / sqrt(d_a d_b).
+
+    Between two nodes that are not adjacent, these walks are the paths of length 3.
+    """
+    graph = graph.simple()
+    low, high = ends_by_degree(graph, pairs)
+    damping = 1 / np.sqrt(np.maximum(graph.degree, 1))
+    counts = np.empty((len(pairs), 2))
+    in_parallel(_count_three, graph.indptr, graph.indices, damping, *group_by(high, graph.num_nodes), low, counts)
+    return counts
+
+
+@kernel
+def _count_three(
+    worker: int,
+    workers: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    damping: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    other: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Walk two steps from each anchor once, then one step from the other end of each of its pairs."""
+    arrivals = np.zeros((len(damping), 2))
+    for anchor in range(worker, len(damping), workers):
+        if starts[anchor] == starts[anchor + 1]:
+            continue
+        firsts = indices[indptr[anchor] : indptr[anchor + 1]]
+        prefetch_rows(indptr, indices, firsts)
+        for first in firsts:
+            share = damping[first]
+            for entry in range(np.uint64(indptr[first]), np.uint64(indptr[first + 1])):
+                second = np.uint32(indices[entry])
+                arrivals[second, 0] += 1
+                arrivals[second, 1] += share
+        for pair in members[starts[anchor] : starts[anchor + 1]]:
+            raw = damped = 0.0
+            for entry in range(np.uint64(indptr[other[pair]]), np.uint64(indptr[other[pair] + 1])):
+                second = np.uint32(indices[entry])
+                raw += arrivals[second, 0]
+                damped += arrivals[second, 1] * damping[second]
+            counts[pair, 0], counts[pair, 1] = raw, damped
+        for first in firsts:
+            for entry in range(np.uint64(indptr[first]), np.uint64(indptr[first + 1])):
+                second = np.uint32(indices[entry])
+                arrivals[second, 0] = arrivals[second, 1] = 0.0

@@ -1,1 +1,0 @@
-"""The two-step pipeline, its run folder, and the trained mixture."""

@@ -1,0 +1,1 @@
+"""What the paper compares with: its own gate, its baselines, and joint training."""

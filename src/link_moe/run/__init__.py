@@ -1,0 +1,1 @@
+"""A run: training it, and its folder."""

@@ -1,0 +1,67 @@
+"""Experts that `link-moe fit` trained on their own, read back so that a run can gather them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import torch
+
+from link_moe.errors import LinkMoeError
+from link_moe.experts.base import Expert
+from link_moe.experts.registry import GROUP, expert_class
+from link_moe.files import reading
+from link_moe.run.storage import rebuilt
+from link_moe.training.scorer import CHECKPOINT_FORMAT, Options, complete_options
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    name: str
+    options: Options
+    data_digest: str
+    expert: Expert
+
+    def require_data(self, training_digest: str, data: str) -> None:
+        """Another split's held-out links may have been this expert's training links."""
+        if self.data_digest != training_digest:
+            raise LinkMoeError(
+                f"{self.path}: was not trained on this split of {data}; "
+                "give `fit` and `run` the same data, features and seed"
+            )
+
+
+def read_checkpoints(paths: Iterable[str | Path] | str | Path) -> dict[str, Checkpoint]:
+    """By registry name. Reading executes nothing from the files."""
+    found: dict[str, Checkpoint] = {}
+    for path in [paths] if isinstance(paths, str | Path) else paths:
+        checkpoint = _read(Path(path))
+        if earlier := found.get(checkpoint.name):
+            raise LinkMoeError(f"{path}: holds {checkpoint.name}, as {earlier.path} does; a run takes each expert once")
+        found[checkpoint.name] = checkpoint
+    return found
+
+
+def _read(path: Path) -> Checkpoint:
+    with reading(path, "a checkpoint of `link-moe fit`"):
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        header = saved.get("link_moe") if isinstance(saved, dict) else None
+        if not isinstance(header, dict) or header.get("format") != CHECKPOINT_FORMAT:
+            raise LinkMoeError(f"{path}: is not a checkpoint of `link-moe fit` in format {CHECKPOINT_FORMAT}")
+        name = _registry_name(path, header["model"])
+        try:
+            options = complete_options(name, expert_class(name), saved.get("hyper_parameters", {}))
+        except LinkMoeError as error:
+            raise LinkMoeError(f"{path}: {error}") from error
+        expert = rebuilt(expert_class(name), options, header["blueprint"], saved["state_dict"])
+        return Checkpoint(path, name, options, header["data"], expert)
+
+
+def _registry_name(path: Path, class_name: str) -> str:
+    names = sorted({entry.name for entry in entry_points(group=GROUP) if entry.attr == class_name})
+    if not names:
+        raise LinkMoeError(f"{path}: holds a {class_name!r}, which is not an installed expert")
+    if len(names) > 1:
+        raise LinkMoeError(f"{path}: holds a {class_name!r}, which could be any of the experts {', '.join(names)}")
+    return names[0]

@@ -1,0 +1,122 @@
+"""What a user asks of a run beyond its data: the experts, and the options of each."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from link_moe.errors import LinkMoeError, unknown_name
+from link_moe.experts.base import Expert
+from link_moe.experts.memory import too_large
+from link_moe.experts.registry import built_in_names, expert_class, expert_names
+from link_moe.gate.module import GateModule
+from link_moe.graph import Graph
+from link_moe.training.scorer import Options, complete_options
+
+log = logging.getLogger(__name__)
+
+GATE_LINKS = ("valid", "train")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each attribute is the flag of that name, but for `lists`: whether recommendations are measured too."""
+
+    experts: str | Sequence[str] | None = None
+    preset: str = "fast"
+    seed: int = 0
+    options: Mapping[str, Options] = field(default_factory=dict)
+    gate_links: str = "valid"
+    checkpoints: Sequence[str | Path] = ()
+    accelerator: str = "cpu"
+    precision: str | None = None
+    lists: bool = True
+
+    def __post_init__(self) -> None:
+        if self.gate_links not in GATE_LINKS:
+            raise unknown_name("choice of --gate-links", str(self.gate_links), GATE_LINKS)
+
+
+PRESETS = {
+    "fast": ("ranker", "buddy"),
+    "full": tuple(built_in_names()),
+    "paper": ("ncn", "ncnc", "neognn", "buddy", "mlp", "node2vec", "seal", "gcn", "nbfnet", "peg"),
+}
+TYPED_PRESETS = PRESETS | {"fast": ("ranker", "nbfnet", "complex")}
+GATE = "gate"
+
+
+def requested_experts(experts: str | Sequence[str] | None, preset: str, typed: bool = False) -> list[str]:
+    if preset not in PRESETS:
+        raise unknown_name("preset", preset, PRESETS)
+    if experts is None:
+        return list((TYPED_PRESETS if typed else PRESETS)[preset])
+    listed = experts.split(",") if isinstance(experts, str) else experts
+    names = list(dict.fromkeys(registered_spelling(name) for name in listed if name.strip()))
+    if not names:
+        raise LinkMoeError("no expert was named")
+    return names
+
+
+def registered_spelling(name: str) -> str:
+    """`NCN` finds `ncn`."""
+    name = name.strip()
+    return name if name in expert_names() else name.lower()
+
+
+def suited_experts(
+    options: Mapping[str, Options],
+    graph: Graph,
+    data: str,
+    by_name: bool,
+    device: torch.device | str = "cpu",
+    trained: Collection[str] = (),
+) -> list[str]:
+    """An expert that cannot use the graph or would not fit is refused if it was named, and else left out.
+
+    The estimate of memory is for training, so those that are already `trained` are spared it.
+    """
+    suited = []
+    for name in [name for name in options if name != GATE]:
+        kind = expert_class(name)
+        reason = kind.unsuited_to(graph) or (
+            None if name in trained else too_large(kind(**options[name]), graph, device)
+        )
+        if reason is None:
+            suited.append(name)
+        elif by_name:
+            raise LinkMoeError(f"{data}: the expert {name!r} {reason}")
+        else:
+            log.info("leaving out %s, which %s", name, reason)
+    if not suited:
+        raise LinkMoeError(f"{data}: none of the preset's experts is left")
+    return suited
+
+
+def left_out_on_new_nodes(experts: Mapping[str, Expert], run: str) -> tuple[str, ...]:
+    names = tuple(name for name, expert in experts.items() if not expert._scores_unseen_nodes)
+    if len(names) == len(experts):
+        raise LinkMoeError(f"{run}: none of its experts ({', '.join(names)}) can score unseen nodes; add ranker")
+    if names:
+        log.warning("on the new graph the mixture leaves out %s, which cannot score unseen nodes", ", ".join(names))
+    return names
+
+
+def check_options(given: Mapping[str, Options]) -> None:
+    """Before the data are read, which can take minutes."""
+    for name, options in given.items():
+        if name != GATE and name not in expert_names():
+            raise unknown_name("expert among the options", name, [GATE, *expert_names()])
+        complete_options(name, GateModule if name == GATE else expert_class(name), options or {})
+
+
+def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Options]:
+    """Every constructor argument of each expert and of the gate, checked, with the defaults filled in."""
+    check_options(given)
+    for name in given:
+        if name != GATE and name not in names:
+            log.warning("the options of %s are not used, since it is not among the experts", name)
+    classes = {name: expert_class(name) for name in names} | {GATE: GateModule}
+    return {name: complete_options(name, model_class, given.get(name) or {}) for name, model_class in classes.items()}

@@ -1,0 +1,1 @@
+"""Trained models at work: final scores, lists of new links, probabilities and explanations."""

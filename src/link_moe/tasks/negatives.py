@@ -1,0 +1,74 @@
+"""Negatives drawn by strata, each weighed by the number of pairs that it stands for.
+
+The top of a list is decided among a few plausible pairs, which uniform negatives rarely hit. Drawing those more
+often without the weights would teach a model that plausible pairs are not links.
+"""
+
+import numpy as np
+import torch
+
+from link_moe.digests import derived_seed
+from link_moe.errors import LinkMoeError
+from link_moe.graph import Graph, Pairs
+from link_moe.heuristics.candidates import near_pairs
+from link_moe.tasks.ranking import RankingSet, Role
+from link_moe.tasks.space import among_sorted, both_present, count_non_links, keys_that, sample_non_links
+from link_moe.tasks.split import Split
+
+_TOP_SHARE, _NEAR_SHARE = 0.4, 0.35
+
+
+class Strata:
+    """The non-links of `known`, as the top candidates of `graph`, its other near pairs, and the far pairs."""
+
+    def __init__(self, graph: Graph, known: Graph | None = None) -> None:
+        self.known = known or graph
+        found = near_pairs(graph)
+        usable = keys_that(
+            graph, found.keys, lambda pairs: ~self.known.contains(pairs) & both_present(self.known, pairs)
+        )
+        self._listed = found.keys[usable & found.is_top], found.keys[usable & ~found.is_top]
+        self._num_far = count_non_links(self.known) - int(usable.sum())
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Pairs, np.ndarray]:
+        """About `count` distinct pairs in a random order, and weights that add up to the number of non-links."""
+        total = self._num_far + sum(map(len, self._listed))
+        if total <= count:
+            return sample_non_links(self.known, count, rng, distinct=True), np.ones(total)
+        top, near = (
+            rng.choice(keys, min(len(keys), int(share * count) + 1), replace=False)
+            for keys, share in zip(self._listed, (_TOP_SHARE, _NEAR_SHARE), strict=True)
+        )
+        wanted = max(count - len(top) - len(near), 1)
+        uniform = sample_non_links(self.known, min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
+        far = self.known.keys(uniform)
+        for listed in self._listed:
+            far = far[~among_sorted(far, listed)]
+        sizes = zip((*map(len, self._listed), self._num_far), (top, near, far), strict=True)
+        weight = np.concatenate([np.full(len(drawn), size / max(len(drawn), 1)) for size, drawn in sizes])
+        order = rng.permutation(len(weight))
+        return self.known.pairs_of(np.concatenate([top, near, far]))[torch.from_numpy(order)], weight[order]
+
+
+NEGATIVES = 40_000
+_MOST_AS_GRAPH = 2**21
+
+
+def gate_negatives(split: Split, seed: int) -> RankingSet:
+    """By strata. The gate is measured against the validation set's negatives and pool, so it trains on neither.
+
+    On typed links it learns from each link's own rivals, and these serve only to turn scores into probabilities.
+    """
+    measured = split.sets["valid"].pairs[: 0 if split.graph.num_relations else None]
+    # Those of a large set are dropped after the draw, since a graph of them all would take gigabytes.
+    taken = split.seen.plus(measured) if len(measured) <= _MOST_AS_GRAPH else split.seen
+    if not count_non_links(taken):
+        raise LinkMoeError(f"{split.name}: the graph is too dense: the validation negatives leave none for training")
+    rng = np.random.default_rng(derived_seed(seed, "gate negatives"))
+    pairs, weight = Strata(split.graph, taken).draw(NEGATIVES, rng)
+    if taken is split.seen:
+        keys = taken.keys(pairs)
+        free = ~np.any([np.isin(keys, taken.keys(chunk)) for chunk in measured.chunks(_MOST_AS_GRAPH)], axis=0)
+        pairs, weight = pairs[torch.from_numpy(free)], weight[free]
+    weight *= count_non_links(split.seen) / weight.sum()
+    return RankingSet("gate", split.graph, pairs, np.full(len(pairs), Role.POOL, np.int8), weight)

@@ -1,0 +1,1 @@
+"""Training with Lightning: the models' base, their batches, and devices."""

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from link_moe.serving.calibration import Calibration
+
+
+@pytest.mark.parametrize(("scale", "lift"), [(1, 0), (0.3, 0), (4, 0), (1, 1.5)])
+def test_the_true_chance_is_found_although_missing_links_sit_among_the_negatives(scale, lift):
+    """Links score N(4, 1) and non-links N(0, 1), so Bayes' rule gives the answer. Serving may lift every score."""
+    rng, known, missing, valid, test, non_links = np.random.default_rng(0), 36_000, 4000, 1800, 3600, 400_000
+
+    def scores(links):
+        return np.concatenate([rng.normal(4, 1, links), rng.normal(0, 1, non_links)])
+
+    others, open_pairs = scores(test + missing), scores(missing) + lift
+    sample = [scale * others, np.ones(len(others)), scale * open_pairs, np.ones(len(open_pairs))]
+    calibration = Calibration(scale * rng.normal(4, 1, valid), *sample, known, test)
+    asked = np.array([2.5, 3, 3.5, 4, 5])
+    expected = expit(4 * asked - 8 + np.log(missing / non_links))
+    np.testing.assert_allclose(calibration.probabilities(scale * (asked + lift), 0.1), expected, atol=0.06)
+
+
+def test_two_links_and_constant_scores_give_the_base_rate():
+    calibration = Calibration(np.zeros(2), np.zeros(50), np.full(50, 2.0), np.zeros(40), np.ones(40), 36, 4)
+    assert calibration.probabilities(np.zeros(1), 0.1) == pytest.approx(4 / 40)
+    assert calibration.probabilities(np.zeros(1), 0.99) < 1
