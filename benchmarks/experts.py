@@ -17,7 +17,7 @@ from link_moe import LinkDataModule
 from link_moe.digests import derived_seed
 from link_moe.experts.registry import expert_class, expert_names
 from link_moe.heuristics.scores import HEURISTICS
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.training.trainer import train
 
 
@@ -26,7 +26,7 @@ def measure(name: str, data: LinkDataModule, seed: int) -> dict[str, float]:
     start = time.process_time()
     expert = train(expert_class(name), data, derived_seed(seed, name), lambda: None)
     seconds, test = time.process_time() - start, data.split.sets["test"]
-    found = figures(test, expert.score(test.graph, test.pairs))
+    found = evaluate(test, expert.score(test.graph, test.pairs))
     return {"hits@100": 100 * found["hits@100"], "expected_mrr": 100 * found["expected_mrr"], "cpu_seconds": seconds}
 
 

@@ -25,7 +25,7 @@ from link_moe.files import read_json, write_json
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
 from link_moe.run.cache import kept
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.split import Split
 from link_moe.training.trainer import train
 
@@ -60,7 +60,7 @@ def expert_figures(split: Split) -> dict[str, float]:
 
     def blended(part: str, weight: float) -> float:
         blend = weight * scores["mlp"][part] + (1 - weight) * scores["katz"][part]
-        return 100 * figures(sets[part], blend)["expected_mrr"]
+        return 100 * evaluate(sets[part], blend)["expected_mrr"]
 
     best = max(np.linspace(0, 1, 21).tolist(), key=partial(blended, "valid"))
     return {"mlp": blended("test", 1), "katz": blended("test", 0), "blend": blended("test", best)}

@@ -8,7 +8,7 @@ import torch
 
 from link_moe.kernels.neighbours import neighbour_counts
 from link_moe.tasks.metrics import AUROC, MRR, HitsAtK
-from link_moe.tasks.space import sample_non_links
+from link_moe.tasks.space import PairSpace
 from tests.support import RING, as_set, command, graph_of, pairs_of
 
 A, B, C, D, E, F = range(6)
@@ -22,7 +22,7 @@ def test_a_held_out_link_reaches_no_heuristic_in_either_direction():
 
 
 def test_no_negative_is_a_link_or_a_self_pair():
-    drawn = [as_set(sample_non_links(graph_of(SIX), 3, np.random.default_rng(seed))) for seed in range(100)]
+    drawn = [as_set(PairSpace(graph_of(SIX)).sample(3, np.random.default_rng(seed))) for seed in range(100)]
     assert set().union(*drawn) == set(combinations(range(6), 2)) - set(SIX)
 
 

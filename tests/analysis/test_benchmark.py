@@ -16,7 +16,7 @@ from link_moe.analysis.intervals import per_link_values
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.io.sources import load_split
 from link_moe.run import models
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from tests.support import QUICK, ROOT, quick
 
 OUT = Path("runs/benchmark")
@@ -140,7 +140,7 @@ def test_links_that_no_model_can_score_count_as_zero(split_folder):
     test = replace(load_split(split_folder).sets["test"], missed=7)
     scores = np.random.default_rng(0).random(len(test))
     means = {name: values.mean() for name, values in per_link_values(test, scores).items()}
-    assert means == pytest.approx(figures(test, torch.tensor(scores)))
+    assert means == pytest.approx(evaluate(test, torch.tensor(scores)))
 
 
 @pytest.mark.parametrize(

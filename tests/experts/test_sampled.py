@@ -13,7 +13,7 @@ from link_moe.experts.conformance import planted
 from link_moe.experts.registry import expert_class
 from link_moe.kernels.sets import MaskedSets, NodeSets
 from link_moe.nn.propagation import Sampler
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.training.batches import TrainingBatch
 from link_moe.training.scorer import complete_options
 from tests.experts.support import built
@@ -90,7 +90,7 @@ def test_it_learns_from_samples_and_scores_on_the_whole_graph(name):
     test = split.sets["test"]
     expert = trained(name, split, fan_out=3, hidden_dim=24, max_epochs=8)
     logits = expert.score(test.graph, test.pairs)
-    assert figures(test, logits)["auroc"] > 0.8
+    assert evaluate(test, logits)["auroc"] > 0.8
     expert.fan_out = "all"
     assert torch.equal(expert.score(test.graph, test.pairs), logits)
 

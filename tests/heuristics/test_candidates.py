@@ -8,7 +8,7 @@ from link_moe.heuristics.candidates import near_pairs, nearest_neighbours
 from link_moe.heuristics.scores import Heuristics
 from link_moe.kernels.nearby import nearby_nodes
 from link_moe.tasks.negatives import Strata
-from link_moe.tasks.space import count_non_links
+from link_moe.tasks.space import PairSpace
 from tests.support import as_set, awkward_graph, graph_of
 
 
@@ -53,7 +53,7 @@ def test_strata_hold_distinct_non_links_whose_weights_add_up_to_all_of_them(kind
     assert len(set(graph.keys(pairs))) == len(pairs) == pytest.approx(2000, rel=0.05)
     assert not (graph.contains(pairs) | (source == target) | (np.maximum(source, target) >= 400)).any()
     assert kind != "two-sided" or ((source + target) % 2).all()
-    assert weight.sum() == pytest.approx(count_non_links(graph))
+    assert weight.sum() == pytest.approx(PairSpace(graph).count())
 
 
 def test_weighted_strata_estimate_what_unweighted_ones_get_wrong():

@@ -9,7 +9,7 @@ from link_moe.experts.registry import expert_class
 from link_moe.gate.inputs import GateInputs
 from link_moe.heuristics.scores import Heuristics
 from link_moe.io.sources import load_split
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import Role
 from link_moe.training.scorer import option_names
 from link_moe.training.trainer import train
@@ -33,7 +33,7 @@ def test_experts_and_gate_learn_together(split):
     before, after = (model.score(test.graph, test.pairs) for model in (early, late))
     links, non_links = test.rows(Role.POSITIVE), test.rows(Role.POOL)
     assert late.loss(after[links], after[non_links]) < 0.8 * late.loss(before[links], before[non_links])
-    assert figures(test, after)["auroc"] > 0.85
+    assert evaluate(test, after)["auroc"] > 0.85
     assert not any(old.equal(new) for old, new in zip(early.parameters(), late.parameters(), strict=True))
 
 

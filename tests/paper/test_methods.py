@@ -10,7 +10,7 @@ from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet
 from link_moe.paper.baselines import METHODS, method
 from link_moe.paper.gate import PaperGate, Search
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import Role
 from tests.gate.support import auroc, best_global_auroc, planted, planted_sets
 from tests.support import ROOT, as_set
@@ -55,7 +55,7 @@ def test_the_search_keeps_the_setting_and_the_epoch_that_do_best_on_the_rest():
     def rest_mrr(data, **options):
         torch.manual_seed(0)
         gate, rest = PaperGate(**ONE_SETTING | options).fit(data), data.kept_back()
-        return figures(rest.ranking_set, gate.score(rest.inputs))["mrr"], gate.blueprint["setting"]["lr"]
+        return evaluate(rest.ranking_set, gate.score(rest.inputs))["mrr"], gate.blueprint["setting"]["lr"]
 
     data = GateData(EXPERTS, balanced_sets(), None, 0.8)
     assert rest_mrr(data, lr=[1e-9, 0.03, 1e-8], max_steps=30)[1] == 0.03

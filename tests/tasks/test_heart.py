@@ -11,7 +11,7 @@ from link_moe.io.sources import load_split
 from link_moe.io.split_writer import write_split_folder
 from link_moe.tasks import heart
 from link_moe.tasks.dataset import PLAIN, ReadOptions
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import Role
 from tests.io.split_support import DRUGS, frame, timed_rows
 from tests.support import RING, shared
@@ -111,7 +111,7 @@ def test_validation_negatives_do_not_depend_on_the_test_files(split_folder, tmp_
 def test_common_neighbours_on_citeseers_published_negatives():
     split = load_split(shared("data/citeseer"), negatives="heart")
     test, a = split.sets["test"], split.graph.adjacency()
-    found = figures(test, torch.tensor((a @ a)[*test.pairs.array().T.copy()]))
+    found = evaluate(test, torch.tensor((a @ a)[*test.pairs.array().T.copy()]))
     assert (split.negatives, test.own_negatives) == ("heart (published)", 500)
     assert [100 * found["mrr"], 100 * found["hits@10"]] == pytest.approx([8.42, 18.68], abs=0.005)
 

@@ -12,8 +12,8 @@ from link_moe.tasks.metrics import (
     AveragePrecision,
     ExpectedMRR,
     HitsAtK,
+    evaluate,
     expected_reciprocal_ranks,
-    figures,
 )
 from link_moe.tasks.ranking import RankingSet, Role
 from tests.support import all_pairs, graph_of, yardstick
@@ -111,8 +111,8 @@ def test_too_few_negatives_yield_no_hits_and_missed_links_count_as_zero():
     )
     scores = torch.tensor([1.0] + [0] * 12)
     names = ["mrr", "expected_mrr", "hits@1", "hits@3", "auroc", "ap"]
-    assert figures(ranking_set, scores) == dict.fromkeys(names, 1)
-    assert figures(replace(ranking_set, missed=3), scores) == dict.fromkeys(names, 0.25)
+    assert evaluate(ranking_set, scores) == dict.fromkeys(names, 1)
+    assert evaluate(replace(ranking_set, missed=3), scores) == dict.fromkeys(names, 0.25)
 
 
 def test_a_negative_with_a_weight_counts_as_that_many():

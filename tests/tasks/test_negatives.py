@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import chisquare
 
 from link_moe import LinkMoeError
-from link_moe.tasks.space import count_non_links, sample_non_links
+from link_moe.tasks.space import PairSpace
 from tests.support import as_set, graph_of
 
 EDGES = [(0, 3), (4, 1), (2, 5), (0, 6)]
@@ -28,22 +28,22 @@ def test_every_allowed_pair_is_drawn_equally_often_and_no_other(directed, side, 
         if (u, v, *relation) not in links and (directed or (v, u, *relation) not in links)
     }
     rng = np.random.default_rng(0)
-    draws = [sample_non_links(graph, count, rng) for _ in range(1 if count > 1 else 12 * len(allowed))]
+    draws = [PairSpace(graph).sample(count, rng) for _ in range(1 if count > 1 else 12 * len(allowed))]
     drawn = Counter(tuple(row) for pairs in draws for row in pairs.array().tolist())
     assert {len(pairs) for pairs in draws} == {count}
     assert set(drawn) == allowed
     assert chisquare(list(drawn.values())).pvalue > 1e-3
-    assert count_non_links(graph) == len(allowed)
+    assert PairSpace(graph).count() == len(allowed)
 
 
 @pytest.mark.parametrize(("count", "expected"), [(1500, 1500), (10**6, 4950 - 99)])
 def test_distinct_draws(count, expected):
-    drawn = sample_non_links(graph_of(nx.path_graph(100).edges), count, np.random.default_rng(0), distinct=True)
+    drawn = PairSpace(graph_of(nx.path_graph(100).edges)).sample(count, np.random.default_rng(0), distinct=True)
     assert len(drawn) == len(as_set(drawn)) == expected
 
 
 def test_a_complete_graph_is_refused_and_a_nearly_complete_one_does_not_hang():
     edges = list(nx.complete_graph(200).edges)
-    assert as_set(sample_non_links(graph_of(edges[1:]), 50, np.random.default_rng(0))) == {edges[0]}
+    assert as_set(PairSpace(graph_of(edges[1:])).sample(50, np.random.default_rng(0))) == {edges[0]}
     with pytest.raises(LinkMoeError, match="no missing link"):
-        sample_non_links(graph_of(edges), 1, np.random.default_rng(0))
+        PairSpace(graph_of(edges)).sample(1, np.random.default_rng(0))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from link_moe.tasks import triple_negatives as rivals
-from link_moe.tasks.metrics import figures, link_ranks
+from link_moe.tasks.metrics import evaluate, link_ranks
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.triple_negatives import drawn_by_importance
 from link_moe.tasks.triples import ranked_triples
@@ -31,7 +31,7 @@ def test_ranks_are_filtered_in_both_directions_with_ties_as_halves(seed):
             p = (ranks[-1] - 1) / len(theirs)
             among_50.append(sum(comb(49, i) * p**i * (1 - p) ** (49 - i) for i in range(10)))
 
-    found, total = figures(ranking_set, scores_of(ranking_set, table)), len(ranks) + 4
+    found, total = evaluate(ranking_set, scores_of(ranking_set, table)), len(ranks) + 4
 
     assert link_ranks(ranking_set, scores_of(ranking_set, table)).flatten().tolist() == ranks
     assert found["mrr"] == pytest.approx(sum(1 / rank for rank in ranks) / total)
@@ -39,7 +39,7 @@ def test_ranks_are_filtered_in_both_directions_with_ties_as_halves(seed):
     assert found["hits@10_of_50"] == pytest.approx(sum(among_50) / total)
     assert "hits@20" not in found
     with pytest.raises(ValueError, match="not finite"):
-        figures(ranking_set, scores_of(ranking_set, table * np.nan))
+        evaluate(ranking_set, scores_of(ranking_set, table * np.nan))
 
 
 def test_a_large_graph_is_validated_on_weighted_rivals_that_give_the_same_ranks_on_average(monkeypatch):

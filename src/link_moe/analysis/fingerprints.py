@@ -31,7 +31,7 @@ from link_moe.run.cache import kept
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.metrics import AUROC
 from link_moe.tasks.ranking import Role
-from link_moe.tasks.space import sample_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.tasks.split import Split
 from link_moe.training.batches import link_folds
 
@@ -153,7 +153,7 @@ class Trial:
         rng, folds = self._rng("folds"), []
         for hidden in link_folds(self._graph, _FOLDS, rng):
             links = _at_most(_LINKS_PER_FOLD, hidden, rng)
-            folds.append((self._graph.without(hidden), links, sample_non_links(self.split.seen, len(links), rng)))
+            folds.append((self._graph.without(hidden), links, PairSpace(self.split.seen).sample(len(links), rng)))
         return folds
 
     @cached_property

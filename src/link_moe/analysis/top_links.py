@@ -18,7 +18,7 @@ from link_moe.heuristics.candidates import near_pairs
 from link_moe.kernels.nearby import nearby_nodes
 from link_moe.serving.lists import best_overall, without_pairs
 from link_moe.serving.recommender import Recommender, carrying_experts, checkable_evidence
-from link_moe.tasks.space import both_present, count_non_links, every_non_link
+from link_moe.tasks.space import PairSpace
 
 _BETWEEN, _OUTSIDE = "#0d9488", "#c9cedb"
 _CLEAR = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0.6}
@@ -100,8 +100,8 @@ def top_links(recommender: Recommender) -> TopLinks:
     graph, known, nodes = recommender.graph, recommender.known, recommender.nodes
     pairs, owners = shortlist(known)
     pairs = graph.pairs_of(without_pairs(graph, graph.keys(pairs), recommender.non_links))
-    pairs = pairs[torch.from_numpy(both_present(graph, pairs))]
-    sizes = len(pairs), count_non_links(known) if owners else len(pairs), owners
+    pairs = pairs[torch.from_numpy(PairSpace(graph).arrived(pairs))]
+    sizes = len(pairs), PairSpace(known).count() if owners else len(pairs), owners
     if not len(pairs):
         return TopLinks([], *sizes)
     opinions = recommender.predictor.opinions(graph, pairs)
@@ -125,8 +125,8 @@ def top_links(recommender: Recommender) -> TopLinks:
 
 def shortlist(graph: Graph) -> tuple[Pairs, int]:
     """Every non-link of a small graph. Else the nearest partners of the best-linked nodes, and the count of those."""
-    if count_non_links(graph, with_absent=True) <= SHORTLIST:
-        return graph.pairs_of(every_non_link(graph)), 0
+    if PairSpace(graph, with_absent=True).count() <= SHORTLIST:
+        return graph.pairs_of(PairSpace(graph, with_absent=True).keys()), 0
     if graph.num_relations:
         near = near_pairs(graph)
         return graph.pairs_of(_spread(near.keys[near.is_top], SHORTLIST)), graph.num_nodes

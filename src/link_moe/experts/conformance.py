@@ -16,7 +16,7 @@ from link_moe.experts.registry import expert_class
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.tasks.links import split_graph
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.split import Split
 from link_moe.tasks.triples import ranked_triples
@@ -98,7 +98,7 @@ class _Check:
     def run(self) -> None:
         expert, test = self.checked(), self.split.sets["test"]
         self.check_declarations(expert)
-        auroc = figures(test, expert.score(test.graph, test.pairs))["auroc"]
+        auroc = evaluate(test, expert.score(test.graph, test.pairs))["auroc"]
         if auroc < _LEAST_AUROC:
             self.fail(f"did not learn planted groups: its AUROC is {auroc:.2f}, and {_LEAST_AUROC} is needed")
 
@@ -118,7 +118,7 @@ class _Check:
         assert links.relation is not None
         others = Pairs(links.source, links.target, (links.relation + 1) % test.graph.num_relations)
         self.check_ahead(expert, links, others, "supports_edge_types", "the same pairs with another relation")
-        if (mrr := figures(test, expert.score(test.graph, test.pairs))["mrr"]) < _LEAST_MRR:
+        if (mrr := evaluate(test, expert.score(test.graph, test.pairs))["mrr"]) < _LEAST_MRR:
             self.fail(f"did not learn planted triples: its MRR is {mrr:.2f}, and {_LEAST_MRR} is needed")
 
     def checked(self) -> Expert:

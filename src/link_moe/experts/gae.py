@@ -13,7 +13,7 @@ from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.nn.layers import Dropout, EndProduct, rows_of
 from link_moe.nn.propagation import Convolutions
-from link_moe.tasks.space import present_nodes
+from link_moe.tasks.space import PairSpace
 from link_moe.training.batches import TrainingBatch
 
 
@@ -71,7 +71,7 @@ class GAE(Expert):
         graph = self.training_graph(batch)
         h = self.encode(graph)
         side = None if graph.side is None else graph.side.cpu().numpy()
-        rows, columns = (self._drawn_nodes(present_nodes(graph), side) for _ in range(2))
+        rows, columns = (self._drawn_nodes(PairSpace(graph).present, side) for _ in range(2))
         zeros = graph.adjacency()[rows][:, columns].toarray() == 0
         if side is not None:
             zeros &= side[rows, None] != side[columns]

@@ -20,7 +20,7 @@ from link_moe.heuristics.triple_features import WIDTH
 from link_moe.kernels.compiling import drawn_seed
 from link_moe.nn.layers import Ensemble, Standardise
 from link_moe.tasks.negatives import Strata
-from link_moe.tasks.space import both_present, count_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.training.batches import link_folds, random_rows, time_folds
 
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
@@ -153,7 +153,7 @@ class Ranker(Expert):
         strata = Strata(graph)
         for rest, links in parts:
             non_links, weight = strata.draw(math.ceil(self.non_links / len(parts)), rng)
-            arrived = both_present(rest, non_links)
+            arrived = PairSpace(rest).arrived(non_links)
             if arrived.any():
                 non_links, weight = non_links[torch.from_numpy(arrived)], weight[arrived]
             some = torch.from_numpy(rng.permutation(len(links))[: self.budget.links_per_fold])
@@ -169,7 +169,7 @@ class Ranker(Expert):
                 yield Examples(links[rows], non_links[rows], weight[rows])
             return
         if self.budget.rival_share is not None:
-            self._rivals = min(self.rivals, self.budget.rival_share * count_non_links(graph) / graph.num_links)
+            self._rivals = min(self.rivals, self.budget.rival_share * PairSpace(graph).count() / graph.num_links)
         size = self.batch_size or min(_LINKS_PER_STEP, len(links))
         # The evidence is rich enough to tell a small graph's pairs apart one by one, and noise prevents that.
         noise = max(1 - len(links) / _FEW_LINKS, _NOISE_FOR_FEW_NODES * (1 - graph.num_nodes / _FEW_NODES))

@@ -16,7 +16,7 @@ from link_moe.graph.features import SparseMatrix
 from link_moe.kernels.subgraphs import enclosing_subgraphs, highest_rows
 from link_moe.nn.layers import Dropout, NodeInput, in_pieces, rows_of
 from link_moe.nn.propagation import smoothing
-from link_moe.tasks.space import sample_non_links
+from link_moe.tasks.space import PairSpace
 
 _LABELS, _LEAST_KEPT, _ROWS_AT_ONCE = 1000, 10, 2**17
 
@@ -85,7 +85,7 @@ class SEAL(Expert):
     def pretrain(self, graph: Graph) -> None:
         rng = np.random.default_rng(0)
         links = graph.links[torch.from_numpy(rng.permutation(graph.num_links)[:250])]
-        sample = Pairs.concat(links, sample_non_links(graph, len(links), rng))
+        sample = Pairs.concat(links, PairSpace(graph).sample(len(links), rng))
         sizes = np.diff(enclosing_subgraphs(graph, sample, self.hops, self.nodes_per_hop).bounds)
         self.kept.fill_(int(np.clip(np.percentile(sizes, 60), _LEAST_KEPT, self.most_kept)))
 

@@ -20,7 +20,7 @@ from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.scores import COLUMNS, Heuristics
 from link_moe.kernels.compiling import drawn_seed
 from link_moe.paper.gate import PaperGate
-from link_moe.tasks.space import sample_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.training.batches import TrainingBatch, link_folds
 from link_moe.training.devices import Ranks
 from link_moe.training.scorer import complete_options
@@ -210,7 +210,7 @@ class EndToEndModule(Expert):
             rng = np.random.default_rng(drawn_seed())
             for hidden in link_folds(graph, self.folds, rng):
                 rest, links = graph.without(hidden), hidden[: self.budget.links_per_fold]
-                non_links = sample_non_links(graph, self.negatives_per_link * len(links), rng)
+                non_links = PairSpace(graph).sample(self.negatives_per_link * len(links), rng)
                 heuristics = (self._heuristics(rest, pairs) for pairs in (links, non_links))
                 self._folds.append(Fold(rest, links, non_links, *heuristics))
         return self._folds

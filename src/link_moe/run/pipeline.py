@@ -43,7 +43,7 @@ from link_moe.serving.predictor import (
 )
 from link_moe.serving.serving import ListReport, calibrate, measure_lists
 from link_moe.tasks.links import held_back_split
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.negatives import gate_negatives
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import OGB_NEGATIVES, Split
@@ -165,7 +165,7 @@ class _Run:
             scores = {"mixture": with_repeats(graph, pairs, mixed, split.repeat_floor)}
             scores |= {expert: logits[expert][name] for expert in self.experts if name in logits[expert]}
             scores |= dict(zip(heuristic_names(graph), heuristics[name].T, strict=False))
-            metrics[name] = {model: figures(split.sets[name], torch.tensor(row)) for model, row in scores.items()}
+            metrics[name] = {model: evaluate(split.sets[name], torch.tensor(row)) for model, row in scores.items()}
         config: dict[str, Any] = {"experts": self.experts, "options": self.options, "budget": asdict(self.budget)}
         config |= {"for_ways_back": self.for_ways_back, "repeat_floor": split.repeat_floor}
         config |= {"reading": asdict(split.reading), "left_out_on_new_nodes": self._left_out}

@@ -24,7 +24,7 @@ from link_moe.serving.predictor import PAIRS_PER_PASS, Predictor
 from link_moe.serving.recommender import Recommender
 from link_moe.serving.serving import recalibrated
 from link_moe.tasks.dataset import PLAIN, ReadOptions
-from link_moe.tasks.space import count_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.tasks.split import UNRANKED, held_out_links, known_non_links, require_non_links, with_held_out
 from link_moe.training.devices import Hardware
 
@@ -90,7 +90,7 @@ class View:
     def recommender(self) -> Recommender:
         calibration = self.calibration
         if self.is_new:
-            require_non_links("--graph", count_non_links(self.graph))
+            require_non_links("--graph", PairSpace(self.graph).count())
             calibration = recalibrated(calibration, self.predictor, self.graph, self.non_links, self.manifest["seed"])
         return Recommender(self.predictor, calibration, self.nodes, self.graph, self.known, self.non_links)
 

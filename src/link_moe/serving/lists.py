@@ -11,7 +11,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.heuristics.candidates import PER_NODE, near_pairs, wider_near_pairs
 from link_moe.tasks.ranking import Role
-from link_moe.tasks.space import among_sorted, both_present, count_non_links, every_non_link, keys_that, present_nodes
+from link_moe.tasks.space import PairSpace, among_sorted, keys_that
 from link_moe.tasks.split import Split
 
 MOST_SCORED_WHOLE = 500_000
@@ -27,13 +27,13 @@ class Listing(NamedTuple):
 
 
 def is_scored_whole(graph: Graph, rows: int = 0) -> bool:
-    return count_non_links(graph, with_absent=True) <= max(MOST_SCORED_WHOLE, 2 * _CANDIDATES_PER_ROW * rows)
+    return PairSpace(graph, with_absent=True).count() <= max(MOST_SCORED_WHOLE, 2 * _CANDIDATES_PER_ROW * rows)
 
 
 def candidate_keys(graph: Graph, rows: int = 0) -> np.ndarray:
     """Sorted `Graph.keys` of every non-link of a small graph, and else of the near pairs, enough for `rows` rows."""
     if is_scored_whole(graph, rows):
-        return every_non_link(graph)
+        return PairSpace(graph, with_absent=True).keys()
     per_node = -(-_CANDIDATES_PER_ROW * rows // graph.num_nodes)
     return (near_pairs(graph) if per_node <= PER_NODE else wider_near_pairs(graph, per_node)).keys
 
@@ -72,7 +72,7 @@ def best_per_node(graph: Graph, pairs: Pairs, scores: np.ndarray, owners: np.nda
     turn = np.full(graph.num_nodes, -1)
     turn[owners] = np.arange(len(owners))
     nodes = np.stack(pairs.ends(), axis=1)[order]
-    ends = np.where(present_nodes(graph)[nodes[:, ::-1]], turn[nodes], -1)[:, : 1 if graph.directed else 2]
+    ends = np.where(PairSpace(graph).present[nodes[:, ::-1]], turn[nodes], -1)[:, : 1 if graph.directed else 2]
     rows = np.nonzero(ends >= 0)[0]
     turns = ends[ends >= 0]
     grouped = np.argsort(turns, kind="stable")
@@ -100,7 +100,7 @@ def listable_keys(split: Split) -> np.ndarray:
     """The training graph's candidates that could be test links. Validation links and known non-links are not."""
     graph, keys = split.graph, candidate_keys(split.graph)
     keys = without_pairs(graph, keys, split.non_links)
-    return keys[keys_that(graph, keys, lambda pairs: ~split.seen.contains(pairs) & both_present(graph, pairs))]
+    return keys[keys_that(graph, keys, lambda pairs: ~split.seen.contains(pairs) & PairSpace(graph).arrived(pairs))]
 
 
 def sample_of(graph: Graph, keys: np.ndarray, most: int | None) -> Sample:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
@@ -35,7 +34,7 @@ from link_moe.serving.lists import (
     without_pairs,
 )
 from link_moe.serving.predictor import Predictor, count_passes
-from link_moe.tasks.space import both_present, count_non_links, keys_that
+from link_moe.tasks.space import PairSpace, keys_that
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +75,7 @@ class Recommender:
         keys = self._keys(owners, per_node or top or 0, for_nodes is not None, self._relations(relation))
         keys = without_pairs(self.graph, keys, self.non_links)
         if owners is None:  # no model of a timed graph has learned when a node without links will get one
-            keys = keys[keys_that(self.graph, keys, partial(both_present, self.graph))]
+            keys = keys[keys_that(self.graph, keys, PairSpace(self.graph).arrived)]
 
         def listed(keys: np.ndarray, scores: np.ndarray) -> Listing:
             if owners is None or per_node is None:
@@ -128,7 +127,7 @@ class Recommender:
         return range(index, index + 1)
 
     def _keys(self, owners: np.ndarray | None, count: int, every_pair: bool, relations: range) -> np.ndarray:
-        possible = count_non_links(self.known, with_absent=True)
+        possible = PairSpace(self.known, with_absent=True).count()
         rows = min(count, possible) if owners is None else min(count, self.graph.num_nodes) * len(owners)
         if rows > _MOST_ROWS:
             raise LinkMoeError(f"that would list {rows:,} links; the limit is {_MOST_ROWS:,}")

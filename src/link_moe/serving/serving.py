@@ -15,7 +15,7 @@ from link_moe.serving.lists import coverage, list_figures, listable_keys, sample
 from link_moe.serving.predictor import Predictor, count_passes
 from link_moe.tasks.negatives import NEGATIVES, Strata
 from link_moe.tasks.ranking import Role
-from link_moe.tasks.space import count_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.tasks.split import LEFT_OUT, Split, held_out_links
 
 
@@ -45,7 +45,7 @@ def measure_lists(predictor: Predictor, split: Split, progress: Progress) -> Lis
         scores = dict(zip(names, np.hstack(columns), strict=True))
         figures = list_figures(split, sample, scores)
     sampled = (len(sample.owners), len(sample.keys)) if sample.share < 1 else (0, 0)
-    return ListReport(figures, len(keys), count_non_links(split.seen), coverage(split, keys), *sampled)
+    return ListReport(figures, len(keys), PairSpace(split.seen).count(), coverage(split, keys), *sampled)
 
 
 def calibrate(

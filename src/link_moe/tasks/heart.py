@@ -14,7 +14,7 @@ from scipy import sparse
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.kernels.pagerank import push, push_scratch
-from link_moe.tasks.space import present_nodes
+from link_moe.tasks.space import PairSpace
 from link_moe.tasks.split import HeldOut, Parts
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class _Partners:
     """The nodes that could be linked to a source (column 0) or a target (column 1), and are not."""
 
     def __init__(self, graph: Graph, known: Graph) -> None:
-        present, links = present_nodes(graph), known.adjacency()
+        present, links = PairSpace(graph).present, known.adjacency()
         self.linked = [links, links.T.tocsr() if known.directed else links]
         self.eligible = [present, present]
         if graph.side is not None:

@@ -11,7 +11,7 @@ from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.tasks.dataset import Dataset, graph_and_non_links
-from link_moe.tasks.space import both_present, count_non_links, present_nodes, sample_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.tasks.split import HeldOut, Parts, Split, assemble, require_non_links
 from link_moe.tasks.triples import assemble_triples
 
@@ -36,18 +36,18 @@ def cut_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
     """Hold out 5% and 10% of the links, each with one fixed negative, and serve on them all."""
     if whole.num_links < _LEAST_LINKS:
         raise LinkMoeError(f"{name}: found {counted(whole.num_links, 'link')}; at least {_LEAST_LINKS} are needed")
-    require_non_links(name, count_non_links(whole))
+    require_non_links(name, PairSpace(whole).count())
     rng = np.random.default_rng(derived_seed(seed, "split"))
     part = _at_random(whole, rng) if whole.link_times is None else _by_time(name, whole.link_times)
     valid, test = (whole.links[torch.from_numpy(part == each)] for each in (_VALID, _TEST))
     held_out = Pairs.concat(valid, test)
     graph, known, left_out = whole.without(held_out), whole, None
     if whole.link_times is not None:
-        left_out = held_out[torch.from_numpy(~both_present(graph, held_out))]
+        left_out = held_out[torch.from_numpy(~PairSpace(graph).arrived(held_out))]
         valid, test = _without_newcomers(name, graph, valid, test)
         known = graph.plus(Pairs.concat(valid, test))
-        require_non_links(f"{name}, among the nodes that have training links", count_non_links(known))
-    negatives = known.keys(sample_non_links(known, len(valid) + len(test), rng, distinct=True))
+        require_non_links(f"{name}, among the nodes that have training links", PairSpace(known).count())
+    negatives = known.keys(PairSpace(known).sample(len(valid) + len(test), rng, distinct=True))
     cut = max(len(negatives) * len(valid) // (len(valid) + len(test)), 1)  # fewer only where non-links run out
     # Sorted, as a split folder's are, so that the folder of this split trains the same models.
     for_valid, for_test = (graph.pairs_of(np.sort(keys)) for keys in np.split(negatives, [cut]))
@@ -95,7 +95,7 @@ def _by_time(name: str, times: np.ndarray) -> np.ndarray:
 
 
 def _without_newcomers(name: str, graph: Graph, valid: Pairs, test: Pairs) -> list[Pairs]:
-    kept = [links[torch.from_numpy(both_present(graph, links))] for links in (valid, test)]
+    kept = [links[torch.from_numpy(PairSpace(graph).arrived(links))] for links in (valid, test)]
     lost = (
         f"{len(valid) - len(kept[0]):,} of {counted(len(valid), 'validation link')} and "
         f"{len(test) - len(kept[1]):,} of {counted(len(test), 'test link')} touch a node with no training link"
@@ -119,13 +119,13 @@ def held_back_split(split: Split, seed: int) -> Split:
     rng, whole = np.random.default_rng(derived_seed(seed, "held-back links")), split.graph
     links = whole.links[torch.from_numpy(np.sort(_chosen(whole, rng)))]
     rest = whole.without(links)
-    present = torch.from_numpy(present_nodes(rest))
+    present = torch.from_numpy(PairSpace(rest).present)
     links = links[present[links.source] & present[links.target]]
     if min(len(links), rest.num_links) < 2:
         raise LinkMoeError(f"{split.name}: too few training links can be held back; use --gate-links valid")
     if whole.num_relations:
         return assemble_triples(split.name, split.nodes, rest, links, None, 0, whole)
-    negatives = sample_non_links(rest.plus(links), len(links), rng, distinct=True)
+    negatives = PairSpace(rest.plus(links)).sample(len(links), rng, distinct=True)
     inner = assemble(split.name, split.nodes, rest, HeldOut(links, negatives), None, seed)
     return replace(inner, serving_graph=whole)
 

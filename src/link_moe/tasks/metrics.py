@@ -117,7 +117,7 @@ class AveragePrecision(RankingMetric):
         return right / (right + wrong)
 
 
-def figures(ranking_set: RankingSet, scores: Tensor) -> dict[str, float]:
+def evaluate(ranking_set: RankingSet, scores: Tensor) -> dict[str, float]:
     """Every metric that the set has enough negatives for, by its name in `metrics.json`."""
     return {name: float(terms.mean()) for name, terms in link_terms(ranking_set, scores).items()}
 

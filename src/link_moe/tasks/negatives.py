@@ -12,7 +12,7 @@ from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
 from link_moe.heuristics.candidates import near_pairs
 from link_moe.tasks.ranking import RankingSet, Role
-from link_moe.tasks.space import among_sorted, both_present, count_non_links, keys_that, sample_non_links
+from link_moe.tasks.space import PairSpace, among_sorted, keys_that
 from link_moe.tasks.split import Split
 
 _TOP_SHARE, _NEAR_SHARE = 0.4, 0.35
@@ -25,22 +25,22 @@ class Strata:
         self.known = known or graph
         found = near_pairs(graph)
         usable = keys_that(
-            graph, found.keys, lambda pairs: ~self.known.contains(pairs) & both_present(self.known, pairs)
+            graph, found.keys, lambda pairs: ~self.known.contains(pairs) & PairSpace(self.known).arrived(pairs)
         )
         self._listed = found.keys[usable & found.is_top], found.keys[usable & ~found.is_top]
-        self._num_far = count_non_links(self.known) - int(usable.sum())
+        self._num_far = PairSpace(self.known).count() - int(usable.sum())
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Pairs, np.ndarray]:
         """About `count` distinct pairs in a random order, and weights that add up to the number of non-links."""
         total = self._num_far + sum(map(len, self._listed))
         if total <= count:
-            return sample_non_links(self.known, count, rng, distinct=True), np.ones(total)
+            return PairSpace(self.known).sample(count, rng, distinct=True), np.ones(total)
         top, near = (
             rng.choice(keys, min(len(keys), int(share * count) + 1), replace=False)
             for keys, share in zip(self._listed, (_TOP_SHARE, _NEAR_SHARE), strict=True)
         )
         wanted = max(count - len(top) - len(near), 1)
-        uniform = sample_non_links(self.known, min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
+        uniform = PairSpace(self.known).sample(min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
         far = self.known.keys(uniform)
         for listed in self._listed:
             far = far[~among_sorted(far, listed)]
@@ -62,7 +62,7 @@ def gate_negatives(split: Split, seed: int) -> RankingSet:
     measured = split.sets["valid"].pairs[: 0 if split.graph.num_relations else None]
     # Those of a large set are dropped after the draw, since a graph of them all would take gigabytes.
     taken = split.seen.plus(measured) if len(measured) <= _MOST_AS_GRAPH else split.seen
-    if not count_non_links(taken):
+    if not PairSpace(taken).count():
         raise LinkMoeError(f"{split.name}: the graph is too dense: the validation negatives leave none for training")
     rng = np.random.default_rng(derived_seed(seed, "gate negatives"))
     pairs, weight = Strata(split.graph, taken).draw(NEGATIVES, rng)
@@ -70,5 +70,5 @@ def gate_negatives(split: Split, seed: int) -> RankingSet:
         keys = taken.keys(pairs)
         free = ~np.any([np.isin(keys, taken.keys(chunk)) for chunk in measured.chunks(_MOST_AS_GRAPH)], axis=0)
         pairs, weight = pairs[torch.from_numpy(free)], weight[free]
-    weight *= count_non_links(split.seen) / weight.sum()
+    weight *= PairSpace(split.seen).count() / weight.sum()
     return RankingSet("gate", split.graph, pairs, np.full(len(pairs), Role.POOL, np.int8), weight)

@@ -1,6 +1,8 @@
-"""Drawing pairs that are not links."""
+"""Which pairs may be links, and drawing those that are not."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,18 +11,112 @@ from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 
-_KEYS_AT_ONCE = 2**20
+_KEYS_AT_ONCE, _NUMBERS_AT_ONCE = 2**20, 2**18
 
 
-def present_nodes(graph: Graph) -> np.ndarray:
-    """Booleans [N]. In a timed graph, a node that has no link has not arrived yet, and is in no negative."""
-    return np.ones(graph.num_nodes, bool) if not graph.shape.timed else graph.simple().degree > 0
+class PairSpace:
+    """The pairs that the graph `known` could link, and does not: never a self pair, nor two nodes of one side.
 
+    In a timed graph a node without a link has not arrived yet, and is in no pair unless `with_absent` is set.
+    """
 
-def both_present(graph: Graph, pairs: Pairs) -> np.ndarray:
-    """Booleans [P]: whether both ends have arrived."""
-    present, (source, target) = present_nodes(graph), pairs.ends()
-    return present[source] & present[target]
+    def __init__(self, known: Graph, with_absent: bool = False) -> None:
+        self.known, self._with_absent = known, with_absent
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """Booleans [N]."""
+        everyone = self._with_absent or self.known.link_times is None
+        return np.ones(self.known.num_nodes, bool) if everyone else self.known.simple().degree > 0
+
+    def arrived(self, pairs: Pairs) -> np.ndarray:
+        """Booleans [P]: whether both ends are present."""
+        source, target = pairs.ends()
+        return self.present[source] & self.present[target]
+
+    def allows(self, pairs: Pairs) -> np.ndarray:
+        """Booleans [P]: whether each pair is in the space."""
+        source, target = pairs.ends()
+        apart = source != target if self._side is None else self._side[source] != self._side[target]
+        return apart & self.arrived(pairs) & ~self.known.contains(pairs)
+
+    def count(self) -> int:
+        known, (first, second) = self.known, map(len, self._ends)
+        ordered = first * (first - 1) if self._side is None else 2 * first * second
+        loops = int((known.links.source == known.links.target).sum()) if known.num_relations else 0
+        return (ordered if known.directed else ordered // 2) * max(known.num_relations, 1) - known.num_links + loops
+
+    def sample(self, count: int, rng: np.random.Generator, distinct: bool = False) -> Pairs:
+        """Exactly `count` uniform pairs or, if they must be `distinct`, as many of those as there are."""
+        available = self.count()
+        if available == 0:
+            raise LinkMoeError("the graph has no missing link: every pair of nodes is joined")
+        if available <= 2 * count + self.known.num_links:
+            # Rejection would crawl here, and listing every pair costs a small multiple of the links and the count.
+            keys = self.keys()
+            return self.known.pairs_of(rng.permutation(keys)[:count] if distinct else rng.choice(keys, count))
+        keys = np.empty(0, np.int64)
+        while len(keys) < count:
+            drawn = rng.integers(math.prod(self._radix), size=(count - len(keys)) * 9 // 8 + 16)
+            keys = np.concatenate([keys, self._keys_numbered(drawn)])
+            if distinct:
+                keys = keys[np.sort(np.unique(keys, return_index=True)[1])]
+        return self.known.pairs_of(keys[:count])
+
+    def keys(self) -> np.ndarray:
+        """Every pair, as sorted `Graph.keys`."""
+        size = math.prod(self._radix)
+        pieces = (np.arange(start, min(start + _NUMBERS_AT_ONCE, size)) for start in range(0, size, _NUMBERS_AT_ONCE))
+        return distinct_keys(np.concatenate([np.empty(0, np.int64), *map(self._keys_numbered, pieces)]))
+
+    def keys_from(self, nodes: np.ndarray, relations: Sequence[int]) -> np.ndarray:
+        """Those that start at one of `nodes` and, if typed, have one of `relations`."""
+        everyone = torch.arange(self.known.num_nodes)
+        source, target = torch.from_numpy(nodes).repeat_interleave(len(everyone)), everyone.repeat(len(nodes))
+        parts = [Pairs(source, target, torch.full_like(source, each)) for each in relations] or [Pairs(source, target)]
+        return distinct_keys(np.concatenate([self.known.keys(pairs)[self.allows(pairs)] for pairs in parts]))
+
+    # Lists of each node's new links.
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The nodes that get a list of their own: all, or the sources of a two-sided graph."""
+        return np.arange(self.known.num_nodes) if self._side is None else np.flatnonzero(~self._side)
+
+    @property
+    def lists_per_pair(self) -> int:
+        return 1 if self.known.directed or self._side is not None else 2
+
+    def listing_ends(self, pairs: Pairs) -> np.ndarray:
+        """[1 or 2, P]: the nodes on whose lists each pair may stand. For an undirected pair those are both its ends."""
+        return np.stack(pairs.ends()[: 1 if self.known.directed else 2])
+
+    def from_owners(self, pairs: Pairs, owners: np.ndarray) -> Pairs:
+        """Each pair with its owner as the source, unless the sides settle which end that is."""
+        first = torch.from_numpy(owners)
+        return Pairs(first, pairs.source + pairs.target - first, pairs.relation) if self._side is None else pairs
+
+    @cached_property
+    def _side(self) -> np.ndarray | None:
+        return None if self.known.side is None else self.known.side.cpu().numpy()
+
+    @cached_property
+    def _ends(self) -> list[np.ndarray]:
+        sides = (True, True) if self._side is None else (~self._side, self._side)
+        return [np.flatnonzero(self.present & side) for side in sides]
+
+    @property
+    def _radix(self) -> tuple[int, ...]:
+        """Numbers every (first node, second node, relation, whether reversed)."""
+        orders = 2 if self.known.directed and self._side is not None else 1
+        return *map(len, self._ends), max(self.known.num_relations, 1), orders
+
+    def _keys_numbered(self, numbers: np.ndarray) -> np.ndarray:
+        first, second, relation, reverse = np.unravel_index(numbers, self._radix)
+        u, v = self._ends[0][first], self._ends[1][second]
+        columns = [np.where(reverse, v, u), np.where(reverse, u, v), relation]
+        pairs = Pairs.from_array(np.stack(columns[: 3 if self.known.num_relations else 2], axis=1))
+        return self.known.keys(pairs)[(u != v) & ~self.known.contains(pairs)]
 
 
 def keys_that(graph: Graph, keys: np.ndarray, test: Callable[[Pairs], np.ndarray]) -> np.ndarray:
@@ -32,62 +128,3 @@ def keys_that(graph: Graph, keys: np.ndarray, test: Callable[[Pairs], np.ndarray
 def among_sorted(keys: np.ndarray, listed: np.ndarray) -> np.ndarray:
     """`np.isin`, without sorting or copying the many `listed` keys."""
     return listed.searchsorted(keys) < listed.searchsorted(keys, side="right")
-
-
-def count_non_links(graph: Graph, with_absent: bool = False) -> int:
-    """How many pairs of present nodes could be links and are not: never a self pair, nor two nodes of one side."""
-    space = _PairSpace(graph, with_absent)
-    first, second = len(space.first), len(space.second)
-    ordered = first * (first - 1) if graph.side is None else 2 * first * second
-    loops = int((graph.links.source == graph.links.target).sum()) if graph.num_relations else 0
-    return (ordered if graph.directed else ordered // 2) * max(graph.num_relations, 1) - graph.num_links + loops
-
-
-def sample_non_links(graph: Graph, count: int, rng: np.random.Generator, distinct: bool = False) -> Pairs:
-    """Exactly `count` uniform non-links or, if they must be `distinct`, as many of those as there are."""
-    available = count_non_links(graph)
-    if available == 0:
-        raise LinkMoeError("the graph has no missing link: every pair of nodes is joined")
-    space = _PairSpace(graph)
-    if available <= 2 * count + graph.num_links:
-        # Rejection would crawl here, and listing every pair costs a small multiple of the links and the count.
-        keys = space.every_non_link_key()
-        return graph.pairs_of(rng.permutation(keys)[:count] if distinct else rng.choice(keys, count))
-    keys = np.empty(0, np.int64)
-    while len(keys) < count:
-        drawn = rng.integers(space.size, size=(count - len(keys)) * 9 // 8 + 16)
-        keys = np.concatenate([keys, space.non_link_keys(drawn)])
-        if distinct:
-            keys = keys[np.sort(np.unique(keys, return_index=True)[1])]
-    return graph.pairs_of(keys[:count])
-
-
-def every_non_link(graph: Graph) -> np.ndarray:
-    """As sorted `Graph.keys`, among absent nodes too."""
-    return _PairSpace(graph, with_absent=True).every_non_link_key()
-
-
-class _PairSpace:
-    """Numbers every (first node, second node, relation, whether reversed) that the graph's kind allows."""
-
-    def __init__(self, graph: Graph, with_absent: bool = False) -> None:
-        self.graph, present = graph, present_nodes(graph) | with_absent
-        if graph.side is None:
-            self.first = self.second = np.flatnonzero(present)
-        else:
-            side = graph.side.cpu().numpy()
-            self.first, self.second = np.flatnonzero(present & ~side), np.flatnonzero(present & side)
-        orders = 2 if graph.directed and graph.side is not None else 1
-        self.radix = (len(self.first), len(self.second), max(graph.num_relations, 1), orders)
-        self.size = int(np.prod(self.radix))
-
-    def every_non_link_key(self) -> np.ndarray:
-        pieces = (np.arange(start, min(start + 2**18, self.size)) for start in range(0, max(self.size, 1), 2**18))
-        return distinct_keys(np.concatenate([self.non_link_keys(numbers) for numbers in pieces]))
-
-    def non_link_keys(self, numbers: np.ndarray) -> np.ndarray:
-        first, second, relation, reverse = np.unravel_index(numbers, self.radix)
-        u, v = self.first[first], self.second[second]
-        columns = [np.where(reverse, v, u), np.where(reverse, u, v), relation]
-        pairs = Pairs.from_array(np.stack(columns[: 3 if self.graph.num_relations else 2], axis=1))
-        return self.graph.keys(pairs[torch.from_numpy((u != v) & ~self.graph.contains(pairs))])

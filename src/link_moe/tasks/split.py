@@ -13,7 +13,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.tasks.dataset import PLAIN, ReadOptions
 from link_moe.tasks.ranking import RankingSet, Role
-from link_moe.tasks.space import count_non_links, sample_non_links
+from link_moe.tasks.space import PairSpace
 
 OGB_NEGATIVES = "ogb (published)"
 
@@ -169,18 +169,18 @@ def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: Held
             f"{counted(len(valid.positives), 'validation link')}; at least 2 of each are needed"
         )
     seen = _seen(graph, valid.positives)
-    available = count_non_links(seen)
+    available = PairSpace(seen).count()
     require_non_links(name, available)
     rng = np.random.default_rng(derived_seed(seed, "validation pool"))
-    pool = sample_non_links(seen, min(_pool_size(valid, 20), available // 2), rng, distinct=True)
+    pool = PairSpace(seen).sample(min(_pool_size(valid, 20), available // 2), rng, distinct=True)
     sets = {"valid": _pair_set("valid", graph, replace(valid, pool=pool), available)}
     if test is not None:
         known = (test.graph or seen).plus(test.positives)
-        require_non_links(name, count_non_links(known))
+        require_non_links(name, PairSpace(known).count())
         if test.pool is None:
             rng = np.random.default_rng(derived_seed(seed, "test pool"))
-            test = replace(test, pool=sample_non_links(known, _pool_size(test, 100), rng, distinct=True))
-        sets["test"] = _pair_set("test", test.graph or graph, test, count_non_links(known))
+            test = replace(test, pool=PairSpace(known).sample(_pool_size(test, 100), rng, distinct=True))
+        sets["test"] = _pair_set("test", test.graph or graph, test, PairSpace(known).count())
     return Split(name, nodes, graph, sets, graph)
 
 

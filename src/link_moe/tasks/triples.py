@@ -13,7 +13,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.graph.nodes import NodeIds
 from link_moe.tasks.ranking import RankingSet, Role
-from link_moe.tasks.space import count_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.tasks.split import UNRANKED, Split, require_non_links
 from link_moe.tasks.triple_negatives import NegativeSample, corruptions
 
@@ -40,7 +40,7 @@ def assemble_triples(
         found = f"{counted(graph.num_links, 'training triple')} and {counted(len(valid), 'validation triple')}"
         raise LinkMoeError(f"{name}: found {found}; at least {_LEAST_HELD_OUT} of each are needed")
     seen = graph.plus(valid)
-    require_non_links(name, count_non_links(seen if test is None else seen.plus(test)))
+    require_non_links(name, PairSpace(seen if test is None else seen.plus(test)).count())
     sets = triple_sets("valid", graph, valid, seen)
     if test is not None:
         sets |= triple_sets("test", graph, test, seen.plus(test), missed)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from link_moe.graph import Graph, Pairs
 from link_moe.kernels.compiling import drawn_seed
-from link_moe.tasks.space import present_nodes, sample_non_links
+from link_moe.tasks.space import PairSpace
 from link_moe.training.devices import ALONE, Ranks
 
 BATCHES_PER_EPOCH = 5
@@ -55,7 +55,7 @@ def paired_with_negatives(
 ) -> Iterator[tuple[Pairs, Pairs]]:
     """Up to `most` of `links` in a new order, `size` at a time, each time with as many non-links of `graph`."""
     chosen = links[torch.from_numpy(rng.permutation(len(links))[:most])]
-    return zip(chosen.chunks(size), sample_non_links(graph, len(chosen), rng).chunks(size), strict=True)
+    return zip(chosen.chunks(size), PairSpace(graph).sample(len(chosen), rng).chunks(size), strict=True)
 
 
 def link_folds(graph: Graph, count: int, rng: np.random.Generator) -> list[Pairs]:
@@ -71,7 +71,7 @@ def time_folds(graph: Graph, count: int) -> Iterator[tuple[Graph, Pairs]]:
     moments = np.quantile(times, 1 - _TIME_STEP * np.arange(count + 2), method="lower")
     for start, end in dict.fromkeys(zip(moments[2:], moments, strict=False)):
         earlier = graph.without(graph.links[torch.from_numpy(times > start)])
-        present, (source, target) = present_nodes(earlier), graph.links.ends()
+        present, (source, target) = PairSpace(earlier).present, graph.links.ends()
         coming = (times > start) & (times <= end) & present[source] & present[target]
         if coming.any():
             yield earlier, graph.links[torch.from_numpy(coming)]

@@ -19,7 +19,7 @@ from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, one_line, unknown_name
 from link_moe.graph import Pairs
 from link_moe.kernels.compiling import drawn_seed
-from link_moe.tasks.metrics import figures
+from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import RankingSet
 from link_moe.training.devices import Ranks, full_precision
 
@@ -159,7 +159,7 @@ class PairScorer(LightningModule):
         return ranking_set.pairs, logits
 
     def _log_figures(self, stage: str, batch: Any) -> None:
-        found = {f"{stage}/{name}": value for name, value in figures(*self._held_out(batch)).items()}
+        found = {f"{stage}/{name}": value for name, value in evaluate(*self._held_out(batch)).items()}
         if MONITOR in found:
             self.log(MONITOR, found.pop(MONITOR), batch_size=1, prog_bar=True)
         # Lightning takes milliseconds for each value, which adds up over epochs that nothing records.
