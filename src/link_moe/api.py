@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, naming_arguments
 from link_moe.io.readers import read_pairs
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
@@ -30,6 +30,7 @@ class Mixture:
         metrics: What `metrics.json` holds: `metrics["test"]["mixture"]["expected_mrr"]`.
     """
 
+    @naming_arguments
     def __init__(self, run: str | Path, accelerator: str = "cpu") -> None:
         view = self._view = View.of(run, accelerator=accelerator)
         self.experts: tuple[str, ...] = tuple(view.experts)
@@ -38,6 +39,7 @@ class Mixture:
     def __repr__(self) -> str:
         return f"Mixture(experts={list(self.experts)}, graph={self._view.graph})"
 
+    @naming_arguments
     def score(
         self,
         pairs: Any,
@@ -92,6 +94,7 @@ class Mixture:
         columns |= {"score": score} | ({"relation": rows.relations} if typed else {})
         return pd.DataFrame(columns | dict(zip(names, parts, strict=True))).infer_objects()
 
+    @naming_arguments
     def recommend(
         self,
         *,
@@ -145,6 +148,7 @@ def _detailed(view: View, keys: np.ndarray) -> Iterator[np.ndarray]:
         yield np.column_stack([opinions.score, parts])
 
 
+@naming_arguments
 def fit(
     data: Any,
     *,

@@ -1,15 +1,19 @@
 import io
 from pathlib import Path
+from pkgutil import resolve_name
 from unittest.mock import MagicMock
 
 import pandas as pd
 import pytest
 import torch
+import yaml
 from lightning.pytorch.loggers import WandbLogger
 
 from link_moe import Expert
 from link_moe.experts.gcn import GCN
+from link_moe.experts.registry import built_in_names, expert_class
 from link_moe.io.sources import load_split
+from link_moe.training.model_names import _FORMER_NAMES, MIXTURES, stored_name
 from tests.support import BUILT_IN, QUICK, ROOT, TYPED_ONLY, all_pairs, write_rows
 from tests.typed.graphs import company, write_triple_folder
 
@@ -83,7 +87,7 @@ def test_a_checkpoint_never_silently_overrides_or_meets_other_data(small_gcn, re
     assert "using its hidden_dim=8" in cli("test", *arguments).err
     assert "trained with hidden_dim=8" in refusal("test", *arguments, "--model.hidden_dim", 9)
     assert "other data" in refusal("test", *config("gcn"), "--ckpt_path", best)
-    assert "holds a GCN, not a NCN" in refusal("test", *config("ncn"), "--ckpt_path", best)
+    assert "holds gcn, not ncn" in refusal("test", *config("ncn"), "--ckpt_path", best)
 
 
 @pytest.mark.parametrize(
@@ -192,3 +196,33 @@ def test_a_folder_that_cannot_be_written_or_a_bad_project_is_refused(ring_file, 
     arguments = "fit", *config("cn"), "--data.source", ring_file
     assert "cannot be written" in refusal(*arguments, "--trainer.default_root_dir", ring_file)
     assert "W&B: " in refusal(*arguments, "--trainer.logger", "WandbLogger", "--trainer.logger.project", "a/b")
+
+
+class OwnModel(GCN):
+    """In no registry."""
+
+
+@pytest.mark.parametrize(
+    ("given", "saved", "stored"),
+    [
+        ("cn", "cn", "cn"),
+        ("link_moe.experts.heuristic.AdamicAdar", "aa", "aa"),
+        ("link_moe.mixture.end_to_end.EndToEndModule", "end_to_end", "end_to_end"),
+        (f"{__name__}.OwnModel", f"{__name__}.OwnModel", "OwnModel"),
+    ],
+)
+def test_what_fit_saves_names_a_model_as_the_registry_does(split_folder, cli, given, saved, stored):
+    best = Path(
+        table(cli("fit", "--model", given, "--data.source", split_folder, "--trainer.max_epochs", 1))["checkpoint"]
+    )
+    configuration = best.parents[1] / "config.yaml"
+    assert yaml.safe_load(configuration.read_text())["model"]["class_path"] == saved
+    assert torch.load(best, weights_only=True)["link_moe"]["model"] == stored
+    assert "test/auroc" in cli("test", "--config", configuration).out
+
+
+def test_every_built_in_model_is_found_by_its_name_and_by_the_class_name_of_earlier_checkpoints():
+    classes = {name: expert_class(name) for name in built_in_names()}
+    classes |= {name: resolve_name(path) for name, path in MIXTURES.items()}
+    assert all(stored_name(found) == name for name, found in classes.items())
+    assert set(_FORMER_NAMES.values()) <= set(classes)

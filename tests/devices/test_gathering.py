@@ -77,7 +77,7 @@ def test_checkpoints_alone_name_the_experts_and_bring_their_options(files):
         (["gate"], {}, "gate: holds a 'GateModule', which is not an installed expert"),
         (["first", "second"], {}, "second: holds mlp, as .*first does"),
         (["first"], {"options": {"mlp": {"hidden_dim": 9}}}, "first: was trained with hidden_dim=8"),
-        (["first"], {"gate_links": "train"}, "needs --gate-links valid"),
+        (["first"], {"gate_links": "train"}, 'needs gate_links="valid"'),
         (["first"], {"seed": 1}, "first: was not trained on this split"),
     ],
 )

@@ -18,7 +18,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from link_moe.analysis.perturbations import FEATURES, ORIGINAL, PERTURBATIONS, rebuilt
 from link_moe.analysis.source_code import source_digest
 from link_moe.digests import derived_seed, digest
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, naming_arguments
 from link_moe.files import read_json, write_json
 from link_moe.graph import Budget, Graph, GraphShape, Pairs
 from link_moe.heuristics.scores import Heuristics
@@ -190,6 +190,7 @@ _CODE = tuple(f"analysis/fingerprints/{name}.py" for name in ("perturbations", "
 _LEAST_AUROC = 0.01  # keeps the logarithm finite
 
 
+@naming_arguments
 def fingerprint(
     data: Any,
     *,

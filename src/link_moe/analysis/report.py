@@ -23,7 +23,7 @@ from link_moe.analysis.charts import (
 from link_moe.analysis.study import COSINE, MIXTURE, StoredRun
 from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
 from link_moe.analysis.top_links import MISSING, top_links
-from link_moe.errors import LinkMoeError, counted
+from link_moe.errors import LinkMoeError, counted, naming_arguments
 from link_moe.files import changing, writing
 from link_moe.tasks.ranking import Role
 
@@ -162,6 +162,7 @@ def _number(value: float, form: str = ",.0f") -> str:
     return "\N{EN DASH}" if math.isnan(value) else format(value, form).replace("-", "\N{MINUS SIGN}")
 
 
+@naming_arguments
 def write_report(run: str | Path, out: str | Path | None = None) -> Path:
     """Write the report of a finished run to the file or folder `out`, by default its own folder, and return that path.
 

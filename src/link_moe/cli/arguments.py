@@ -1,17 +1,23 @@
-"""The arguments of link-moe's own commands."""
+"""The commands and their flags. Nothing heavy is imported, so help and mistakes are answered at once."""
 
 import re
 import sys
-from functools import partial
+from collections.abc import Callable
+from importlib.metadata import version
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, Namespace
 
-from link_moe.errors import LinkMoeError, one_line
+from link_moe.errors import LinkMoeError, one_line, unknown_name
+from link_moe.queries.syntax import BEAM, PER_SHAPE, TOP
 
-SWITCHES = ("--directed", "--bipartite", "--header")
-TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+_SWITCHES = ("--directed", "--bipartite", "--header")
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+_WANTED = {"int": "a whole number", "float": "a number", "bool": "true or false"}
+
+_RUN = "The folder of a finished run."
 _DATA = "A file of links (- for standard input), a split folder, a folder of triples or of OGB, or a name such as cora."
 _OUT = "Where to write: CSV, or .tsv, .gz, .jsonl, .parquet or .xlsx by the name. By default CSV on standard output."
 _ACCELERATOR = "cpu, cuda, or auto for a GPU if there is one."
@@ -22,193 +28,19 @@ _SCORE = (
 )
 
 
-def add_arguments(command: str, parser: ArgumentParser) -> None:
-    adders = {
-        "run": _run,
-        "recommend": _recommend,
-        "score": _score,
-        "split": _split,
-        "report": _report,
-        "benchmark": _benchmark,
-        "profile": _profile,
-    }
-    if command in adders:
-        adders[command](parser)
+class Parser(ArgumentParser):
+    """Its errors are one line."""
 
+    def add(self, flag: str, metavar: str | None, help: str, type: Any = str, **more: Any) -> None:
+        self.add_argument(flag, metavar=metavar, help=help, type=type, **more)
 
-def _run(parser: ArgumentParser) -> None:
-    add = partial(parser.add_argument, type=str)
-    add("--out", metavar="RUN", help="The run folder; by default runs/ and the data's name. Repeat to resume.")
-    _data(parser)
-    add(
-        "--test-graph",
-        dest="test_graph",
-        metavar="FOLDER",
-        help="A second graph, of unseen nodes, to take the test figures on: triples or a split folder.",
-    )
-    add(
-        "--test-features",
-        dest="test_features",
-        metavar="FILE",
-        help="Of that graph's nodes, in the form of --features.",
-    )
-    add("--preset", default="fast", help="The set of experts: fast, full (all that are built in) or paper (its ten).")
-    add("--experts", type=str | list[str], metavar="A,B,C", help="Experts by name, in place of the preset's.")
-    add("--negatives", default="random", help="What held-out links are ranked against: random, or heart (hard ones).")
-    add(
-        "--options",
-        type=dict[str, dict[str, Any]],
-        default={},
-        metavar="YAML",
-        help="Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'.",
-    )
-    add(
-        "--gate-links",
-        dest="gate_links",
-        default="valid",
-        help="What the gate learns from: the valid links, or train for held-back training links, as OGB's rules ask.",
-    )
-    add("--checkpoints", nargs="+", metavar="FILE", help="Experts that `fit` trained on these data, mixed as they are.")
-    add("--accelerator", default="cpu", help=_ACCELERATOR)
-    add("--precision", help="32-true or bf16-mixed; by default the first on a CPU and the second on a GPU.")
-    add("--wandb", metavar="PROJECT", help=_WANDB)
-    parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
-
-
-def _recommend(parser: ArgumentParser) -> None:
-    parser.epilog = f"Writes source,target,score, then rank, probability, the experts and the evidence. {_SCORE}"
-    add = partial(parser.add_argument, type=str)
-    add("run", metavar="RUN", help="The folder of a finished run.")
-    add("--top", type=int, metavar="K", help="How many links in all; 100 if nothing else is asked for.")
-    add(
-        "--per-node",
-        dest="per_node",
-        type=int,
-        metavar="K",
-        help="How many for each node. With --top, the best of those.",
-    )
-    parser.add_argument("--for", action="append", metavar="NODE", help="List for this node alone. May be repeated.")
-    add("--relation", metavar="NAME", help="List typed links of this relation alone.")
-    add(
-        "--missing",
-        type=float,
-        default=0.1,
-        metavar="SHARE",
-        help="The share of all true links that the graph is taken to lack. It sets the probabilities, not the order.",
-    )
-    add("--out", metavar="FILE", help=f"{_OUT} .graphml or .gexf adds the known links among the listed nodes.")
-    _serving(parser)
-    _file(parser, "--graph")
-
-
-def _score(parser: ArgumentParser) -> None:
-    parser.epilog = f"Writes source,target,score. {_SCORE}"
-    add = partial(parser.add_argument, type=str)
-    add("run", metavar="RUN", help="The folder of a finished run.")
-    add(
-        "--pairs",
-        required=True,
-        metavar="FILE",
-        help="A table with the columns source, target and, if typed, relation; - for standard input.",
-    )
-    add("--out", metavar="FILE", help=_OUT)
-    add("--expert", metavar="NAME", help="One of the run's experts, or a heuristic, in place of the mixture.")
-    parser.add_argument("--details", action="store_true", help="Add each expert's logit and weight.")
-    _serving(parser)
-    _columns(parser)
-    _file(parser, "--pairs")
-
-
-def _split(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=str, required=True, metavar="FOLDER", help="A new or empty folder.")
-    _data(parser)
-
-
-def _report(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=str, metavar="RUN", help="The folder of a finished run.")
-    parser.add_argument("--out", type=str, metavar="FILE", help="Where to write; by default report.html in the run.")
-
-
-def _benchmark(parser: ArgumentParser) -> None:
-    add = partial(parser.add_argument, type=str)
-    add("--config", required=True, metavar="FILE", help="A YAML file of datasets, seeds and methods.")
-    add("--out", default="runs/benchmark", metavar="FOLDER", help="Configurations in one folder share their experts.")
-    add("--datasets", metavar="A,B", help="In place of the file's. Those that it lists keep their settings.")
-    add("--seeds", metavar="0,1", help="In place of the file's.")
-    add("--wandb", metavar="PROJECT", help=_WANDB)
-
-
-def _profile(parser: ArgumentParser) -> None:
-    add = partial(parser.add_argument, type=str)
-    add("data", nargs="+", metavar="DATA", help=f"{_DATA} Several are also clustered.")
-    add("--out", default="runs/profile", metavar="FOLDER", help="For the table and the heat map. Repeat to resume.")
-    add("--seeds", default="0,1,2", metavar="0,1", help="Each chooses the split of an edge list, and all else.")
-    _features_read(parser)
-
-
-def _data(parser: ArgumentParser) -> None:
-    add = partial(parser.add_argument, type=str)
-    add("data", metavar="DATA", help=_DATA)
-    _features_read(parser)
-    add("--seed", type=int, default=0, metavar="N", help="Chooses the split of an edge list, and all else.")
-
-
-def _features_read(parser: ArgumentParser) -> None:
-    add = partial(parser.add_argument, type=str)
-    add(
-        "--features", metavar="FILE", help="A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i."
-    )
-    _switch(parser, "--directed", "Whether a link runs from its source to its target")
-    _switch(parser, "--bipartite", "Whether sources and targets are two kinds of node")
-    add(
-        "--time",
-        type=str | int,
-        metavar="COLUMN",
-        help="The column of times. The oldest links then train, and later ones test.",
-    )
-    add(
-        "--label",
-        type=str | int,
-        metavar="COLUMN",
-        help="The column that is above 0 for links, or none if all rows are.",
-    )
-    _columns(parser)
-    _file(parser, "DATA")
-
-
-def _columns(parser: ArgumentParser) -> None:
-    add = partial(parser.add_argument, type=str | int, metavar="COLUMN")
-    add("--source", help="The column of sources, by name or by number from 1, if it has no usual name.")
-    add("--target", help="The column of targets, likewise.")
-    add("--relation", help="The column of relations, likewise, for typed links.")
-
-
-def _switch(parser: ArgumentParser, flag: str, meaning: str) -> None:
-    parser.add_argument(flag, type=bool | None, metavar="true|false", help=f"{meaning}; by default as the data say.")
-
-
-def _file(parser: ArgumentParser, which: str) -> None:
-    add = partial(parser.add_argument, type=str)
-    add("--format", metavar="NAME", help=f"The format of {which} in place of its suffix's, such as csv or adjlist.")
-    add("--separator", metavar="TEXT", help="What stands between its cells, such as :: or tab.")
-    _switch(parser, "--header", "Whether its first row names the columns")
-    parser.add_argument(
-        "--encoding", type=str, default="utf-8", metavar="NAME", help="Of the text files, such as cp1252 or utf-16."
-    )
-
-
-def _serving(parser: ArgumentParser) -> None:
-    add = partial(parser.add_argument, type=str)
-    add("--graph", metavar="FILE", help="Use this graph, whose nodes may be unseen, in place of the run's.")
-    add("--features", metavar="FILE", help="Of that graph's nodes, if the run learned from features.")
-    add("--accelerator", default="cpu", help=_ACCELERATOR)
-
-
-class OneLineErrors(ArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         # An optional value that fails is reported twice: as what it should be, and as not being null.
         cause = re.sub(r"Does not validate .*? Errors: - | - Expected a <class 'NoneType'>.*", "", one_line(message))
-        cause = re.sub(r"^Parser key \"(\w+)\": Expected a <class '(int|float)'>\. Got value:", _number_wanted, cause)
+        if found := re.match(
+            r"Parser key \"(\w+)\": Expected a <class '(int|float|bool)'>(?:\. Got value:(.*))?", cause
+        ):
+            cause = f"--{found[1].replace('_', '-')} takes {_WANTED[found[2]]}" + f", not{found[3]}" * bool(found[3])
         raise LinkMoeError(cause) from ex
 
     def parse_path(self, path: Any, *arguments: Any, **keywords: Any) -> Namespace:
@@ -220,5 +52,220 @@ class OneLineErrors(ArgumentParser):
         return self.parse_string(text, path, *arguments, **keywords)
 
 
-def _number_wanted(match: re.Match[str]) -> str:
-    return f"--{match[1].replace('_', '-')} takes {'a whole number' if match[2] == 'int' else 'a number'}, not"
+def parsed(command: str, arguments: list[str]) -> dict[str, Any]:
+    """The values of one command's flags. `command` may also be `--help` or `--version`, which print and exit."""
+    if command not in (*_COMMANDS, "-h", "--help", "--version"):
+        raise unknown_name("command", command, _COMMANDS)
+    parser = Parser(
+        prog="link-moe",
+        usage="link-moe COMMAND [--help] ...",
+        description="Predict the missing links of a graph with a gated mixture of link predictors.",
+        epilog="Try `link-moe run demo --out runs/demo`, and then `link-moe recommend runs/demo --per-node 10`.",
+        print_config=None,
+    )
+    parser.add_argument("--version", action="version", version=version("link-moe"))
+    commands = parser.add_subcommands(required=False, title="commands")
+    for name, (add_flags, summary) in _COMMANDS.items():
+        own = Parser(description=summary, print_config=None)
+        if add_flags and name == command:
+            add_flags(own)
+        commands.add_subcommand(name, own, help=summary)
+        own.prog = f"link-moe {name}"
+    try:
+        return parser.parse_args([command, *configs_first(_with_truths(arguments))]).as_dict().get(command, {})
+    except LinkMoeError as error:
+        raise LinkMoeError(_reworded(str(error), command, arguments)) from error
+
+
+def _reworded(cause: str, command: str, arguments: list[str]) -> str:
+    if cause.startswith("the following arguments are required"):
+        return cause.replace(f" {command}.", " ")
+    if re.match("unrecognized arguments: [^-]", cause):  # a switch leaves a word that is no truth to be DATA
+        values = [(flag, word) for flag, word in pairwise(arguments) if flag in _SWITCHES and word[:1] != "-"]
+        for flag, word in sorted(values, key=lambda each: not cause.endswith(each[1])):
+            if word.lower() not in _TRUTHS:
+                return f"{flag} takes true or false, not {word!r}"
+    return cause
+
+
+def configs_first(arguments: list[str]) -> list[str]:
+    """The parser lets a file override the flags before it, so `--data.source X --config Y` would ignore X."""
+    configs: list[str] = []
+    others: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word.partition("=")[0] in ("-c", "--config"):
+            configs += [word] if "=" in word else [word, *islice(words, 1)]
+        else:
+            others.append(word)
+    return configs + others
+
+
+def _with_truths(arguments: list[str]) -> list[str]:
+    """`--directed` alone means true. An optional value would swallow the DATA of `run --directed DATA`."""
+    words = list(arguments)
+    for place, word in reversed(list(enumerate(words))):
+        if word in _SWITCHES:
+            has_value = "".join(words[place + 1 : place + 2]).lower() in _TRUTHS
+            words[place] += f"={_TRUTHS[words.pop(place + 1).lower()] if has_value else True}".lower()
+    return words
+
+
+def _run(parser: Parser) -> None:
+    add = parser.add
+    add("--out", "RUN", "The run folder; by default runs/ and the data's name. Repeat to resume.")
+    _data(parser)
+    add("--test-graph", "FOLDER", "A second graph, of unseen nodes, to test on: triples or a split folder.")
+    add("--test-features", "FILE", "Of that graph's nodes, in the form of --features.")
+    add(
+        "--preset", "NAME", "The set of experts: fast, full (all that are built in) or paper (its ten).", default="fast"
+    )
+    add("--experts", "A,B,C", "Experts by name, in place of the preset's.", str | list[str])
+    add(
+        "--negatives", "KIND", "What held-out links are ranked against: random, or heart (hard ones).", default="random"
+    )
+    options = "Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'."
+    add("--options", "YAML", options, dict[str, dict[str, Any]], default={})
+    links = "What the gate learns from: the valid links, or train for held-back training links, as OGB's rules ask."
+    add("--gate-links", "PART", links, default="valid")
+    add("--checkpoints", "FILE", "Experts that `fit` trained on these data, mixed as they are.", nargs="+")
+    add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+    add("--precision", "NAME", "32-true or bf16-mixed; by default the first on a CPU and the second on a GPU.")
+    add("--wandb", "PROJECT", _WANDB)
+    parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
+
+
+def _recommend(parser: Parser) -> None:
+    parser.epilog = f"Writes source,target,score, then rank, probability, the experts and the evidence. {_SCORE}"
+    add = parser.add
+    add("run", "RUN", _RUN)
+    add("--top", "K", "How many links in all; 100 if nothing else is asked for.", int)
+    add("--per-node", "K", "How many for each node. With --top, the best of those.", int)
+    parser.add_argument("--for", action="append", metavar="NODE", help="List for this node alone. May be repeated.")
+    add("--relation", "NAME", "List typed links of this relation alone.")
+    missing = "The share of all true links that the graph is taken to lack. It sets the probabilities, not the order."
+    add("--missing", "SHARE", missing, float, default=0.1)
+    add("--out", "FILE", f"{_OUT} .graphml or .gexf adds the known links among the listed nodes.")
+    _serving(parser)
+    _file(parser, "--graph")
+
+
+def _score(parser: Parser) -> None:
+    parser.epilog = f"Writes source,target,score. {_SCORE}"
+    add = parser.add
+    add("run", "RUN", _RUN)
+    add("--pairs", "FILE", "A table of source, target and, if typed, relation; - for standard input.", required=True)
+    add("--out", "FILE", _OUT)
+    add("--expert", "NAME", "One of the run's experts, or a heuristic, in place of the mixture.")
+    parser.add_argument("--details", action="store_true", help="Add each expert's logit and weight.")
+    _serving(parser)
+    _columns(parser)
+    _file(parser, "--pairs")
+
+
+def _query(parser: Parser) -> None:
+    parser.epilog = (
+        "In a query, `X -> r` is the tails that relation r links X to, and `X <- r` the heads. Combine them with "
+        'and, or, not and parentheses, and quote a name with spaces: "hay fever" <- treats and not nausea <- causes. '
+        "Writes answer,score,proved,chain. A score lies between 0 and 1."
+    )
+    add = parser.add
+    add("run", "RUN", "The folder of a finished run on typed links.")
+    add("text", "QUERY", "In quotes, for the shell's sake.", nargs="?")
+    add("--engine", "NAME", "beam (the default) searches over single links; fuzzy projects whole sets with nbfnet.")
+    add("--expert", "NAME", "For the beam, one expert or heuristic in place of the mixture.")
+    add("--beam", "K", "How many uncertain entities a step goes on from.", int, default=BEAM)
+    add("--top", "K", "How many answers to list.", int, default=TOP)
+    add("--graph", "FILE", "Triples with new entities, or a folder of them, to ask in place of the run's.")
+    add("--encoding", "NAME", "Of that graph, such as cp1252 or utf-16.", default="utf-8")
+    add("--train", "STEPS", "First train the fuzzy engine on sampled queries, and save it.", int)
+    evaluate = "In place of a QUERY, measure the engine on sampled queries that need a test link, or a valid one."
+    add("--evaluate", "PART", evaluate, nargs="?", const="test")
+    add("--per-shape", "N", "Queries to evaluate on.", int, default=PER_SHAPE)
+    add("--out", "FILE", _OUT)
+
+
+def _split(parser: Parser) -> None:
+    parser.add("--out", "FOLDER", "A new or empty folder.", required=True)
+    _data(parser)
+
+
+def _report(parser: Parser) -> None:
+    parser.add("run", "RUN", _RUN)
+    parser.add("--out", "FILE", "Where to write; by default report.html in the run.")
+
+
+def _benchmark(parser: Parser) -> None:
+    add = parser.add
+    add("--config", "FILE", "A YAML file of datasets, seeds and methods.", required=True)
+    add("--out", "FOLDER", "Configurations in one folder share their experts.", default="runs/benchmark")
+    add("--datasets", "A,B", "In place of the file's. Those that it lists keep their settings.")
+    add("--seeds", "0,1", "In place of the file's.")
+    add("--wandb", "PROJECT", _WANDB)
+
+
+def _profile(parser: Parser) -> None:
+    parser.add("data", "DATA", f"{_DATA} Several are also clustered.", nargs="+")
+    parser.add("--out", "FOLDER", "For the table and the heat map. Repeat to resume.", default="runs/profile")
+    parser.add("--seeds", "0,1", "Each chooses the split of an edge list, and all else.", default="0,1,2")
+    _reading(parser)
+
+
+def _data(parser: Parser) -> None:
+    parser.add("data", "DATA", _DATA)
+    _reading(parser)
+    parser.add("--seed", "N", "Chooses the split of an edge list, and all else.", int, default=0)
+
+
+def _reading(parser: Parser) -> None:
+    parser.add("--features", "FILE", "A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i.")
+    _switch(parser, "--directed", "Whether a link runs from its source to its target")
+    _switch(parser, "--bipartite", "Whether sources and targets are two kinds of node")
+    parser.add("--time", "COLUMN", "The column of times. The oldest links then train, and later ones test.", str | int)
+    parser.add("--label", "COLUMN", "The column that is above 0 for links, or none if all rows are.", str | int)
+    _columns(parser)
+    _file(parser, "DATA")
+
+
+def _columns(parser: Parser) -> None:
+    add = parser.add
+    add("--source", "COLUMN", "The column of sources, by name or by number from 1, if it has no usual name.", str | int)
+    add("--target", "COLUMN", "The column of targets, likewise.", str | int)
+    add("--relation", "COLUMN", "The column of relations, likewise, for typed links.", str | int)
+
+
+def _file(parser: Parser, which: str) -> None:
+    parser.add("--format", "NAME", f"The format of {which} in place of its suffix's, such as csv or adjlist.")
+    parser.add("--separator", "TEXT", "What stands between its cells, such as :: or tab.")
+    _switch(parser, "--header", "Whether its first row names the columns")
+    parser.add("--encoding", "NAME", "Of the text files, such as cp1252 or utf-16.", default="utf-8")
+
+
+def _serving(parser: Parser) -> None:
+    parser.add("--graph", "FILE", "Use this graph, whose nodes may be unseen, in place of the run's.")
+    parser.add("--features", "FILE", "Of that graph's nodes, if the run learned from features.")
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+
+
+def _switch(parser: Parser, flag: str, meaning: str) -> None:
+    parser.add(flag, "true|false", f"{meaning}; by default as the data say.", bool | None)
+
+
+LIGHTNING_COMMANDS = {
+    "fit": "Train one expert, a gate or the end-to-end model with Lightning's CLI: --config experts/ncnc.yaml",
+    "validate": "Measure what `fit` trained on the validation pairs.",
+    "test": "Measure it on the test pairs.",
+    "predict": "Write its scores as CSV.",
+}
+_COMMANDS: dict[str, tuple[Callable[[Parser], None] | None, str]] = {
+    "run": (_run, "Train the experts and the gate on a graph, evaluate them, and save the mixture."),
+    "recommend": (_recommend, "List the links that a run's graph most likely lacks, with the reasons."),
+    "score": (_score, "Score pairs of nodes with a saved mixture."),
+    "query": (_query, "Answer a question of several hops over typed links, with and, or and not."),
+    "split": (_split, "Write the split that `run` would use, as a split folder."),
+    "report": (_report, "Write what a run learned as one HTML page that opens offline."),
+    "benchmark": (_benchmark, "Compare methods over datasets and seeds: --config configs/benchmarks/default.yaml"),
+    "profile": (_profile, "Measure how much a graph's links depend on its features and on its structure."),
+    "experts": (None, "List the installed experts."),
+    **{name: (None, summary) for name, summary in LIGHTNING_COMMANDS.items()},
+}

@@ -6,7 +6,9 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from inspect import signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
@@ -19,27 +21,24 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from link_moe.cli.arguments import OneLineErrors
+from link_moe.cli.arguments import Parser
 from link_moe.cli.commands import short_name
 from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
 from link_moe.cli.results import print_table, spare_inputs
-from link_moe.errors import LinkMoeError, one_line
+from link_moe.errors import LinkMoeError, flags_spelled, one_line
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class
 from link_moe.files import changing, reading
-from link_moe.gate.module import GateModule
 from link_moe.io.output import write_table
-from link_moe.paper.end_to_end import EndToEndModule
-from link_moe.paper.gate import PaperGate
-from link_moe.run.plan import GATE, registered_spelling
+from link_moe.run.plan import registered_spelling
 from link_moe.run.run_caches import RunCaches
-from link_moe.training.data_module import LinkDataModule
+from link_moe.training.data_module import LinkDataModule, data_argument
+from link_moe.training.model_names import MIXTURES, class_path, current_name, registered_name, stored_name
 from link_moe.training.scorer import MONITOR, PairScorer
 from link_moe.training.trainer import signals_passed_on, without_lightning_greetings
 
 log = logging.getLogger(__name__)
 
-_MIXTURES = {GATE: GateModule, "paper_gate": PaperGate, "end_to_end": EndToEndModule}
 _CONFIG_FLAGS = ("-c", "--config")
 _MODEL_FLAGS = ("--model", "--model.class_path", "--model.help")
 
@@ -50,13 +49,13 @@ def with_class_paths(arguments: list[str]) -> tuple[list[str], str | None, Path 
     model = file = None
     for place, flag in enumerate(words[:-1]):
         if flag in _MODEL_FLAGS:
-            model = words[place + 1] = _class_path(words[place + 1])
+            model = words[place + 1] = _import_path(words[place + 1])
         elif flag in _CONFIG_FLAGS:
             config = _read_config(path := Path(words[place + 1]))
             if isinstance(config.get("model"), str):
                 config["model"] = {"class_path": config["model"]}
             if isinstance(config.get("model"), dict) and "class_path" in config["model"]:
-                model = config["model"]["class_path"] = _class_path(str(config["model"]["class_path"]))
+                model = config["model"]["class_path"] = _import_path(str(config["model"]["class_path"]))
                 file = path
             # The parser takes a configuration inline too, but as YAML, which refuses JSON's escape of an emoji.
             words[place + 1] = json.dumps(config, default=str, ensure_ascii=False)
@@ -68,11 +67,11 @@ def _split_flag(word: str) -> list[str]:
     return [flag, value] if equals and flag in _CONFIG_FLAGS + _MODEL_FLAGS else [word]
 
 
-def _class_path(name: str) -> str:
+def _import_path(name: str) -> str:
+    name = current_name(name)
     if "." in name:
         return name
-    found = _MIXTURES.get(name.lower()) or expert_class(registered_spelling(name))
-    return f"{found.__module__}.{found.__qualname__}"
+    return MIXTURES.get(name.lower()) or class_path(expert_class(registered_spelling(name)))
 
 
 def _read_config(path: Path) -> dict:
@@ -120,9 +119,9 @@ _NOISE = (
 
 @rank_zero_speaks()
 def run_lightning(command: str, arguments: list[str]) -> None:
-    arguments, class_path, config_file = with_class_paths(arguments)
-    is_gate = class_path is not None and class_path.rpartition(".")[2] in (GateModule.__name__, PaperGate.__name__)
-    with without_lightning_greetings(), warnings.catch_warnings():
+    arguments, model, config_file = with_class_paths(arguments)
+    is_gate = model in (MIXTURES["gate"], MIXTURES["paper_gate"])
+    with flags_spelled(_as_data_flag, arguments), without_lightning_greetings(), warnings.catch_warnings():
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
         _CLI(
@@ -147,11 +146,21 @@ def run_lightning(command: str, arguments: list[str]) -> None:
         )
 
 
-class _Parser(OneLineErrors, LightningArgumentParser):
+def _as_data_flag(name: str, value: str | None) -> str | None:
+    """Here what `run` calls `--bipartite` is `--data.bipartite`."""
+    if data_argument(name) not in signature(LinkDataModule).parameters:
+        return None
+    return f"--data.{data_argument(name)} {value or ''}".rstrip()
+
+
+class _Parser(Parser, LightningArgumentParser):
     def save(self, namespace: Any, path: Any, *_: Any, **__: Any) -> None:
-        """jsonargparse would write it in the system's encoding."""
+        """With the model's registered name, and in UTF-8 where jsonargparse would use the system's encoding."""
+        text, model = self.dump(namespace, skip_unset=False), namespace.model.class_path
+        if name := registered_name(resolve_name(model)):
+            text = text.replace(f"class_path: {model}\n", f"class_path: {name}\n", 1)
         with get_filesystem(path).open(path, "wb") as file:
-            file.write(self.dump(namespace, skip_unset=False).encode())
+            file.write(text.encode())
 
 
 class _CLI(LightningCLI):
@@ -168,17 +177,17 @@ class _CLI(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         super().parse_arguments(parser, args)
         given = self._given
-        model_name = given.model.class_path.rpartition(".")[2]
+        model_class = resolve_name(given.model.class_path)
         if given.trainer.default_root_dir is None:
             data = short_name(given.data.source) + (f"-seed{given.data.seed}" if given.data.get("seed") else "")
-            given.trainer.default_root_dir = str(Path("runs", "fit", data, model_name.lower()))
+            given.trainer.default_root_dir = str(Path("runs", "fit", data, model_class.__name__.lower()))
         if given.ckpt_path in ("best", "last") or (given.ckpt_path is None and self._command != "fit"):
             root = Path(given.trainer.default_root_dir)
             if self._config_file and self._config_file.with_name("checkpoints").is_dir():  # the one that `fit` saved
                 root = self._config_file.parent
             given.ckpt_path = _newest(root, f"{given.ckpt_path or 'best'}.ckpt")
         if given.ckpt_path is not None:
-            _adopt_options(Path(given.ckpt_path), model_name, given.model.get("init_args", {}), args)
+            _adopt_options(Path(given.ckpt_path), model_class, given.model.get("init_args", {}), args)
 
     def _parse_ckpt_path(self) -> None:
         """Lightning's own lets a checkpoint override the user's options without a word."""
@@ -293,13 +302,13 @@ def _newest(root: Path, name: str) -> str:
     return str(found)
 
 
-def _adopt_options(path: Path, model_name: str, options: Any, arguments: list[str]) -> None:
+def _adopt_options(path: Path, model_class: type, options: Any, arguments: list[str]) -> None:
     """Put the checkpoint's options into `options`, unless a flag asks for another value."""
     with reading(path, "a link-moe checkpoint"):
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         saved_name, saved = checkpoint["link_moe"]["model"], checkpoint.get("hyper_parameters", {})
-    if saved_name != model_name:
-        raise LinkMoeError(f"{path}: holds a {saved_name}, not a {model_name}")
+    if saved_name != model_class.__name__ and current_name(saved_name) != stored_name(model_class):
+        raise LinkMoeError(f"{path}: holds {current_name(saved_name)}, not {stored_name(model_class)}")
     flags = {word.partition("=")[0] for word in arguments}
     for name, value in saved.items():
         if name in options and options[name] != value:

@@ -1,42 +1,11 @@
 """`link-moe query`. The run is opened only once the arguments and the query are known to be good."""
 
-from functools import partial
 from pathlib import Path
 
-from jsonargparse import ArgumentParser
-
-from link_moe.cli.arguments import _OUT
 from link_moe.errors import LinkMoeError, unknown_name
-from link_moe.queries.syntax import BEAM, MOST_PER_SHAPE, MOST_STEPS, PER_SHAPE, TOP, Engine, parse, require_count
+from link_moe.queries.syntax import MOST_PER_SHAPE, MOST_STEPS, Engine, parse, require_count
 
 _PARTS = ("test", "valid")
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = (
-        "In a query, `X -> r` is the tails that relation r links X to, and `X <- r` the heads. Combine them with "
-        'and, or, not and parentheses, and quote a name with spaces: "hay fever" <- treats and not nausea <- causes. '
-        "Writes answer,score,proved,chain. A score lies between 0 and 1."
-    )
-    add = partial(parser.add_argument, type=str)
-    add("run", metavar="RUN", help="The folder of a finished run on typed links.")
-    add("text", nargs="?", metavar="QUERY", help="In quotes, for the shell's sake.")
-    add("--engine", help="beam (the default) searches over single links; fuzzy projects whole sets with nbfnet.")
-    add("--expert", metavar="NAME", help="For the beam, one expert or heuristic in place of the mixture.")
-    add("--beam", type=int, default=BEAM, metavar="K", help="How many uncertain entities a step goes on from.")
-    add("--top", type=int, default=TOP, metavar="K", help="How many answers to list.")
-    add("--graph", metavar="FILE", help="Triples with new entities, or a folder of them, to ask in place of the run's.")
-    add("--encoding", default="utf-8", metavar="NAME", help="Of that graph, such as cp1252 or utf-16.")
-    add("--train", type=int, metavar="STEPS", help="First train the fuzzy engine on sampled queries, and save it.")
-    add(
-        "--evaluate",
-        nargs="?",
-        const="test",
-        metavar="PART",
-        help="In place of a QUERY, measure the engine on sampled queries that need a test link, or a valid one.",
-    )
-    add("--per-shape", dest="per_shape", type=int, default=PER_SHAPE, metavar="N", help="Queries to evaluate on.")
-    add("--out", metavar="FILE", help=_OUT)
 
 
 def query(

@@ -4,8 +4,8 @@ from importlib.metadata import EntryPoint, distribution, entry_points
 
 from link_moe.errors import LinkMoeError, one_line, unknown_name
 from link_moe.experts.base import Expert
+from link_moe.training.model_names import GROUP
 
-GROUP = "link_moe.experts"
 _OWN_PACKAGE = "link-moe"
 _RESERVED = ("mixture", "gate")  # entries of metrics.json and of the options
 

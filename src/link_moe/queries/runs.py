@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from link_moe.digests import derived_seed
-from link_moe.errors import LinkMoeError, counted
+from link_moe.errors import LinkMoeError, counted, naming_arguments
 from link_moe.graph import Pairs
 from link_moe.nn.bellman_ford import RelationalPaths
 from link_moe.progress import Progress
@@ -97,6 +97,7 @@ def _link_rows(view: View, expert: str | None, sources: Tensor, relation: int) -
     return link_truths(torch.from_numpy(logits).view(-1, size))
 
 
+@naming_arguments
 def query(
     run: str | Path,
     text: str,

@@ -9,9 +9,10 @@ import torch
 
 from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
-from link_moe.experts.registry import GROUP, expert_class
+from link_moe.experts.registry import expert_class
 from link_moe.files import reading
 from link_moe.run.storage import rebuilt
+from link_moe.training.model_names import GROUP, current_name
 from link_moe.training.scorer import CHECKPOINT_FORMAT, Options, complete_options
 
 
@@ -58,10 +59,14 @@ def _read(path: Path) -> Checkpoint:
         return Checkpoint(path, name, options, header["data"], expert)
 
 
-def _registry_name(path: Path, class_name: str) -> str:
-    names = sorted({entry.name for entry in entry_points(group=GROUP) if entry.attr == class_name})
+def _registry_name(path: Path, stored: str) -> str:
+    """A plugin's checkpoint may record the name of its class."""
+    entries = entry_points(group=GROUP)
+    if (name := current_name(stored)) in entries.names:
+        return name
+    names = sorted({entry.name for entry in entries if entry.attr == stored})
     if not names:
-        raise LinkMoeError(f"{path}: holds a {class_name!r}, which is not an installed expert")
+        raise LinkMoeError(f"{path}: holds a {stored!r}, which is not an installed expert")
     if len(names) > 1:
-        raise LinkMoeError(f"{path}: holds a {class_name!r}, which could be any of the experts {', '.join(names)}")
+        raise LinkMoeError(f"{path}: holds a {stored!r}, which could be any of the experts {', '.join(names)}")
     return names[0]

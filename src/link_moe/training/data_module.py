@@ -1,12 +1,12 @@
 """The Lightning data module of the experts."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from lightning import LightningDataModule
 from lightning.pytorch.trainer.states import TrainerFn
 
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, as_argument, naming_arguments
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.readers import read_pairs
 from link_moe.io.sources import load_split
@@ -15,6 +15,14 @@ from link_moe.tasks.ranking import RankingSet, Role, thinned
 from link_moe.tasks.split import Split
 from link_moe.training.batches import Epochs, WholeSet, link_batches
 from link_moe.training.devices import Ranks
+
+
+def data_argument(flag: str) -> str:
+    """`source` is the data here, so the columns have longer names than in `link_moe.fit`."""
+    return f"{flag}_column" if flag in ("source", "target", "relation", "label") else flag
+
+
+_naming_arguments = partial(naming_arguments, spelling=lambda flag, value: as_argument(data_argument(flag), value))
 
 
 class LinkDataModule(LightningDataModule):
@@ -39,6 +47,7 @@ class LinkDataModule(LightningDataModule):
         negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
     """
 
+    @_naming_arguments
     def __init__(
         self,
         source: str = "demo",
@@ -86,6 +95,7 @@ class LinkDataModule(LightningDataModule):
         return module
 
     @cached_property
+    @_naming_arguments
     def split(self) -> Split:
         return load_split(self.source, self.features, self.seed, self.reading, self.negatives)
 
@@ -113,6 +123,7 @@ class LinkDataModule(LightningDataModule):
             raise LinkMoeError(f"{self.split.name}: there are no test pairs")
         return WholeSet(self.split.sets["test"])
 
+    @_naming_arguments
     def predict_dataloader(self) -> WholeSet:
         if self.pairs is not None:
             rows = read_pairs(self.pairs, self.nodes, ReadOptions(encoding=self.reading.encoding), self.split.reading)

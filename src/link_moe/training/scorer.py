@@ -22,6 +22,7 @@ from link_moe.kernels.compiling import drawn_seed
 from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import RankingSet
 from link_moe.training.devices import Ranks, full_precision
+from link_moe.training.model_names import stored_name
 
 Options = dict[str, Any]
 
@@ -169,7 +170,7 @@ class PairScorer(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["link_moe"] = {
             "format": CHECKPOINT_FORMAT,
-            "model": type(self).__name__,
+            "model": stored_name(type(self)),
             "blueprint": self._blueprint,
             "data": self._data_digest(),
         }
