@@ -6,7 +6,7 @@ from tests.support import ROOT
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 WITHOUT_WANDB = """
-import sys, link_moe.analysis.benchmark.runner, link_moe.cli.commands, link_moe.cli.lightning
+import sys, link_moe.analysis.benchmark, link_moe.cli.commands, link_moe.cli.lightning
 assert "wandb" not in sys.modules
 """
 

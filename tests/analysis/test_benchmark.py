@@ -11,8 +11,10 @@ import torch
 import yaml
 
 from link_moe.analysis import benchmark as trial
+from link_moe.analysis import fingerprints
 from link_moe.analysis.benchmark_config import read_benchmark
-from link_moe.analysis.intervals import per_link_values
+from link_moe.analysis.benchmark_results import per_link_values
+from link_moe.digests import source_digest
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.io.sources import load_split
 from link_moe.run import models
@@ -182,3 +184,7 @@ def test_every_shipped_configuration_is_valid(path):
     benchmark = read_benchmark(path)
     assert benchmark.seeds == [0, 1, 2]
     assert "mixture" in {each.method for each in benchmark.methods.values()}
+
+
+def test_the_files_whose_edits_renew_a_result_exist():
+    assert source_digest(trial.COMBINING) != source_digest(fingerprints._CODE) != source_digest()

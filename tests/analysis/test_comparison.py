@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from link_moe.analysis.intervals import Result, Trial, best_expert, paired_difference
+from link_moe.analysis.benchmark_results import Result, Trial, best_expert, paired_difference
 
 
 def trial(links, **values):

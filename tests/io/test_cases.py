@@ -7,6 +7,7 @@ import io
 import json
 import logging
 import lzma
+import re
 import sys
 import uuid
 import zipfile
@@ -26,6 +27,7 @@ import link_moe
 from link_moe import LinkMoeError
 from link_moe import api as fitting
 from link_moe.cli.main import main
+from link_moe.errors import as_argument
 from link_moe.io.sources import load_split
 from link_moe.tasks import triple_negatives as rivals
 from tests.io.support import NAMED_SHOP, SHOP
@@ -93,6 +95,15 @@ def read(request, capsys, caplog):
     return by_command if request.param == "command" else lambda *data, **flags: described(split_of_fit(*data, **flags))
 
 
+def as_flags_or_arguments(pattern):
+    """Matches what the command says, and what `fit` says in its place."""
+
+    def either(found):
+        return f"(?:{found[0]}|{as_argument(*found.groups())})"
+
+    return re.sub(r"--(\w+)(?: (true or false|true|false|none|adjlist|turtle|matrix|'\w+'))?", either, pattern)
+
+
 def table(rows, header="source,target", separator=",", name="edges.csv"):
     return write_rows(Path(name), rows, header, separator)
 
@@ -117,7 +128,7 @@ def test_24_two_kinds_of_name_make_two_sides(read, names, caplog):
     "names", ["farm,crop", "left,right", "gene,protein", "user,author", "id,movie_id", "farm_ref,crop_ref"]
 )
 def test_24_other_unlike_names_over_shared_numbers_are_in_doubt(read, names):
-    with pytest.raises(LinkMoeError, match=r"--bipartite true.*--bipartite false"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments(r"--bipartite true.*--bipartite false")):
         read(table(SHOP, names))
     assert read("edges.csv", bipartite=True) == AS_SHOP
     assert read("edges.csv", bipartite=False) == expected("undirected", 15, [(u, v) for u, v in SHOP if u != v])
@@ -132,7 +143,7 @@ def test_24_names_of_one_kind_make_one_side(read, names):
 
 
 def test_24_typed_links_cannot_keep_two_numberings_apart(read):
-    with pytest.raises(LinkMoeError, match=r"different ids.*--bipartite false"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments(r"different ids.*--bipartite false")):
         read(table([(*row, "buys") for row in SHOP], "user,item,action"), relation="action")
 
 
@@ -160,7 +171,7 @@ def test_25_a_column_that_pandas_turned_into_floats_makes_no_second_side(read):
 @pytest.mark.parametrize("extra", [[("2", "9")], []], ids=["unequal rows", "equal rows"])
 def test_26_a_list_of_neighbours(read, separator, extra):
     rows = [[node, *others] for node, others in nx.to_dict_of_lists(nx.DiGraph(SHOP + extra)).items() if others]
-    with pytest.raises(LinkMoeError, match="--format adjlist"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--format adjlist")):
         read(table(rows, "", separator, "shop.txt"))
     assert read("shop.txt", format="adjlist", bipartite=True) == expected("two-sided", 27, SHOP + extra)
     one_side = expected("undirected", 15, [(u, v) for u, v in SHOP + extra if u != v])
@@ -218,7 +229,7 @@ def test_28_other_columns_deny_no_link(read, name, yes, no):
     ("header", "yes", "no"), [("", 1, 0), ("", 3, -3), ("source,target,label", 2, 0), ("u,v,class", 1, 0)]
 )
 def test_28_a_column_that_may_hold_labels_is_in_doubt(read, header, yes, no):
-    with pytest.raises(LinkMoeError, match=r"--label .*--label none"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments(r"say (-{2}label |label=).*--label none")):
         read(labelled(header, yes, no))
     assert read("edges.csv", label=3) == expected("undirected", 30, RING, APART)
 
@@ -270,7 +281,7 @@ def test_29_rdf(read, suffix, caplog):
     triples = [(base + u, base + "knows", base + v) for u, v in RING]
     assert read(saved(f"ring.{suffix}", "\n".join(lines))) == expected("typed", 30, triples)
     assert "left out 2 triples whose object is a literal" in caplog.text
-    with pytest.raises(LinkMoeError, match="--format turtle"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--format turtle")):
         read(saved("ring.txt", "\n".join(lines)))
 
 
@@ -310,7 +321,7 @@ def test_30_such_a_data_frame(rows, graph):
 
 def test_30_a_matrix_of_counts_is_read_when_it_is_said_to_be_one(read):
     (3 * matrix_of(NAMED_SHOP, True)).to_csv("counts.csv")
-    with pytest.raises(LinkMoeError, match="--format matrix"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--format matrix")):
         read("counts.csv")
     assert read("counts.csv", format="matrix") == AS_NAMED_SHOP
 
@@ -328,14 +339,16 @@ def test_32_the_last_comment_is_the_header(read, separator):
     rows = [(number, *row) for number, row in enumerate(RING, 1)]
     header = "# BioGRID\n" + separator.join(["#Interaction ID", "Interactor A", "Interactor B"])
     assert read(table(rows, header, separator)) == AS_RING
-    with pytest.raises(LinkMoeError, match=r"--source and --target.*'Number', 'Hunter', 'Quarry'"):
+    with pytest.raises(
+        LinkMoeError, match=as_flags_or_arguments(r"--source and --target.*'Number', 'Hunter', 'Quarry'")
+    ):
         read(table(rows, separator.join(["#Number", "Hunter", "Quarry"]), separator))
     assert read("edges.csv", source="hunter", target="quarry") == AS_RING
 
 
 def test_32_row_numbers_without_a_header_are_no_nodes(read):
     for rows in (RING, NUMBERED_RING):
-        with pytest.raises(LinkMoeError, match="--source and --target"):
+        with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--source and --target")):
             read(table([(number, *row) for number, row in enumerate(rows, 1)], ""))
 
 
@@ -350,7 +363,7 @@ def test_33_recbole_and_movielens(read):
     assert read(table(ratings, header, "\t", "shop.inter")) == AS_SHOP
     assert read("shop.inter", time="timestamp") == AS_SHOP
     assert read(table(ratings, "", "::", "ratings.dat")) == AS_SHOP
-    with pytest.raises(LinkMoeError, match="--bipartite true"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--bipartite true")):
         read(table(ratings, "", "\t", "u.data"))
 
 
@@ -386,7 +399,7 @@ def test_35_a_first_row_unlike_the_others_is_a_header(read):
 
 def test_35_a_first_row_of_words_above_words_is_in_doubt(read):
     words = [tuple("Name" + "".join("abcdefghij"[int(digit)] for digit in end[1:]) for end in row) for row in RING]
-    with pytest.raises(LinkMoeError, match=r"line 1: .*--header true or --header false"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments(r"line 1: .*--header true or --header false")):
         read(table(words, "Speaker,Listener"))
     assert read("edges.csv", header=True) == expected("undirected", 30, words)
     assert len(read("edges.csv", header=False).links) == 61
@@ -439,7 +452,7 @@ def test_37_sides_that_cannot_be_told_are_refused(read):
 def test_38_a_declared_direction_is_followed(read, write, caplog):
     write(nx.DiGraph(RING), name := "ring." + write.__name__.split("_")[1])
     assert read(name) == described(split_of_fit(nx.DiGraph(RING))) == expected("directed", 30, RING)
-    assert "--directed false overrides" in caplog.text
+    assert re.search(as_flags_or_arguments("--directed false overrides"), caplog.text)
     assert read(name, directed=False) == AS_RING
     write(nx.Graph(RING).to_directed(), name)
     assert read(name) == AS_RING
@@ -578,7 +591,9 @@ def test_the_format_overrides_the_suffix_and_a_dash_reads_standard_input(read, m
     ]:
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
         assert read("-", **flags) == AS_RING
-    with pytest.raises(LinkMoeError, match=r"unknown --format 'grapml' \(did you mean 'graphml'"):
+    with pytest.raises(
+        LinkMoeError, match=as_flags_or_arguments(r"unknown --format 'grapml' \(did you mean 'graphml'")
+    ):
         read("ring.json", format="grapml")
 
 
@@ -627,7 +642,7 @@ def test_24_pairs_may_name_the_sides_in_either_order():
 
 @pytest.mark.parametrize("names", ["user,friend,city", "user_id,listing_id,city", "author,coauthor,paper"])
 def test_24_a_later_column_that_names_a_kind_is_no_end(read, names):
-    with pytest.raises(LinkMoeError, match="--source and --target"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--source and --target")):
         read(table([(*row, "x") for row in RING], names))
 
 
@@ -681,7 +696,7 @@ def test_30_other_matrices(read):
     matrix_of(RING, False).to_csv("columns.csv", index=False)
     assert read("columns.csv") == AS_RING
     matrix_of(RING, False)[1:].to_csv("most.csv")
-    with pytest.raises(LinkMoeError, match="--bipartite true or false"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--bipartite true or false")):
         read("most.csv")
     square = matrix.rename_axis(index="user", columns="item")
     assert described(split_of_fit(square))[:2] == ("two-sided", 60)
@@ -689,7 +704,7 @@ def test_30_other_matrices(read):
 
 def test_35_other_first_rows(read):
     assert read(table(RING, "0,1")) == AS_RING
-    with pytest.raises(LinkMoeError, match="--header true"):
+    with pytest.raises(LinkMoeError, match=as_flags_or_arguments("--header true")):
         read(table(RING, "iso3,partner_iso3"))
 
 

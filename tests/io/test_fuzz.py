@@ -66,13 +66,13 @@ def damaged(text, rng):
 def test_a_damaged_file_gives_a_graph_or_one_line(name):
     rng, nodes = np.random.default_rng(list(name.encode())), NodeIds(["a", "b", "c"])
     Path("first.csv").write_text(NODES.replace('"1,5"', "1"))
-    recipe = FeatureSource("first.csv").read().recipe
+    encoder = FeatureSource("first.csv").read().encoder
     for _ in range(TRIES):
         text, flags = damaged(SAMPLES[name], rng), FLAGS[rng.integers(len(FLAGS))]
         Path(name).write_text(text, encoding="utf-8", newline="")
         readers = [lambda flags=flags: graph_and_non_links(dataset_of(name, **flags)), lambda: read_pairs(name, nodes)]
         if name.endswith(".csv"):
-            readers += [lambda each=each: FeatureSource(name, recipe=each).read(nodes.ids) for each in (None, recipe)]
+            readers += [lambda each=each: FeatureSource(name, encoder=each).read(nodes.ids) for each in (None, encoder)]
         for read in readers:
             try:
                 read()

@@ -12,9 +12,9 @@ from link_moe.queries.evaluation import (
     SHAPES,
     Case,
     baselines,
-    case_figures,
-    figure_table,
+    case_metrics,
     held_out_cases,
+    metric_table,
     sample_cases,
 )
 from link_moe.queries.syntax import Step, bottom_up
@@ -73,12 +73,12 @@ def test_ranks_are_filtered_and_ties_are_realistic():
         ranks = np.array([rankdata(-np.append(own, scores[kind > 1]))[0] for own in scores[kind == 1]])
         case = Case(SHAPES["1p"], torch.tensor(kind == 0), torch.tensor(kind == 1))
         expected = [np.mean(1 / ranks), *(np.mean(ranks <= k) for k in (1, 3, 10))]
-        assert case_figures(case, torch.tensor(scores)) == pytest.approx(expected)
+        assert case_metrics(case, torch.tensor(scores)) == pytest.approx(expected)
 
 
 def test_the_table_puts_a_perfect_method_at_one_and_traversal_at_chance(cases):
     known = links_of(KNOWN)
-    table = figure_table(cases, {"perfect": links_of(TRUE).follow} | baselines(known), known, logged_progress)
+    table = metric_table(cases, {"perfect": links_of(TRUE).follow} | baselines(known), known, logged_progress)
     table = table.set_index(["method", "shape"])
     assert (table.loc["perfect", ["mrr", "hits@1"]] == 1).all(axis=None)
     for shape, drawn in cases.items():

@@ -14,10 +14,16 @@ import pandas as pd
 from filelock import FileLock
 
 from link_moe.analysis.benchmark_config import END_TO_END, MIXTURE, Benchmark, Dataset, Method
-from link_moe.analysis.benchmark_tables import as_csv, as_markdown
-from link_moe.analysis.intervals import Result, Trial, per_link_values, read_result, write_result
-from link_moe.analysis.source_code import COMBINING, MEASURING, package_digest, source_digest
-from link_moe.digests import derived_seed, digest
+from link_moe.analysis.benchmark_results import (
+    Result,
+    Trial,
+    as_csv,
+    as_markdown,
+    per_link_values,
+    read_result,
+    write_result,
+)
+from link_moe.digests import derived_seed, digest, source_digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class
 from link_moe.files import read_json, reading, write_json, writing
@@ -44,8 +50,17 @@ from link_moe.training.data_module import LinkDataModule
 from link_moe.training.scorer import Options, complete_options
 from link_moe.training.trainer import RowListener, train
 
+if TYPE_CHECKING:
+    from link_moe.analysis.tracking import Tracker
+
 log = logging.getLogger(__name__)
 
+# The code behind a result. After an edit of it, the result is made again.
+MEASURING = ("tasks/metrics.py",)
+COMBINING = (
+    *(*MEASURING, "paper/baselines.py", "paper/gate.py", "gate/data.py", "gate/inputs.py"),
+    *("nn/layers.py", "nn/losses.py", "training/trainer.py"),
+)
 _Job = tuple[list[Any], Callable[[], Result]]  # all that a result depends on, and how to make it
 
 
@@ -92,7 +107,7 @@ class TrialRunner:
         code = {name: code_digest(expert_class(name)) for name in (*experts, *joined)}  # plugins' too
         methods = [(label, each.model_dump()) for label, each in self.methods.items()]
         asked = experts, self.benchmark.options, self.benchmark.gate_links, methods
-        return digest(self.data_digest, self.seed, *asked, code, package_digest())
+        return digest(self.data_digest, self.seed, *asked, code, source_digest())
 
     def _run(self, watcher: Watcher | None) -> None:
         stage_seconds: dict[str, float] = defaultdict(float)
@@ -179,10 +194,6 @@ class TrialRunner:
         return Result(per_link_values(self.test, scores), **facts)
 
 
-if TYPE_CHECKING:
-    from link_moe.analysis.tracking import Tracker
-
-
 def run_benchmark(
     benchmark: Benchmark, title: str, out: Path, progress: Progress, tracker: "Tracker | None" = None
 ) -> str:
@@ -201,7 +212,7 @@ def run_benchmark(
                 trials.append(runner.complete(watcher))
                 if tracker is not None:
                     runner._run(watcher)  # another configuration may have replaced the gate of a finished trial
-                    tracker.log(runner.folder.path, f"{title}-{folder}", benchmark=_figures(trials[-1]))
+                    tracker.log(runner.folder.path, f"{title}-{folder}", benchmark=_metric_table(trials[-1]))
     tables = {"results.csv": as_csv(trials), "results.md": as_markdown(title, benchmark, trials)}
     with _locked(out / title):
         for name, text in tables.items():
@@ -211,8 +222,8 @@ def run_benchmark(
     return tables["results.md"]
 
 
-def _figures(trial: Trial) -> pd.DataFrame:
-    return pd.DataFrame([{"model": label, **each.figures} for label, each in trial.results.items()])
+def _metric_table(trial: Trial) -> pd.DataFrame:
+    return pd.DataFrame([{"model": label, **each.metrics} for label, each in trial.results.items()])
 
 
 def _split(dataset: Dataset, seed: int) -> Split:

@@ -15,6 +15,7 @@ from link_moe.heuristics.scores import HEURISTICS
 from link_moe.paper.baselines import METHODS, method
 from link_moe.paper.end_to_end import EndToEndModule
 from link_moe.run.plan import GATE_LINKS, full_options, requested_experts
+from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
 from link_moe.training.scorer import Options, complete_options
 
@@ -41,22 +42,11 @@ class Published(_Section):
     note: str = ""
 
 
-class Dataset(_Section):
+class Dataset(_Section, ReadOptions):  # type: ignore[misc]  # pydantic takes the fields, and is not frozen
     """As the flags of `run`. `data` defaults to the dataset's key, and `method_options` go by method or by label."""
 
     data: str | None = None
     features: str | None = None
-    directed: bool | None = None
-    bipartite: bool | None = None
-    time: str | int | None = None
-    source: str | int | None = None
-    target: str | int | None = None
-    relation: str | int | None = None
-    label: str | int | None = None
-    format: str | None = None
-    separator: str | None = None
-    header: bool | None = None
-    encoding: str = "utf-8"
     negatives: str = "random"
     method_options: dict[str, Options] = {}
     paper: Published = Published()
@@ -108,7 +98,7 @@ def read_benchmark(path: Path, datasets: str | None = None, seeds: str | None = 
     except ValidationError as error:
         raise LinkMoeError(f"{path}: {_first_fault(error)}") from error
     if datasets is not None:
-        known = benchmark.datasets | {short_name(key): each for key, each in _with_data(benchmark.datasets).items()}
+        known = benchmark.datasets | _by_short_name(benchmark.datasets)
         benchmark.datasets = {key: known.get(key, Dataset()) for key in _items("--datasets", datasets)}
     if seeds is not None:
         if not all(seed.isdecimal() for seed in _items("--seeds", seeds)):
@@ -116,7 +106,7 @@ def read_benchmark(path: Path, datasets: str | None = None, seeds: str | None = 
         benchmark.seeds = list(map(int, _items("--seeds", seeds)))
     try:
         _require_distinct("dataset", map(short_name, benchmark.datasets))
-        benchmark.datasets = {short_name(key): each for key, each in _with_data(benchmark.datasets).items()}
+        benchmark.datasets = _by_short_name(benchmark.datasets)
         _check(benchmark)
     except LinkMoeError as error:
         raise LinkMoeError(f"{path}: {error}") from error
@@ -128,8 +118,8 @@ def short_name(key: str) -> str:
     return Path(key).absolute().name
 
 
-def _with_data(datasets: dict[str, Dataset]) -> dict[str, Dataset]:
-    return {key: each.model_copy(update={"data": each.data or key}) for key, each in datasets.items()}
+def _by_short_name(datasets: dict[str, Dataset]) -> dict[str, Dataset]:
+    return {short_name(key): each.model_copy(update={"data": each.data or key}) for key, each in datasets.items()}
 
 
 def _items(flag: str, text: str) -> list[str]:
@@ -160,7 +150,7 @@ def _check(benchmark: Benchmark) -> None:
         _require_known(f"method among the options of {name}", dataset.method_options, {*kinds, *benchmark.methods})
         _require_known("metric", [dataset.paper.metric], METRIC_TITLES)
         published = [row for table in dataset.paper.tables.values() for row in table]
-        _require_known(f"row among the paper's figures for {name}", published, [*benchmark.methods, *expert_names()])
+        _require_known(f"row among the paper's results for {name}", published, [*benchmark.methods, *expert_names()])
         for label, each in benchmark.methods_on(dataset).items():
             try:
                 _check_method(each, experts)

@@ -24,15 +24,14 @@ from link_moe.training.trainer import LOSS
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def shown(name: str, most: int) -> str:
-    """At most `most` characters, none of which breaks XML or turns the text around it."""
-    if len(name) > most:
-        name = f"{name[: most // 2]}…{name[len(name) - (most - 1) // 2 :]}"  # ids often differ only at the end
-    return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", name)
-
-
 INK, MUTED, FAINT, ACCENT, GREY = "#1e2433", "#5b6478", "#e6e8ef", "#4338ca", "#98a1b3"
 WIDTH = 4.8  # inches: two fit side by side on a desk, and one is still legible on a phone
+_ROW, _LONGEST_NAME = 0.29, 14
+_MOST_POINTS = 150  # a larger graph takes more steps, and the page must not grow with it
+# Shares of the expected links at which the reliability bins are cut: finer at the top, where lists are read.
+_CUTS, _FEW_CUTS, _ENOUGH_LINKS = (0.2, 0.4, 0.6, 0.75, 0.87, 0.95), (1 / 3, 2 / 3), 100
+_MOST_DECADES = 9
+Colours = Mapping[str, str]
 
 _EXPERT_COLOURS = (
     *("#0d9488", "#f59e0b", "#e11d48", "#38bdf8", "#84cc16", "#c084fc", "#92400e", "#f9a8d4", "#166534"),
@@ -55,6 +54,13 @@ _STYLE: Any = {
     **{f"{axis}tick.major.pad": 5 for axis in "xy"},
     **{f"{axis}tick.color": MUTED for axis in "xy"},
 }
+
+
+def shown(name: str, most: int) -> str:
+    """At most `most` characters, none of which breaks XML or turns the text around it."""
+    if len(name) > most:
+        name = f"{name[: most // 2]}…{name[len(name) - (most - 1) // 2 :]}"  # ids often differ only at the end
+    return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", name)
 
 
 @contextmanager
@@ -83,10 +89,6 @@ def picture(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-
-
-Colours = Mapping[str, str]
-_ROW, _LONGEST_NAME = 0.29, 14
 
 
 def comparison_chart(table: pd.DataFrame, colours: Colours, measure: str) -> str:
@@ -168,9 +170,6 @@ def _room_for(names: pd.Series) -> float:
     return 0.25 + 0.08 * min(max(map(len, names)), _LONGEST_NAME)
 
 
-_MOST_POINTS = 150  # a larger graph takes more steps, and the page must not grow with it
-
-
 def curves_chart(curves: pd.DataFrame, colour: str) -> str:
     figure, axes = canvas(2.1, width=3.3, left=0.55, right=0.55, bottom=0.5)
     loss, valid = (_thinned(curves[["step", name]].dropna()) for name in (LOSS, MONITOR))
@@ -181,11 +180,11 @@ def curves_chart(curves: pd.DataFrame, colour: str) -> str:
     axes.ticklabel_format(useOffset=False)
     axes.grid(axis="y")
     if len(valid):
-        twin, merit = axes.twinx(), 100 * valid[MONITOR]
-        twin.plot(valid.step, merit, color=colour, linewidth=1.8, marker="o", markevery=[int(merit.argmax())])
-        twin.locator_params(axis="y", nbins=3)
-        twin.ticklabel_format(axis="y", useOffset=False)
-        twin.tick_params(axis="y", colors=colour)
+        right, merit = axes.twinx(), 100 * valid[MONITOR]
+        right.plot(valid.step, merit, color=colour, linewidth=1.8, marker="o", markevery=[int(merit.argmax())])
+        right.locator_params(axis="y", nbins=3)
+        right.ticklabel_format(axis="y", useOffset=False)
+        right.tick_params(axis="y", colors=colour)
     return picture(figure)
 
 
@@ -195,11 +194,6 @@ def _thinned(points: pd.DataFrame) -> pd.DataFrame:
         return points
     rows = np.linspace(0, len(points) - 1, _MOST_POINTS).astype(int)
     return points.iloc[np.union1d(rows, points.iloc[:, 1].argmax())]
-
-
-# Shares of the expected links at which the bins are cut: finer at the top, where lists are read.
-_CUTS, _FEW_CUTS, _ENOUGH_LINKS = (0.2, 0.4, 0.6, 0.75, 0.87, 0.95), (1 / 3, 2 / 3), 100
-_MOST_DECADES = 9
 
 
 def reliability(calibration: Calibration, test_scores: np.ndarray, missing: float) -> pd.DataFrame:

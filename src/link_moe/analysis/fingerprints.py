@@ -16,8 +16,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from link_moe.analysis.perturbations import FEATURES, ORIGINAL, PERTURBATIONS, rebuilt
-from link_moe.analysis.source_code import source_digest
-from link_moe.digests import derived_seed, digest
+from link_moe.digests import derived_seed, digest, source_digest
 from link_moe.errors import LinkMoeError, naming_arguments
 from link_moe.files import read_json, write_json
 from link_moe.graph import Budget, Graph, GraphShape, Pairs
@@ -38,6 +37,9 @@ from link_moe.training.batches import link_folds
 _BUDGET = Budget(katz_steps=4, ppr_tolerance=1e-3)
 _WIDTH, _DROPOUT, _LEARNING_RATE, _WEIGHT_DECAY = 16, 0.5, 0.02, 0.1
 _MOST_EPOCHS, _PATIENCE = 40, 8
+_FOLDS, _LINKS_PER_FOLD, _MOST_HELD_OUT, _MOST_COLUMNS = 5, 1500, 4000, 128
+_LEAST_AUROC = 0.01  # keeps the logarithm finite
+_CODE = ("analysis/fingerprints.py", "analysis/perturbations.py")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Examples:
 
     nodes: Tensor  # [n, 2F]
     pairs: Pairs
-    evidence: Tensor  # [P, C]
+    pair_features: Tensor  # [P, C]
     is_link: Tensor  # [P]
 
     @classmethod
@@ -60,12 +62,12 @@ class Examples:
         across = row_dots(own, spread, pairs) + row_dots(spread, own, pairs)
         distance = np.log(np.square(x[pairs.source.numpy()] - x[pairs.target.numpy()]).sum(axis=1) + 1e-2)
         columns = [row_dots(own, own, pairs), row_dots(spread, spread, pairs), across, distance]
-        evidence = np.column_stack([Heuristics(graph, pairs, _BUDGET).table(), *columns])
+        pair_features = np.column_stack([Heuristics(graph, pairs, _BUDGET).table(), *columns])
         used, rows = np.unique(pairs.array(), return_inverse=True)
         return cls(
             torch.tensor(np.hstack([x[used], around[used]])).float(),
             Pairs.from_array(rows.reshape(-1, 2)),
-            torch.tensor(evidence).float(),
+            torch.tensor(pair_features).float(),
             torch.arange(len(pairs)) < len(links),
         )
 
@@ -80,20 +82,20 @@ class Probe(nn.Module):
 
     def __init__(self, shape: GraphShape, examples: list[Examples]) -> None:
         super().__init__()
-        self.standardise = Standardise(examples[0].evidence.shape[1])
-        self.standardise.fit(*(each.evidence for each in examples))
+        self.standardise = Standardise(examples[0].pair_features.shape[1])
+        self.standardise.fit(*(each.pair_features for each in examples))
         self.encode = nn.Sequential(Dropout(_DROPOUT), nn.Linear(examples[0].nodes.shape[1], _WIDTH))
         self.product = EndProduct(shape, _WIDTH)
-        self.head = mlp([examples[0].evidence.shape[1] + _WIDTH, 2 * _WIDTH, 1])
+        self.head = mlp([examples[0].pair_features.shape[1] + _WIDTH, 2 * _WIDTH, 1])
 
     def forward(self, examples: Examples) -> Tensor:
         product = self.product(self.encode(examples.nodes), examples.pairs)
-        return self.head(torch.cat([self.standardise(examples.evidence), product], dim=1)).squeeze(1)
+        return self.head(torch.cat([self.standardise(examples.pair_features), product], dim=1)).squeeze(1)
 
     @torch.no_grad()
     def auroc(self, examples: Examples) -> float:
         # Some CPUs round a product's last rows differently. Rounding away the extra bits keeps equal pairs tied.
-        precise = replace(examples, nodes=examples.nodes.double(), evidence=examples.evidence.double())
+        precise = replace(examples, nodes=examples.nodes.double(), pair_features=examples.pair_features.double())
         logits = deepcopy(self).double().eval()(precise).float().double()
         return float(AUROC().of(logits[examples.is_link], logits[~examples.is_link]))
 
@@ -120,10 +122,9 @@ def trained_probe(shape: GraphShape, folds: list[Examples], valid: Examples, see
     return probe
 
 
-_FOLDS, _LINKS_PER_FOLD, _MOST_HELD_OUT, _MOST_COLUMNS = 5, 1500, 4000, 128
-
-
 class Trial:
+    """One split, on which every perturbation meets the same pairs."""
+
     def __init__(self, split: Split, seed: int) -> None:
         self.split, self.seed = split, seed
 
@@ -184,10 +185,6 @@ def _condensed(graph: Graph) -> np.ndarray | None:
     rows = (matrix - shift) * scale if isinstance(matrix, np.ndarray) else weighted(matrix, shift, scale)
     wide = graph.num_features > _MOST_COLUMNS
     return rows @ (topic_basis(rows, _MOST_COLUMNS) if wide else np.eye(graph.num_features))
-
-
-_CODE = tuple(f"analysis/fingerprints/{name}.py" for name in ("perturbations", "probe", "trial"))
-_LEAST_AUROC = 0.01  # keeps the logarithm finite
 
 
 @naming_arguments

@@ -2,18 +2,15 @@
 
 import logging
 import textwrap
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import dendrogram, linkage
 
-from link_moe.analysis.charts import shown
+from link_moe.analysis.charts import shown, styled
 from link_moe.analysis.fingerprints import checked_seeds, checked_split, measure
 from link_moe.analysis.perturbations import FEATURES, ORIGINAL, PERTURBATIONS
 from link_moe.files import writing
@@ -26,17 +23,19 @@ log = logging.getLogger(__name__)
 _CHANCE, _LEAST_AUROC = 0.5, 0.6
 _LEAST_NOISE = 0.002
 _LITTLE, _MUCH = 0.05, 0.4  # shares of the lead over chance
+_LEAST_COLOUR_RANGE, _LONGEST_NAME = 0.1, 60
+_KEY = "An effect is log2 of the AUROC over the original's. ± is the standard deviation over the seeds.\n"
 
 
 def as_text(name: str, fingerprint: pd.DataFrame) -> str:
     rows = [("", "", "test AUROC", "effect")]
     for row in fingerprint.itertuples():
-        figures = _with_spread(row.auroc, row.auroc_sd, ".3f"), _with_spread(row.effect, row.effect_sd, "+.3f")
+        cells = _with_spread(row.auroc, row.auroc_sd, ".3f"), _with_spread(row.effect, row.effect_sd, "+.3f")
         if pd.isna(row.auroc):
-            figures = "not applicable", ""
+            cells = "not applicable", ""
         elif row.perturbation == ORIGINAL:
-            figures = figures[0], ""
-        rows.append((row.perturbation, PERTURBATIONS[row.perturbation].meaning, *figures))
+            cells = cells[0], ""
+        rows.append((row.perturbation, PERTURBATIONS[row.perturbation].meaning, *cells))
     table = [f"{label:<12}{meaning:<34}{auroc:<16}{effect}".rstrip() for label, meaning, auroc, effect in rows]
     return "\n".join([name, *table, "", textwrap.fill(reading(fingerprint), 100), ""])
 
@@ -86,16 +85,6 @@ def _with_spread(mean: float, spread: float, form: str) -> str:
     return f"{mean:{form}}" + ("" if pd.isna(spread) else f" ± {spread:.3f}")
 
 
-# Names stay text: never mathematics, TeX or outlines.
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "link-moe",
-}
-_LEAST_COLOUR_RANGE, _LONGEST_NAME = 0.1, 60
-
-
 def effects_of(fingerprints: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """A row for each dataset, and a column for each perturbation."""
     columns = {name: table.set_index("perturbation").effect for name, table in fingerprints.items()}
@@ -118,9 +107,8 @@ def merges(effects: pd.DataFrame) -> str:
 
 
 def write_heat_map(path: Path, effects: pd.DataFrame) -> None:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), writing(path) as file:
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
-        _heat_map(effects).savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None})
+    with styled(), writing(path) as file:
+        _heat_map(effects).savefig(file, format="svg", bbox_inches="tight", transparent=False, metadata={"Date": None})
 
 
 def _heat_map(effects: pd.DataFrame) -> Figure:
@@ -143,9 +131,6 @@ def _heat_map(effects: pd.DataFrame) -> Figure:
     cells.set_yticks(np.arange(len(effects)) + 0.5, [shown(name, _LONGEST_NAME) for name in effects.index])
     cells.set_title("log2 of test AUROC over the original's, with features (left) or structure (right) perturbed")
     return figure
-
-
-_KEY = "An effect is log2 of the AUROC over the original's. ± is the standard deviation over the seeds.\n"
 
 
 def run_profile(datasets: Mapping[str, Callable[[int], Split]], seeds: list[int], out: Path, progress: Progress) -> str:

@@ -10,16 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 
 from link_moe.analysis import charts
-from link_moe.analysis.charts import (
-    ACCENT,
-    GREY,
-    colours_of,
-    curves_chart,
-    reliability,
-    reliability_chart,
-    shown,
-    styled,
-)
+from link_moe.analysis.charts import ACCENT, GREY
 from link_moe.analysis.study import COSINE, MIXTURE, StoredRun
 from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
 from link_moe.analysis.top_links import MISSING, top_links
@@ -28,6 +19,7 @@ from link_moe.files import changing, writing
 from link_moe.tasks.ranking import Role
 
 FEWEST_LINKS = 30  # below this, resampling the links gives too narrow an interval
+_HEAT = LinearSegmentedColormap.from_list("heat", ["#f6f7fd", "#b4baf7", ACCENT, "#211c6b"])
 
 _HEADLINES = {
     "better": "The mixture finds missing links better than the best simple heuristic",
@@ -47,11 +39,11 @@ _BESIDE_ITS_EXPERT = {
 
 @dataclass(frozen=True)
 class Answer:
-    """Rows of the comparison. The rivals are chosen on the validation links.
+    """Rows of the comparison. The heuristic and the expert are chosen on the validation links.
 
     Attributes:
         expert: the best one, unless it is the only one.
-        ahead: the best of any other models that score above the mixture and both rivals.
+        ahead: the best of any other models that score above these three.
     """
 
     mixture: Any
@@ -74,15 +66,12 @@ class Answer:
         verdicts = self.verdict(self.heuristic), self.verdict(self.expert) if self.expert else ""
         return f"{_HEADLINES[verdicts[0]]}{_BESIDE_ITS_EXPERT.get(verdicts, '')}."
 
-    def verdict(self, rival: Any) -> str:
+    def verdict(self, other: Any) -> str:
         if self.links < FEWEST_LINKS:
             return "untold"
-        if rival.lead > 0:
-            return "better" if rival.lead_low > 0 else "unclear"
-        return "worse" if rival.lead_high < 0 else "level"
-
-
-_HEAT = LinearSegmentedColormap.from_list("heat", ["#f6f7fd", "#b4baf7", ACCENT, "#211c6b"])
+        if other.lead > 0:
+            return "better" if other.lead_low > 0 else "unclear"
+        return "worse" if other.lead_high < 0 else "level"
 
 
 def render(run: StoredRun) -> str:
@@ -95,9 +84,9 @@ def render(run: StoredRun) -> str:
         points=lambda share: _number(100 * share, "+z.2f" if abs(share) < 0.001 else "+.1f"),
         heat=lambda share: to_hex(_HEAT(float(share))),
         counted=counted,
-        shown=shown,
+        shown=charts.shown,
     )
-    with styled():
+    with charts.styled():
         return environment.get_template("page.html").render(_contents(run))
 
 
@@ -107,13 +96,13 @@ def _contents(run: StoredRun) -> dict[str, Any]:
     measure = "MRR" if typed else "expected MRR"
     comparison, contributions = comparison_table(study, run.metrics), contributions_table(study, run.costs)
     answer = Answer.of(comparison, study.experts, len(ranking_set.rows(Role.POSITIVE)) + ranking_set.missed)
-    colours = colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
+    colours = charts.colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
     colours.setdefault(answer.heuristic.model, GREY)
     contributions = contributions.sort_values("gain", ascending=False, kind="stable")
     order = [*comparison.model, *(name for name in [COSINE] if name in study.columns)]
     has_lists = any(name.startswith("precision@") for name in comparison)
     counts = run.manifest["evaluation"][run.part]
-    # The figure that the data's own protocol asks for, where that is not the expected MRR.
+    # The metric that the data's own protocol asks for, where that is not the expected MRR.
     stated = run.manifest.get("protocol", {}).get("metric") or ("mrr" if counts["negatives_per_link"] else None)
     return {
         "data": PurePath(run.manifest["data"]).name,  # a report is passed on, and its author's folders are private
@@ -141,7 +130,7 @@ def _contents(run: StoredRun) -> dict[str, Any]:
         },
         "contributions": contributions,
         "contributions_chart": len(study.experts) > 1 and charts.contributions_chart(contributions, colours, measure),
-        "curves": {name: curves_chart(table, colours.get(name, ACCENT)) for name, table in run.curves.items()},
+        "curves": {name: charts.curves_chart(table, colours.get(name, ACCENT)) for name, table in run.curves.items()},
         "reliability_chart": run.part == "test" and not typed and _reliability_chart(run),
         "precision_chart": has_lists and charts.precision_chart(comparison, colours),
         "top": top_links(run.recommender),
@@ -155,7 +144,7 @@ def _reliability_chart(run: StoredRun) -> str | None:
     if not same_graph or test.graph.contains(test.part(Role.POSITIVE)).any():
         return None
     scores = run.study.scores[MIXTURE][test.rows(Role.POSITIVE)]
-    return reliability_chart(reliability(run.recommender.calibration, scores, MISSING))
+    return charts.reliability_chart(charts.reliability(run.recommender.calibration, scores, MISSING))
 
 
 def _number(value: float, form: str = ",.0f") -> str:

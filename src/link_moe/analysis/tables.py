@@ -6,17 +6,19 @@ Each is measured on the test links, or on the validation links of a run without 
 from collections.abc import Mapping
 from itertools import combinations_with_replacement
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap, norm, sem
 
-from link_moe.analysis.intervals import RESAMPLES, Difference
 from link_moe.analysis.study import COSINE, MIXTURE, StoredRun, Study
 from link_moe.tasks.ranking import Role
 
+GROUPS = 5
+RESAMPLES, _MOST_RESAMPLED = 2000, 2000
 _BITS = 40
+_KINDS = (MIXTURE, "expert", "heuristic")
 
 
 def overlap_table(study: Study, k: int | None) -> pd.DataFrame:
@@ -53,9 +55,6 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     """So that 1/3 + 1/6 ties with 1/2, while tiny Katz indices keep their order."""
     mantissa, exponent = np.frexp(values)
     return np.ldexp(np.round(mantissa * 2.0**_BITS), exponent - _BITS)
-
-
-GROUPS = 5
 
 
 def groups_table(study: Study, k: int | None) -> pd.DataFrame:
@@ -106,28 +105,24 @@ def _label(low: float, high: float) -> str:
     return f"{low:g}" if low == high else f"{low:g} to {high:g}"
 
 
-_KINDS = (MIXTURE, "expert", "heuristic")
-_MOST_RESAMPLED = 2000
-
-
 def comparison_table(study: Study, metrics: Mapping[str, Any]) -> pd.DataFrame:
     merits = {model: study.merits(scores) for model, scores in study.scores.items()}
     valid = {model: metrics["valid"][model]["expected_mrr"] for model in merits}
     rows = []
     for model in sorted(merits, key=lambda model: (_KINDS.index(study.kind(model)), -valid[model])):
-        figures = metrics[study.ranking_set.name][model]
+        found = metrics[study.ranking_set.name][model]
         own, lead = mean_with_interval(merits[model]), mean_with_interval(merits[MIXTURE] - merits[model])
         rows.append(
             {"model": model, "kind": study.kind(model), "valid_expected_mrr": valid[model]}
-            | {"expected_mrr": figures["expected_mrr"], "low": own.low, "high": own.high}
+            | {"expected_mrr": found["expected_mrr"], "low": own.low, "high": own.high}
             | {"lead": lead.mean, "lead_low": lead.low, "lead_high": lead.high}
-            | figures
+            | found
         )
     return pd.DataFrame(rows)
 
 
 def contributions_table(study: Study, costs: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
-    # On the validation links the mixture's own scores come from the gate's twins, which are not kept.
+    # On the validation links the mixture's own scores come from the gate's fold models, which are not kept.
     whole = study.merits(study.mixed(study.experts) if study.ranking_set.name == "valid" else study.scores[MIXTURE])
     rows = []
     for expert, weight in zip(study.experts, study.weights.mean(axis=0), strict=True):
@@ -138,20 +133,34 @@ def contributions_table(study: Study, costs: Mapping[str, Mapping[str, float]]) 
     return pd.DataFrame(rows, columns=["expert", "alone", "gain", "low", "high", "weight", "seconds", "parameters"])
 
 
-def mean_with_interval(per_link: np.ndarray) -> Difference:
-    """The 95% percentile interval under resampling of the links. With many, the normal one is the same and quicker."""
-    mean = float(per_link.mean())
-    if len(per_link) < 2:
-        return Difference(mean, np.nan, np.nan)
-    if len(per_link) > _MOST_RESAMPLED:
-        margin = float(norm.ppf(0.975) * sem(per_link))
-        return Difference(mean, mean - margin, mean + margin)
-    found = bootstrap([per_link], np.mean, n_resamples=RESAMPLES, method="percentile", random_state=0)
-    return Difference(mean, *map(float, found.confidence_interval))
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def mean_with_interval(per_link: np.ndarray) -> Interval:
+    """With many links, the normal interval is the same as the resampled one, and quicker."""
+    if len(per_link) <= _MOST_RESAMPLED:
+        return resampled(per_link)
+    mean, margin = float(per_link.mean()), float(norm.ppf(0.975) * sem(per_link))
+    return Interval(mean, mean - margin, mean + margin)
+
+
+def resampled(*samples: np.ndarray) -> Interval:
+    """The mean of the samples' means, with its 95% percentile interval when each sample is resampled on its own."""
+
+    def mean(*drawn: np.ndarray, axis: int = -1) -> np.ndarray:
+        return np.mean([each.mean(axis=axis) for each in drawn], axis=0)
+
+    if min(map(len, samples)) < 2:
+        return Interval(float(mean(*samples)), np.nan, np.nan)
+    found = bootstrap(samples, mean, n_resamples=RESAMPLES, batch=100, method="percentile", random_state=0)
+    return Interval(float(mean(*samples)), *map(float, found.confidence_interval))
 
 
 def comparison(run: str | Path) -> pd.DataFrame:
-    """A row for the mixture, each expert and each heuristic: `model`, `kind`, and the figures of `metrics.json`.
+    """A row for the mixture, each expert and each heuristic: `model`, `kind`, and the metrics of `metrics.json`.
 
     `low` and `high` bound the 95% interval of `expected_mrr`. `lead` is the mixture's expected MRR less the model's,
     and `lead_low` and `lead_high` bound it, paired by link. Models are ordered by `valid_expected_mrr` within a kind.

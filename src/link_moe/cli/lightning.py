@@ -112,7 +112,7 @@ _NOISE = (
     "The dirpath has changed",  # said of the last checkpoint, which has no score to keep
     "Checkpoint directory .* exists and is not empty",
     "You have overridden `transfer_batch_to_device`",
-    r"It is recommended to use `self.log\('(valid|test|load|gate)/",  # every rank has the same figures
+    r"It is recommended to use `self.log\('(valid|test|load|gate)/",  # every rank has the same metrics
     r"(?s).*(JsonargparseDeprecationWarning|will be removed in v5)",
 )
 
@@ -220,8 +220,8 @@ class _CLI(LightningCLI):
         self._run("fit", kwargs)
         best = self.trainer.checkpoint_callback
         if isinstance(best, ModelCheckpoint) and best.best_model_path:
-            figure = self.trainer.callback_metrics.get(MONITOR) if best.monitor is None else best.best_model_score
-            rows = [] if figure is None else [(best.monitor or MONITOR, f"{float(figure):.4f}")]
+            value = self.trainer.callback_metrics.get(MONITOR) if best.monitor is None else best.best_model_score
+            rows = [] if value is None else [(best.monitor or MONITOR, f"{float(value):.4f}")]
             self._print([*rows, ("checkpoint", best.best_model_path)])
 
     def validate(self, **kwargs: Any) -> None:
@@ -268,7 +268,7 @@ class _CLI(LightningCLI):
         except MisconfigurationException as error:
             raise LinkMoeError(one_line(error)) from error
         if MONITOR in self.trainer.callback_metrics:
-            log.info("The validation figures are optimistic: those links chose the experts' epochs.")
+            log.info("The validation metrics are optimistic: those links chose the experts' epochs.")
         return result
 
 

@@ -59,7 +59,7 @@ def read_dataset(
     nodes = nodes.including(chain(stated.nodes, described.ids if described else ()), origin)
     found = dict(zip(("source", "target", "relation"), rows.indexed(nodes, "").array().T, strict=False))
     found |= {name: each for name, each in (("time", rows.times), ("label", rows.is_link)) if each is not None}
-    x, recipe = (described.for_graph(nodes), described.recipe) if described else (None, None)
+    x, recipe = (described.for_graph(nodes), described.encoder) if described else (None, None)
     return Dataset(origin, pd.DataFrame(found, copy=False), nodes, directed, x, recipe, ends)
 
 

@@ -9,7 +9,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,10 @@ MOST_TERMS = 5_000
 _REACH, _KNOT_STEP = 4.0, 0.5  # in tamed deviations from the median
 _TREND_WEIGHT = 0.4
 _SKEW = 4
+_MOST_LEVEL_TERMS = 4
+_WIDTH_PER_VALUE = 5
+_CONSTANT = "dropped as empty or constant"
+_MANY_NUMBERS = 32  # from here on, a cosine of the values themselves means something
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Khmer, kana, Chinese
 
 
@@ -138,7 +142,9 @@ class TfIdf:
 
 
 Encoding: TypeAlias = Tamed | SoftBins | Bits | OneHot | TfIdf
-BY_NAME: dict[str, type[Encoding]] = {each.__name__: each for each in get_args(Encoding)}
+# Runs store these names, so they never follow a rename.
+_NAMES = {Tamed: "Tamed", SoftBins: "SoftBins", Bits: "Bits", OneHot: "OneHot", TfIdf: "TfIdf"}
+_BY_NAME = {name: each for each, name in _NAMES.items()}
 
 
 def _with_gaps_marked(values: np.ndarray) -> sparse.csr_array:
@@ -170,18 +176,13 @@ def _term_pattern() -> re.Pattern[str]:
 # Of the blocks' columns the matrix has those that are `kept`, and then empty ones up to its `width`.
 FeatureEncoder: TypeAlias = dict[str, Any]
 
-_MANY_NUMBERS = 32  # from here on, a cosine of the values themselves means something
-_MOST_LEVEL_TERMS = 4
-_WIDTH_PER_VALUE = 5
-_CONSTANT = "dropped as empty or constant"
 
-
-def encode(table: NodeTable, recipe: FeatureEncoder | None) -> tuple[sparse.csr_array, FeatureEncoder]:
-    """A row for each id, by a recipe that is fitted here unless it is given.
+def encode(table: NodeTable, encoder: FeatureEncoder | None) -> tuple[sparse.csr_array, FeatureEncoder]:
+    """A row for each id, by an encoder that is fitted here unless it is given.
 
     A node whose cells are all missing gets zeros, and so resembles no other.
     """
-    given = recipe["steps"] if recipe else [None] * len(table.features)
+    given = encoder["steps"] if encoder else [None] * len(table.features)
     columns = list(read_columns(table, [step["notation"] if step else {} for step in given]))
     is_wide = sum(notation["kind"] != "words" for _, notation in columns) >= _MANY_NUMBERS
     has_cells = np.zeros(len(table.ids), dtype=bool)
@@ -191,13 +192,13 @@ def encode(table: NodeTable, recipe: FeatureEncoder | None) -> tuple[sparse.csr_
         step = step or _fitted_step(position, values, notation, is_wide)
         notes[step["read_as"]].append(table.source.label(position))
         if "encoding" in step:
-            encoding = BY_NAME[step["encoding"]](**step["fitted"])
+            encoding = _BY_NAME[step["encoding"]](**step["fitted"])
             is_filled = pd.notna(values) & (values != "")
             blocks.append(encoding.block(values))
             steps.append(step)
             has_cells |= is_filled
             missing += int((~is_filled).sum())
-            if recipe and isinstance(encoding, OneHot | TfIdf):
+            if encoder and isinstance(encoding, OneHot | TfIdf):
                 unseen += int((is_filled & (np.diff(blocks[-1].indptr) == 0)).sum())
     summary = "; ".join(f"{how}: {listed(each, 8)}" for how, each in notes.items())
     if not blocks:
@@ -207,13 +208,13 @@ def encode(table: NodeTable, recipe: FeatureEncoder | None) -> tuple[sparse.csr_
     log.info("%s: features of %s; %s%s", table.source.origin, counted(len(table.ids), "node"), summary, gaps)
     matrix = sparse.csr_array(sparse.hstack(blocks, format="csr", dtype=np.float32) * has_cells[:, None])
     matrix.eliminate_zeros()
-    recipe = recipe or _fitted_recipe(table, steps, matrix, is_wide)
-    matrix = matrix[:, recipe["kept"]]
-    matrix.resize(len(table.ids), recipe["width"])
-    return matrix, recipe
+    encoder = encoder or _fitted_encoder(table, steps, matrix, is_wide)
+    matrix = matrix[:, encoder["kept"]]
+    matrix.resize(len(table.ids), encoder["width"])
+    return matrix, encoder
 
 
-def _fitted_recipe(
+def _fitted_encoder(
     table: NodeTable, steps: list[dict[str, Any]], matrix: sparse.csr_array, is_wide: bool
 ) -> FeatureEncoder:
     kept = np.unique(matrix.indices).tolist()
@@ -228,7 +229,7 @@ def _fitted_step(position: int, values: np.ndarray, notation: Notation, is_wide:
         _fit_words(values) if notation["kind"] == "words" else _fit_quantities(notation["kind"], values, is_wide)
     )
     step = {"position": position, "read_as": how, "notation": notation}
-    return step if encoding is None else step | {"encoding": type(encoding).__name__, "fitted": asdict(encoding)}
+    return step if encoding is None else step | {"encoding": _NAMES[type(encoding)], "fitted": asdict(encoding)}
 
 
 def _fit_quantities(kind: str, values: np.ndarray, is_wide: bool) -> tuple[str, Encoding | None]:

@@ -47,9 +47,9 @@ class NodeTable:
         return self.source.text(self.key).to_numpy(object)[self.rows]
 
 
-def read_node_table(source: Any, encoding: str, linked: Any, recipe: dict[str, Any] | None) -> Table:
-    """A later table may have too few rows to show its header, so the names in the `recipe` of an earlier one count."""
-    earlier = {folded(name) for name in (recipe["names"] if recipe else ()) if name}
+def read_node_table(source: Any, encoding: str, linked: Any, encoder: dict[str, Any] | None) -> Table:
+    """A later table may have too few rows to show its header, so the names in the `encoder` of an earlier one count."""
+    earlier = {folded(name) for name in (encoder["names"] if encoder else ()) if name}
 
     def usual(row: list[str]) -> list[int]:
         known = [index for index, name in enumerate(row) if folded(name) in earlier and not is_value(name)]
@@ -61,7 +61,7 @@ def read_node_table(source: Any, encoding: str, linked: Any, recipe: dict[str, A
         file = file_at(source, options := ReadOptions(encoding=encoding))
         if file.format not in TABLE_FORMATS:
             raise LinkMoeError(f"{source}: is no table; save features as CSV, .xlsx, Parquet, .jsonl, .npy or .npz")
-        separator = recipe["separator"] if recipe else None
+        separator = encoder["separator"] if encoder else None
         table = read_table(file, options, Expected(usual, earlier, pd.Index(linked, dtype=object), True, separator))
     require_few_features(table.origin, len(table), len(table.names))
     if not len(table) or len(table.names) < 2:
@@ -94,11 +94,11 @@ def find_table(table: Table, linked: Any) -> NodeTable:
     return NodeTable.of(table, linked, key, [index for index in features if not _numbers_rows(table, index, used)])
 
 
-def match_table(table: Table, linked: Any, recipe: dict[str, Any]) -> NodeTable:
-    """Its features are those of the table that made the recipe: by name, or by position unless both have a header."""
-    names, earlier, used = table.names, recipe["names"], _used_columns(table)
-    wanted = [step["position"] for step in recipe["steps"]]
-    by_name = [position for position in (recipe["key"], *wanted) if earlier[position] and any(names)]
+def match_table(table: Table, linked: Any, encoder: dict[str, Any]) -> NodeTable:
+    """Its features are those of the table that made the encoder: by name, or by position unless both have a header."""
+    names, earlier, used = table.names, encoder["names"], _used_columns(table)
+    wanted = [step["position"] for step in encoder["steps"]]
+    by_name = [position for position in (encoder["key"], *wanted) if earlier[position] and any(names)]
     found = {}
     for position in by_name:
         # A repeated name goes by its order. A column of embeddings may be empty, and so not spread.
@@ -110,8 +110,8 @@ def match_table(table: Table, linked: Any, recipe: dict[str, Any]) -> NodeTable:
             raise LinkMoeError(f"{table.origin}: the header lacks the column {name!r} of the run's table{hint}")
     if not (spare := [index for index in used if index not in map(found.get, wanted)]):
         raise LinkMoeError(f"{table.origin}: the header lacks a column of node ids, such as 'id'")
-    key = found[recipe["key"]] if recipe["key"] in found else _id_column(table, spare, linked)
-    columns = [found.get(position, position - recipe["key"] + key) for position in wanted]
+    key = found[encoder["key"]] if encoder["key"] in found else _id_column(table, spare, linked)
+    columns = [found.get(position, position - encoder["key"] + key) for position in wanted]
     if not all(0 <= column < len(names) for column in columns):
         raise LinkMoeError(f"{table.origin}: lacks a column of the run's table; without a header, they go by position")
     if extra := [

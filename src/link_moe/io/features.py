@@ -79,7 +79,7 @@ class NodeFeatures:
     nodes: NodeIds
     rows: Features
     id_column: str | None = None  # a matrix has none
-    recipe: FeatureEncoder | None = field(default=None, repr=False)  # how a table became `rows`, in values fit for JSON
+    encoder: FeatureEncoder | None = field(default=None, repr=False)  # how a table became `rows`
 
     @property
     def ids(self) -> np.ndarray:
@@ -126,29 +126,29 @@ class NodeFeatures:
 class FeatureSource:
     """A table joined by id, or a matrix whose row i belongs to the id `i`; in a file or in memory.
 
-    For a new graph, `width` is that of the run's features, and `recipe` is their table's, if they were no matrix.
+    For a new graph, `width` is that of the run's features, and `encoder` is their table's, if they were no matrix.
     """
 
     source: Any
     encoding: str = "utf-8"
-    recipe: FeatureEncoder | None = None
+    encoder: FeatureEncoder | None = None
     width: int | None = None
 
     def read(self, linked: Any = ()) -> NodeFeatures:
         """`linked` holds the ids that the links name, each once."""
-        source, origin, recipe = self.source, origin_of(self.source), self.recipe
+        source, origin, encoder = self.source, origin_of(self.source), self.encoder
         is_table = isinstance(source, pd.DataFrame) or (isinstance(source, str | Path) and not is_matrix_file(source))
         expected = f"the run was trained on a matrix with {counted(self.width or 0, 'column')} of features"
-        if recipe and not is_table:
+        if encoder and not is_table:
             raise LinkMoeError(f"{origin}: the run was trained on a table of features, so give one, not a matrix")
-        if self.width and is_table and not recipe:
+        if self.width and is_table and not encoder:
             raise LinkMoeError(f"{origin}: {expected}, so give a .npy or .npz like it, not a table")
         if is_table:
-            given = read_node_table(source, self.encoding, linked, recipe)
-            table = match_table(given, linked, recipe) if recipe else find_table(given, linked)
-            matrix, recipe = encode(table, recipe)
+            given = read_node_table(source, self.encoding, linked, encoder)
+            table = match_table(given, linked, encoder) if encoder else find_table(given, linked)
+            matrix, encoder = encode(table, encoder)
             nodes, key = NodeIds(table.ids.tolist()), given.label(table.key)
-            features = NodeFeatures(origin, nodes, Features(matrix), key, recipe)
+            features = NodeFeatures(origin, nodes, Features(matrix), key, encoder)
         else:
             rows = read_features(source)
             features = NodeFeatures(origin, NodeIds.numbered(rows.matrix.shape[0]), rows)

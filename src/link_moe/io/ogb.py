@@ -144,7 +144,7 @@ def read_ogb_folder(folder: Path, features: FeatureSource | None) -> Parts:
     found = Parts(name, nodes, graph, held_out["valid"], held_out.get("test"), serving, OGB_NEGATIVES)
     official = official and replace(official, external_features=features is not None)
     return replace(
-        found, official=official, repeat_floor=floor, feature_encoder=None if given is None else given.recipe
+        found, official=official, repeat_floor=floor, feature_encoder=None if given is None else given.encoder
     )
 
 

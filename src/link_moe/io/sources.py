@@ -158,7 +158,7 @@ def _cut_named(name: str, dataset: Any, features: FeatureSource | None, seed: in
     given = None if features is None else features.read(nodes.ids)
     x = own if given is None else features_for_numbered(name, nodes, given)
     parts = cut_graph(name, nodes, Graph(dataset.edge_index, len(nodes), x=x), seed)
-    return replace(parts, feature_encoder=None if given is None else given.recipe)
+    return replace(parts, feature_encoder=None if given is None else given.encoder)
 
 
 def _refuse_flags_of_dataset(source: Any, reading: ReadOptions, features: object, typed: bool = False) -> None:

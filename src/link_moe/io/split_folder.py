@@ -207,7 +207,7 @@ def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bo
     _refuse_shared_pairs(rows, kind)
     linked = _named_in(training, kind.bipartite)
     features = None if given is None else given.read(pd.unique(linked.ids))
-    recipe = files.feature_encoder() if features is None else features.recipe
+    recipe = files.feature_encoder() if features is None else features.encoder
     if features is None and (matrix := files.feature_matrix()):
         features = FeatureSource(matrix).read()
         if not kind.bipartite:

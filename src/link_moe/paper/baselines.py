@@ -20,7 +20,7 @@ from link_moe.kernels.compiling import drawn_seed
 from link_moe.nn.layers import Standardise, mlp
 from link_moe.paper.gate import PaperGate, Search, Setting
 from link_moe.tasks.ranking import Role
-from link_moe.training.scorer import Options, complete_options
+from link_moe.training.scorer import complete_options
 from link_moe.training.trainer import train
 
 Scorer = Callable[[GateInputs], Tensor]
@@ -83,14 +83,14 @@ class StackedMLP(Search):
     """An MLP over the logits, after Chen et al. 2022 (the paper's [31])."""
 
     def fit(self, data: GateData) -> Scorer:
-        return self.best(lambda setting: _Classifier(_logits, data.whole, setting), data)
+        return self.best(lambda setting: _Classifier(_logits, data.whole, setting), data)[1]
 
 
 class HeuristicMLP(Search):
     """An MLP over the structural heuristics, with no expert: the paper's Table 1."""
 
     def fit(self, data: GateData) -> Scorer:
-        return self.best(lambda setting: _Classifier(_heuristics, data.whole, setting), data)
+        return self.best(lambda setting: _Classifier(_heuristics, data.whole, setting), data)[1]
 
 
 class _Classifier(nn.Module):
@@ -159,32 +159,20 @@ def method(name: str, options: Mapping[str, Any] | None = None) -> Method:
     if not all(isinstance(names, list | tuple) for names in (keep or [], without)):
         raise LinkMoeError(f"the options of {name}: experts and without must be lists of names")
     share = require_share(own.pop("share", _PAPER_SHARE)) if name in _SEARCHING else None
-    return _Method(METHODS[name], complete_options(name, METHODS[name], own), keep, without, share)
+    model_class = METHODS[name]
+    make = partial(model_class, **complete_options(name, model_class, own))
 
-
-@dataclass(frozen=True)
-class _Method:
-    model_class: type
-    options: Options
-    keep: Sequence[str] | None
-    without: Sequence[str]
-    share: float | None
-
-    def __call__(self, experts: Sequence[str], sets: Mapping[str, CachedSet], seed: int) -> np.ndarray:
+    def combine(experts: Sequence[str], sets: Mapping[str, CachedSet], seed: int) -> np.ndarray:
         if "test" not in sets:
             raise LinkMoeError("there are no test pairs")
-        if sets["test"].ranking_set.graph.num_relations and self.model_class not in (GateModule, MeanEnsemble):
+        if sets["test"].ranking_set.graph.num_relations and model_class not in (GateModule, MeanEnsemble):
             raise LinkMoeError("typed links are combined by the methods gate and mean alone")
-        experts, sets = select_experts(experts, sets, self.keep, self.without)
-        data = GateData(experts, {name: sets[name] for name in ("valid", "gate")}, None, self.share)
+        experts, sets = select_experts(experts, sets, keep, without)
+        data = GateData(experts, {part: sets[part] for part in ("valid", "gate")}, None, share)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            score = self._fit(data, seed)
+            score = train(make, data, seed, lambda: None).score if model_class is GateModule else make().fit(data)
         with torch.no_grad():
             return torch.cat([score(chunk).double() for chunk in sets["test"].inputs.chunks()]).numpy()
 
-    def _fit(self, data: GateData, seed: int) -> Scorer:
-        make = partial(self.model_class, **self.options)
-        if self.model_class is GateModule:
-            return train(make, data, seed, lambda: None).score
-        return make().fit(data)
+    return combine

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ Network = TypeVar("Network", bound=nn.Module)  # maps GateInputs to logits, and 
 _AXES = ("lr", "dropout", "weight_decay", "num_layers", "hidden_dim")
 _LEAST_STEPS_PER_EPOCH = 5  # one full-batch step changes too little to be worth measuring
 _Step = tuple[GateInputs, Tensor]  # links followed by negatives, and the negatives' weights
-_Merit = tuple[float, float]  # the held-out figure, then minus the held-out loss
+_Merit = tuple[float, float]  # the held-out metric, then minus the held-out loss
 
 
 @dataclass(frozen=True)
@@ -71,23 +71,24 @@ class Search:
         grid = list(product(*(getattr(self, axis) for axis in _AXES)))
         return [dict(zip(_AXES, grid[place], strict=True)) for place in torch.randperm(len(grid))[: self.max_settings]]
 
-    def best(self, make: Callable[[Setting], Network], data: GateData) -> Network:
-        """The network, at its best epoch, of the setting that does best on the links outside `data`'s share."""
+    def best(self, make: Callable[[Setting], Network], data: GateData, ranks: Ranks = ALONE) -> tuple[_Merit, Network]:
+        """Of this rank's settings, the one that does best on the links outside `data`'s share, at its best epoch."""
         if data.share is None:
-            raise LinkMoeError("the paper's recipe trains on a share of the validation set: give --data.share")
+            raise LinkMoeError("the paper's method trains on a share of the validation set: give --data.share")
         held_out = data.kept_back(pool_size=0)
         steps = [(links.followed_by(negatives), weight) for links, negatives, weight in data.batches]
         steps *= math.ceil(_LEAST_STEPS_PER_EPOCH / len(steps))
         metric = MRR() if self.hits_at is None else HitsAtK(self.hits_at)
         best: tuple[_Merit, Network] | None = None
-        for setting in self.settings():
+        settings = ranks.gathered(self.settings())[0]
+        for setting in settings[ranks.rows(len(settings))]:
             network = make(setting)
             merit = self._train(network, setting, steps, held_out, metric)
             if best is None or merit > best[0]:
                 best = merit, network
                 log.info("best so far, with %.4f on the held-out links: %s", merit[0], setting)
         assert best is not None
-        return best[1].eval()
+        return best[0], best[1].eval()
 
     def _train(
         self, network: Any, setting: Setting, steps: list[_Step], held_out: CachedSet, metric: RankingMetric
@@ -104,9 +105,7 @@ class Search:
                 inputs, weight = steps[place]
                 classes = [logits.tensor_split([-len(weight)]) for logits in network.training_logits(inputs)]
                 optimizer.zero_grad()
-                torch.stack(
-                    [binary_cross_entropy(links, others, weight) for links, others in classes]
-                ).mean().backward()
+                torch.stack([binary_cross_entropy(own, others, weight) for own, others in classes]).mean().backward()
                 optimizer.step()
             if (merit := _merit(network, held_out, metric)) > best:
                 best, best_epoch, best_state = merit, epoch, {name: value.clone() for name, value in live.items()}
@@ -117,16 +116,16 @@ class Search:
 
 
 def _merit(network: nn.Module, held_out: CachedSet, metric: RankingMetric) -> _Merit:
-    """A few dozen links give the same figure for many epochs, so the loss breaks ties."""
+    """A few dozen links give the same metric for many epochs, so the loss breaks ties."""
     with torch.no_grad():
         logits = network.eval()(held_out.inputs).double()
     ranking_set = held_out.ranking_set
     positive, negative = (logits[ranking_set.rows(role)] for role in (Role.POSITIVE, Role.NEGATIVE))
     try:
-        figure = metric.of(positive, negative.view(len(positive), -1) if ranking_set.own_negatives else negative)
+        value = metric.of(positive, negative.view(len(positive), -1) if ranking_set.own_negatives else negative)
     except ValueError as error:
         raise LinkMoeError(f"the held-out share of the validation set: {error}") from error
-    return float(figure), -float(binary_cross_entropy(positive, negative))
+    return float(value), -float(binary_cross_entropy(positive, negative))
 
 
 class PaperGate(Gate):
@@ -166,10 +165,9 @@ class PaperGate(Gate):
             gate.adapt(data.experts, data.whole.positives, data.whole.negatives, setting=setting)
             return gate
 
-        search = _SharedSearch(**vars(self.search), ranks=self._ranks)
         with full_precision():
-            own = search.best(candidate, data)
-        winners = self._ranks.gathered((max(search.merits), own.blueprint, own.state_dict()))
+            merit, own = self.search.best(candidate, data, self._ranks)
+        winners = self._ranks.gathered((merit, own.blueprint, own.state_dict()))
         _, blueprint, state = max(winners, key=lambda winner: winner[0])
         assert blueprint is not None
         self.construct(blueprint)
@@ -186,22 +184,6 @@ class PaperGate(Gate):
 
     def configure_optimizers(self) -> None:
         """Each setting has its own."""
-
-
-@dataclass(frozen=True)
-class _SharedSearch(Search):
-    """One rank's part of the grid."""
-
-    ranks: Ranks = ALONE
-    merits: list[tuple[float, float]] = field(default_factory=list)
-
-    def settings(self) -> list[Setting]:
-        everyones = self.ranks.gathered(super().settings())[0]
-        return everyones[self.ranks.rows(len(everyones))]
-
-    def _train(self, *arguments: Any, **keywords: Any) -> tuple[float, float]:
-        self.merits.append(super()._train(*arguments, **keywords))
-        return self.merits[-1]
 
 
 def _branch(num_inputs: int, setting: Setting) -> nn.Sequential:

@@ -40,6 +40,9 @@ TRAINING_SHAPES = tuple(shape for shape in SHAPES if shape not in ("ip", "pi", "
 
 ATTEMPTS_PER_QUERY = 200
 _MOST_CHANGED_ANSWERS = 1000
+_HITS_AT = (1, 3, 10)
+_METRICS = ["mrr", *(f"hits@{k}" for k in _HITS_AT)]
+_RECIPROCAL_RANKS = MRR().per_positive
 
 
 class Case(NamedTuple):
@@ -92,8 +95,8 @@ def _grounded(pattern: Query, entity: int, links: Links, rng: np.random.Generato
                 return None
             relation = choices[rng.integers(len(choices))]
             sources, count = sources[relations == relation], len(names.relations)
-            way_back = (relation + count) % (2 * count)
-            source = _grounded(pattern.source, int(sources[rng.integers(len(sources))]), links, rng, way_back)
+            inverse = (relation + count) % (2 * count)
+            source = _grounded(pattern.source, int(sources[rng.integers(len(sources))]), links, rng, inverse)
             return source and Step(source, names.relation_ids[relation % count], relation >= count)
         case Not():
             part = _grounded(pattern.part, entity, links, rng)
@@ -108,11 +111,6 @@ def _grounded(pattern: Query, entity: int, links: Links, rng: np.random.Generato
 
 def _alike(patterns: tuple[Query, ...]) -> bool:
     return all(isinstance(each, Step) and isinstance(each.source, Entity) for each in patterns)
-
-
-_HITS_AT = (1, 3, 10)
-_FIGURES = ["mrr", *(f"hits@{k}" for k in _HITS_AT)]
-_RECIPROCAL_RANKS = MRR().per_positive
 
 
 def sample_cases(known: Links, full: Links, per_shape: int, seed: int) -> dict[str, list[Case]]:
@@ -138,7 +136,7 @@ def baselines(known: Links) -> dict[str, Projection]:
     return {"traversal": known.follow, "popularity": popularity}
 
 
-def figure_table(
+def metric_table(
     cases: Mapping[str, list[Case]], methods: Mapping[str, Projection], known: Links, progress: Progress
 ) -> pd.DataFrame:
     """Means over a query's hard answers, then over a shape's queries, then over the shapes without and with `not`."""
@@ -146,18 +144,18 @@ def figure_table(
     with progress("evaluation", len(methods) * sum(map(len, cases.values()))) as advance:
         for shape, drawn in cases.items():
             for method, project in methods.items():
-                figures = []
+                metrics = []
                 for case in drawn:
-                    figures.append(case_figures(case, truths(case.query, known.names, project)[case.query]))
+                    metrics.append(case_metrics(case, truths(case.query, known.names, project)[case.query]))
                     advance()
-                rows.append([shape, method, len(drawn), *np.mean(figures, axis=0)])
-    table = pd.DataFrame(rows, columns=["shape", "method", "queries", *_FIGURES])
+                rows.append([shape, method, len(drawn), *np.mean(metrics, axis=0)])
+    table = pd.DataFrame(rows, columns=["shape", "method", "queries", *_METRICS])
     kinds = table.assign(shape=np.where(table["shape"].isin(NEGATED_SHAPES), "negated", "positive"))
-    means = kinds.groupby(["shape", "method"], sort=False).agg({"queries": "sum"} | dict.fromkeys(_FIGURES, "mean"))
+    means = kinds.groupby(["shape", "method"], sort=False).agg({"queries": "sum"} | dict.fromkeys(_METRICS, "mean"))
     return pd.concat([table, means.reset_index()], ignore_index=True)
 
 
-def case_figures(case: Case, scores: Tensor) -> list[float]:
+def case_metrics(case: Case, scores: Tensor) -> list[float]:
     """Each hard answer is ranked among the entities that are neither easy nor hard, a tie counting one half."""
     reciprocal = _RECIPROCAL_RANKS(scores[case.hard], scores[~(case.easy | case.hard)])
     return [float(reciprocal.mean()), *(float((reciprocal >= 1 / k).double().mean()) for k in _HITS_AT)]

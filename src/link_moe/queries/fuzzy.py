@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch import Tensor
+from torch.nn.functional import one_hot, softplus
 
 from link_moe.errors import LinkMoeError
 from link_moe.files import changing
@@ -28,6 +28,8 @@ from link_moe.training.trainer import train
 SetPredictor = Callable[[Tensor, int], Tensor]
 
 _STATES_AT_ONCE = 2**16
+_DROPOUT, _LR = 0.25, 5e-4
+_TINY = 1e-10
 
 
 class FuzzySets:
@@ -49,12 +51,13 @@ class FuzzySets:
 
     def beam(self, width: int) -> Beam:
         """Over the same predictor, asked about one source at a time."""
-        return Beam(self.links, partial(one_by_one, self.predict, self.links.graph.num_nodes), width)
+        size = self.links.graph.num_nodes
 
+        def one_by_one(sources: Tensor, relation: int) -> Tensor:
+            parts = sources.split(max(_STATES_AT_ONCE // size, 1))
+            return torch.cat([self.predict(one_hot(part, size).double(), relation) for part in parts])
 
-def one_by_one(predict: SetPredictor, num_nodes: int, sources: Tensor, relation: int) -> Tensor:
-    parts = sources.split(max(_STATES_AT_ONCE // num_nodes, 1))
-    return torch.cat([predict(nn.functional.one_hot(part, num_nodes).double(), relation) for part in parts])
+        return Beam(self.links, one_by_one, width)
 
 
 def path_truths(paths: RelationalPaths, graph: Graph, sources: Tensor, relation: int) -> Tensor:
@@ -62,11 +65,7 @@ def path_truths(paths: RelationalPaths, graph: Graph, sources: Tensor, relation:
     return link_truths(paths(graph, sources.float(), torch.full((len(sources),), relation)))
 
 
-_DROPOUT, _LR = 0.25, 5e-4
-_TINY = 1e-10
-
-
-class Lesson(NamedTuple):
+class QueryBatch(NamedTuple):
     """Queries with their answers [N] on the whole graph, and the thinned links from which to find those."""
 
     queries: list[tuple[Query, Tensor]]
@@ -76,8 +75,8 @@ class Lesson(NamedTuple):
 def trained_on_queries(
     paths: RelationalPaths, links: Links, steps: int, seed: int, advance: Callable[[], None]
 ) -> "QueryLearner":
-    lessons = _Lessons(links, steps, np.random.default_rng(seed), advance)
-    return train(partial(QueryLearner, paths, steps), lessons, seed, lambda: None, validate=False)
+    sampled = _SampledQueries(links, steps, np.random.default_rng(seed), advance)
+    return train(partial(QueryLearner, paths, steps), sampled, seed, lambda: None, validate=False)
 
 
 class QueryLearner(PairScorer):
@@ -89,11 +88,11 @@ class QueryLearner(PairScorer):
         super().__init__()
         self.paths, self.steps = copy.deepcopy(paths).train(), steps
 
-    def training_step(self, lesson: Lesson) -> Tensor | None:
-        engine = FuzzySets(lesson.links, partial(path_truths, self.paths, lesson.links.graph))
+    def training_step(self, batch: QueryBatch) -> Tensor | None:
+        engine = FuzzySets(batch.links, partial(path_truths, self.paths, batch.links.graph))
         losses = [
-            query_loss(truths(query, lesson.links.names, engine.project)[query], answers, proved(query, lesson.links))
-            for query, answers in lesson.queries
+            query_loss(truths(query, batch.links.names, engine.project)[query], answers, proved(query, batch.links))
+            for query, answers in batch.queries
         ]
         losses = [loss for loss in losses if loss.requires_grad]  # a step from an empty set asks the network nothing
         return torch.stack(losses).mean() if losses else None
@@ -103,7 +102,7 @@ class QueryLearner(PairScorer):
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.steps)
         return [optimizer], [{"scheduler": decay, "interval": "step"}]
 
-    def transfer_batch_to_device(self, batch: Lesson, device: torch.device, dataloader_idx: int) -> Lesson:
+    def transfer_batch_to_device(self, batch: QueryBatch, device: torch.device, dataloader_idx: int) -> QueryBatch:
         return batch
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
@@ -136,16 +135,16 @@ def thinned(links: Links, queries: list[Query], rng: np.random.Generator) -> Lin
     return Links(links.names, links.graph.without(Pairs.from_array(triples[dropped])))
 
 
-class _Lessons(LightningDataModule):
+class _SampledQueries(LightningDataModule):
     def __init__(self, links: Links, steps: int, rng: np.random.Generator, advance: Callable[[], None]) -> None:
         super().__init__()
         self.links, self.steps, self.rng, self.advance = links, steps, rng, advance
 
-    def train_dataloader(self) -> Iterator[Lesson]:
+    def train_dataloader(self) -> Iterator[QueryBatch]:
         for _ in range(self.steps):
             drawn = (answered_queries(shape, self.links, ATTEMPTS_PER_QUERY, self.rng) for shape in TRAINING_SHAPES)
             queries = [found for each in drawn if (found := next(each, None))]
-            yield Lesson(queries, thinned(self.links, [query for query, _ in queries], self.rng))
+            yield QueryBatch(queries, thinned(self.links, [query for query, _ in queries], self.rng))
             self.advance()
 
 

@@ -12,6 +12,8 @@ from link_moe.graph import Graph
 from link_moe.graph.nodes import NodeIds
 from link_moe.queries.syntax import And, Entity, Not, Or, Query, Step, bottom_up
 
+_MISSING_PER_GROUP, _SUREST = 0.1, 1 - 1e-4
+
 
 class Names:
     """Between a query's names and indices. Of R relations, the inverse of r has the index r + R."""
@@ -94,12 +96,9 @@ def either(first: Tensor, second: Tensor) -> Tensor:
     return first + second * (1 - first)
 
 
-_MISSING_PER_QUESTION, _SUREST = 0.1, 1 - 1e-4
-
-
 def prior_log_odds(num_entities: int) -> float:
-    """That any one entity is a missing answer, if one question in ten lacks one."""
-    return math.log(_MISSING_PER_QUESTION / num_entities)
+    """That any one entity is a missing answer, if one ranking group in ten lacks one."""
+    return math.log(_MISSING_PER_GROUP / num_entities)
 
 
 def link_truths(logits: Tensor) -> Tensor:

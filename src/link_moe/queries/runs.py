@@ -16,7 +16,7 @@ from link_moe.graph import Pairs
 from link_moe.nn.bellman_ford import RelationalPaths
 from link_moe.progress import Progress
 from link_moe.queries.beam import Beam, answer_table
-from link_moe.queries.evaluation import baselines, figure_table, sample_cases
+from link_moe.queries.evaluation import baselines, metric_table, sample_cases
 from link_moe.queries.fuzzy import FuzzySets, path_truths, read_learner, trained_on_queries, write_learner
 from link_moe.queries.logic import Links, Names, Projection, link_truths
 from link_moe.queries.syntax import BEAM, TOP, Engine, Query, parse, require_count, require_names
@@ -57,7 +57,7 @@ class QueriedRun:
         known, full = Links(self.names, seen), Links(self.names, seen.plus(held_out[part]))
         methods = {label: self._started(engine, view, known)[0] for label, engine in engines.items()}
         cases = sample_cases(known, full, per_shape, derived_seed(self.view.manifest["seed"], f"{part} queries"))
-        return figure_table(cases, methods | baselines(known), known, progress)
+        return metric_table(cases, methods | baselines(known), known, progress)
 
     def train(self, steps: int, progress: Progress) -> None:
         """Always from the run's nbfnet, so the weights depend on the run and `steps` alone."""

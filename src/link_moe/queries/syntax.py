@@ -15,6 +15,12 @@ from link_moe.errors import LinkMoeError, nearest_name, unknown_name
 
 KEYWORDS = ("and", "or", "not")
 BARE_NAME = r"""(?!["'])(?:(?!->|<-)[^\s()])+"""
+_TOKEN = re.compile(rf"""(?P<sign>->|<-|[()])|(?P<quoted>"(?:[^"]|"")*+"|'(?:[^']|'')*+')|(?P<bare>{BARE_NAME})|\S""")
+_SHOWN = 30  # characters on each side of a fault
+MOST_CHARACTERS, MOST_NAMES, MOST_NESTING = 10_000, 64, 16
+ENGINES = ("beam", "fuzzy")
+BEAM, TOP, PER_SHAPE = 16, 100, 50
+MOST_PER_SHAPE, MOST_STEPS = 10_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -85,12 +91,6 @@ def quoted(name: str) -> str:
 
 def _enclosed(part: Query, *looser: type) -> str:
     return f"({part})" if isinstance(part, looser) else str(part)
-
-
-MOST_CHARACTERS, MOST_NAMES, MOST_NESTING = 10_000, 64, 16
-
-_TOKEN = re.compile(rf"""(?P<sign>->|<-|[()])|(?P<quoted>"(?:[^"]|"")*+"|'(?:[^']|'')*+')|(?P<bare>{BARE_NAME})|\S""")
-_SHOWN = 30  # characters on each side of a fault
 
 
 class _Token(NamedTuple):
@@ -205,11 +205,6 @@ def _fault(text: str, place: int, cause: str) -> LinkMoeError:
 
 def _short(name: str) -> str:
     return repr(name if len(name) <= 200 else f"{name[:200]}...")
-
-
-ENGINES = ("beam", "fuzzy")
-BEAM, TOP, PER_SHAPE = 16, 100, 50
-MOST_PER_SHAPE, MOST_STEPS = 10_000, 1_000_000
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,12 @@ def notices(caplog, monkeypatch):
 
 
 def read(table, first=None, linked=()):
-    """The recipe goes through JSON, as it does in a run folder."""
+    """The encoder goes through JSON, as it does in a run folder."""
     if isinstance(table, str):
         Path("nodes.csv").write_text(table, encoding="utf-8")
         table = "nodes.csv"
-    recipe = first and json.loads(json.dumps(first.recipe, allow_nan=False, sort_keys=True))
-    return FeatureSource(table, "utf-8", recipe).read(linked)
+    encoder = first and json.loads(json.dumps(first.encoder, allow_nan=False, sort_keys=True))
+    return FeatureSource(table, "utf-8", encoder).read(linked)
 
 
 def dense(features):
@@ -65,7 +65,7 @@ def test_any_rows_in_any_order_of_columns_are_encoded_as_they_were(numbers):
         part = frame.iloc[rows, rng.permutation(frame.shape[1])]
         later = read(part.rename(columns=str.upper), first, part.person)
         assert_rows_of(first, later, part["person"])
-        assert later.recipe == first.recipe
+        assert later.encoder == first.encoder
 
 
 @pytest.mark.parametrize(
@@ -171,10 +171,10 @@ def test_refusals_name_the_place_and_the_cause(first, later, message):
 def test_a_run_takes_only_the_form_and_the_width_that_it_was_trained_on():
     table = read(STAFF)
     width = table.rows.matrix.shape[1]
-    assert_rows_of(table, FeatureSource("nodes.csv", "utf-8", table.recipe, width).read(), "abcd")
-    assert FeatureSource(np.eye(3), "utf-8", None, 3).read().recipe is None
+    assert_rows_of(table, FeatureSource("nodes.csv", "utf-8", table.encoder, width).read(), "abcd")
+    assert FeatureSource(np.eye(3), "utf-8", None, 3).read().encoder is None
     with pytest.raises(LinkMoeError, match=r"trained on a table .* not a matrix"):
-        FeatureSource(np.eye(width), "utf-8", table.recipe, width).read()
+        FeatureSource(np.eye(width), "utf-8", table.encoder, width).read()
     with pytest.raises(LinkMoeError, match=r"^nodes\.csv: .* trained on a matrix .* not a table"):
         FeatureSource("nodes.csv", "utf-8", None, width).read()
     with pytest.raises(LinkMoeError, match="with 4 columns of features, but this one has 3"):

@@ -1,19 +1,101 @@
-"""A benchmark's trials as CSV and as Markdown."""
+"""A benchmark's results: what each model scored link by link, and the tables of that as CSV and as Markdown."""
 
 import csv
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean, stdev
 
+import numpy as np
 import pandas as pd
+import torch
 
 from link_moe.analysis.benchmark_config import METRIC_TITLES, Benchmark, Published
-from link_moe.analysis.intervals import RESAMPLES, Trial, best_expert, paired_difference, share_test_links
-from link_moe.errors import one_line
+from link_moe.analysis.tables import RESAMPLES, Interval, resampled
+from link_moe.errors import LinkMoeError, one_line
+from link_moe.files import read_arrays, reading, write_arrays
+from link_moe.tasks.metrics import link_terms
+from link_moe.tasks.ranking import RankingSet
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")  # an underscore within a word is plain
 _FORMULA = re.compile(r"^(?=\s*[=+\-@])")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A metric is the mean of its values in `per_link`.
+
+    Attributes:
+        per_link: by metric, [test links]. Empty if the method cannot apply, and then `reason` says why.
+        seconds: to train and to score. None for a heuristic, and for a model that was found already trained.
+        valid: an expert's validation expected MRR.
+        routing: the end-to-end model's loads and entropies in its last epoch.
+    """
+
+    per_link: dict[str, np.ndarray] = field(default_factory=dict)
+    seconds: float | None = None
+    valid: float | None = None
+    routing: dict[str, float] = field(default_factory=dict)
+    reason: str | None = None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {metric: float(values.mean()) for metric, values in self.per_link.items()}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One dataset with one seed. `results` has the methods, then the experts, then the heuristics."""
+
+    dataset: str
+    seed: int
+    negatives: str
+    test_links: str  # a digest, to tell whether two seeds share them
+    results: dict[str, Result]
+    protocol: str = ""
+    official_metric: str | None = None
+
+
+def per_link_values(ranking_set: RankingSet, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """The terms that `evaluate` averages, with a zero for each link that no model can score."""
+    if not np.isfinite(scores).all():
+        raise LinkMoeError("a score is not finite")
+    return link_terms(ranking_set, torch.tensor(scores))
+
+
+def write_result(path: Path, result: Result) -> None:
+    facts = {name: value for name, value in vars(result).items() if name != "per_link"}
+    write_arrays(path, result.per_link | {"facts": json.dumps(facts)})
+
+
+def read_result(path: Path) -> Result:
+    with reading(path, "a benchmark's result"):
+        arrays = read_arrays(path)
+        facts = json.loads(arrays.pop("facts"))
+        return Result(arrays, **facts)
+
+
+def best_expert(trials: Sequence[Trial]) -> str:
+    """By mean validation expected MRR, since test links choose nothing."""
+    experts = [name for name, result in trials[0].results.items() if result.valid is not None]
+    return max(experts, key=lambda name: fmean(trial.results[name].valid or 0 for trial in trials))
+
+
+def share_test_links(trials: Sequence[Trial]) -> bool:
+    return len({trial.test_links for trial in trials}) == 1
+
+
+def paired_difference(trials: Sequence[Trial], method: str, expert: str, metric: str) -> Interval:
+    """The mean over seeds, with its interval under resampling of the test links."""
+    gaps = [
+        np.subtract(trial.results[method].per_link[metric], trial.results[expert].per_link[metric], dtype=float)
+        for trial in trials
+    ]
+    # One link under three seeds is one observation, and not three.
+    return resampled(np.mean(gaps, axis=0)) if share_test_links(trials) else resampled(*gaps)
 
 
 def as_csv(trials: Sequence[Trial]) -> str:
@@ -25,7 +107,7 @@ def as_csv(trials: Sequence[Trial]) -> str:
         | {"valid_expected_mrr": each.valid, "reason": each.reason}
         for trial, _, each in found
     ]
-    parts = names, [each.figures for *_, each in found], facts, [each.routing for *_, each in found]
+    parts = names, [each.metrics for *_, each in found], facts, [each.routing for *_, each in found]
     table = pd.concat(map(pd.DataFrame, parts), axis=1)
     guarded = table.map(lambda cell: _FORMULA.sub("'", cell) if isinstance(cell, str) else cell)
     return guarded.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -34,7 +116,7 @@ def as_csv(trials: Sequence[Trial]) -> str:
 def as_markdown(title: str, benchmark: Benchmark, trials: Sequence[Trial]) -> str:
     blocks = [
         f"# {_text(title)}",
-        f"Test figures in percent: mean ± standard deviation over the seeds {', '.join(map(str, benchmark.seeds))}.\n"
+        f"Test metrics in percent: mean ± standard deviation over the seeds {', '.join(map(str, benchmark.seeds))}.\n"
         "Δ is the difference from the best single expert, with a paired bootstrap 95% interval "
         f"({RESAMPLES:,} resamples of the test links).",
     ]
@@ -46,7 +128,7 @@ def as_markdown(title: str, benchmark: Benchmark, trials: Sequence[Trial]) -> st
 def _section(name: str, benchmark: Benchmark, trials: list[Trial]) -> Iterator[str]:
     paper, best = benchmark.datasets[name].paper, best_expert(trials)
     asked = list(dict.fromkeys(filter(None, [trials[0].official_metric, *benchmark.metrics])))
-    # The paper's figure needs ours beside it.
+    # The paper's value needs ours beside it.
     metrics = list(dict.fromkeys(asked + [paper.metric] * bool(paper.tables)))
     # AP is no mean of independent terms: each link's precision depends on the other links.
     compared = [metric for metric in asked if metric != "ap"]
@@ -102,8 +184,8 @@ def _measured(trials: list[Trial], label: str, metric: str) -> bool:
 def _spread(trials: list[Trial], label: str, metric: str) -> str:
     if not _measured(trials, label, metric):
         return "n/a"
-    figures = [100 * trial.results[label].figures[metric] for trial in trials]
-    return f"{fmean(figures):.2f}" + (f" ± {stdev(figures):.2f}" if len(figures) > 1 else "")
+    values = [100 * trial.results[label].metrics[metric] for trial in trials]
+    return f"{fmean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
 
 
 def _difference(trials: list[Trial], label: str, best: str, metric: str) -> str:
