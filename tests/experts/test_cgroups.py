@@ -6,7 +6,6 @@ import psutil
 import pytest
 
 from link_moe.experts import memory
-from link_moe.experts import memory as cgroups
 from link_moe.experts.memory import memory_limit, too_large
 
 V1, V2 = "- cgroup cgroup rw,memory", "shared:9 - cgroup2 cgroup2 rw,nsdelegate"
@@ -17,8 +16,8 @@ NO_V1_LIMIT = 9223372036854771712
 def system(tmp_path, monkeypatch):
     monkeypatch.delenv("LINK_MOE_MEMORY_GB", raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=24e9))
-    monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
-    monkeypatch.setattr(memory, "cgroup_memory_limit", cgroups.cgroup_memory_limit.__wrapped__)
+    monkeypatch.setattr(memory, "_PROCESS", tmp_path)
+    monkeypatch.setattr(memory, "cgroup_memory_limit", memory.cgroup_memory_limit.__wrapped__)
 
     def make(groups, mounted, kind, limits):
         (tmp_path / "cgroup").write_text(f"9:cpu,cpuacct:/other\n{groups}\n")

@@ -13,8 +13,8 @@ from numba.core import caching
 
 from link_moe import kernels
 
-PACKAGE = Path(kernels.__file__).parents[2]
-KERNEL = "from release.kernels.caching import compiled\n{imports}\n@compiled()\ndef {name}():\n    return {value}\n"
+PACKAGE = Path(kernels.__file__).parents[1]
+KERNEL = "from release.kernels.compiling import compiled\n{imports}\n@compiled()\ndef {name}():\n    return {value}\n"
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def release(tmp_path, monkeypatch):
     """A package whose one kernel adds another file's kernel to a third file's constant."""
     folder = tmp_path / "release"
     (folder / "kernels").mkdir(parents=True)
-    shutil.copy(PACKAGE / "graph" / "kernels" / "caching.py", folder / "kernels")
+    shutil.copy(PACKAGE / "kernels" / "compiling.py", folder / "kernels")
     (folder / "kernels" / "inner.py").write_text(KERNEL.format(imports="", name="inner", value=1))
     (folder / "constants.py").write_text("TENS = 10\n")
     imports = "from release.kernels.inner import inner\nfrom release.constants import TENS"

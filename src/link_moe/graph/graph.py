@@ -3,11 +3,12 @@ removing links are passes over one array.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -125,6 +126,22 @@ def _without_repeats(keys: np.ndarray) -> np.ndarray:
     first = np.ones(len(keys), dtype=bool)
     np.not_equal(keys[1:], keys[:-1], out=first[1:])
     return keys if first.all() else keys[first]
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def remembered(compute: Function) -> Function:
+    """Keeps each result for as long as the first argument lives, so a result must not hold that argument."""
+    found: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
+
+    @wraps(compute)
+    def recall(owner: Any, *rest: Any) -> Any:
+        if rest not in (known := found.setdefault(owner, {})):
+            known[rest] = compute(owner, *rest)
+        return known[rest]
+
+    return cast(Function, recall)
 
 
 _ON_HOST = ("indptr", "indices", "degree", "components", "link_times", "num_links", "digest")

@@ -8,7 +8,7 @@ import numpy as np
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Budget, Graph, Pairs
 from link_moe.graph.features import Matrix
-from link_moe.kernels.rows import compact_rows
+from link_moe.kernels.rows import kept_rows
 
 Columns = list[np.ndarray]
 
@@ -60,7 +60,7 @@ class Part(Protocol):
 
 def view_of(rows: Matrix, budget: Budget) -> Matrix:
     """Unit rows, in the form in which they are kept for `row_dots`."""
-    return compact_rows(rows) if budget.compact_views else rows
+    return kept_rows(rows, budget.compact_views)
 
 
 def both_ways(pairs: Pairs) -> tuple[Pairs, Pairs]:

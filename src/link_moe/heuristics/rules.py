@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import remembered
 from link_moe.heuristics.paths import LONGEST, Paths, both_directions
 from link_moe.kernels.compiling import in_parallel, kernel
 
 _UNSEEN = 3.0  # pairs that a rule is assumed to fail on, so that one of little support is trusted less
 _PER_LENGTH, _OVERALL = 6, 8
+Arrays = tuple[np.ndarray, ...]
 RULE_WIDTH = _OVERALL + LONGEST * _PER_LENGTH
 
 
@@ -38,7 +39,8 @@ class Rules:
         shape = (len(paths.codes), num_relations)
         self.support = sparse.csr_array((rows[:, 2].astype(float), (kind, rows[:, 1])), shape)
         self.totals += _UNSEEN * len(counts)
-        self._sources = len(counts)
+        per_source = self.support.indptr, self.support.indices, self.support.data / len(counts)
+        self._table = *per_source, self.totals / len(counts), paths.steps
 
     @property
     def confidence(self) -> sparse.csr_array:
@@ -51,13 +53,12 @@ class Rules:
         return top @ np.array([1, 1e-2, 1e-4])
 
     def describe(self, triples: Pairs) -> np.ndarray:
-        """[P, RULE_WIDTH], none negative. `_describe` names the columns."""
+        """[P, RULE_WIDTH], none negative. `RuleFeatures` names the columns."""
         assert triples.relation is not None
-        paths, support, found = self.paths, self.support, np.zeros((len(triples), RULE_WIDTH), np.float32)
-        asked = paths.rows(triples), triples.relation.cpu().numpy()
-        entries = paths.table.indptr, paths.table.indices, paths.table.data, paths.fans
-        rules = support.indptr, support.indices, support.data / self._sources, self.totals / self._sources, paths.steps
-        in_parallel(_describe, *asked, *entries, *rules, found)
+        table, found = self.paths.table, np.zeros((len(triples), RULE_WIDTH), np.float32)
+        asked = self.paths.rows(triples), triples.relation.cpu().numpy()
+        entries = table.indptr, table.indices, table.data, self.paths.fans
+        in_parallel(_describe, len(triples), asked, entries, self._table, found)
         return found
 
     def _of_own_kinds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,40 +66,23 @@ class Rules:
         return self.paths.codes.searchsorted(rows[:, 0]), rows
 
 
-_mined: WeakKeyDictionary[Graph, Rules] = WeakKeyDictionary()
-
-
+@remembered
 def rules_of(graph: Graph) -> Rules:
     """The experts, the gate and the lists of one run all ask for the same."""
-    if graph not in _mined:
-        paths, links = Paths(graph), graph.links.to("cpu")
-        kind, size = paths.table.indices, len(paths.codes)
-        totals = [np.bincount(kind, each, size).round() for each in (None, *(1 / paths.fans.T.astype(float)))]
-        relations = sparse.eye_array(graph.num_relations, format="csr")[links.array()[:, 2]]
-        support = (paths.table[paths.rows(links)].sign().T @ relations).tocoo()
-        tables = [paths.codes, *totals], [paths.codes[support.row], support.col, support.data]
-        counts = Counts(*(np.column_stack([column.astype(np.int64) for column in table]) for table in tables))
-        _mined[graph] = Rules(paths, graph.num_relations, counts)
-    return _mined[graph]
+    paths, links = Paths(graph), graph.links.to("cpu")
+    kind, size = paths.table.indices, len(paths.codes)
+    totals = [np.bincount(kind, each, size).round() for each in (None, *(1 / paths.fans.T.astype(float)))]
+    relations = sparse.eye_array(graph.num_relations, format="csr")[links.array()[:, 2]]
+    support = (paths.table[paths.rows(links)].sign().T @ relations).tocoo()
+    tables = [paths.codes, *totals], [paths.codes[support.row], support.col, support.data]
+    counts = Counts(*(np.column_stack([column.astype(np.int64) for column in table]) for table in tables))
+    return Rules(paths, graph.num_relations, counts)
 
 
 @kernel
-def _describe(
-    worker: int,
-    workers: int,
-    rows: np.ndarray,
-    relations: np.ndarray,
-    starts: np.ndarray,
-    kinds: np.ndarray,
-    weights: np.ndarray,
-    fans: np.ndarray,
-    rule_starts: np.ndarray,
-    rule_relations: np.ndarray,
-    supports: np.ndarray,
-    totals: np.ndarray,
-    steps: np.ndarray,
-    found: np.ndarray,
-) -> None:
+def _describe(worker: int, workers: int, asked: Arrays, entries: Arrays, rules: Arrays, found: np.ndarray) -> None:
+    (rows, relations), (starts, kinds, weights, fans) = asked, entries
+    rule_starts, rule_relations, supports, totals, steps = rules
     for triple in range(worker * len(rows) // workers, (worker + 1) * len(rows) // workers):
         if rows[triple] < 0:
             continue
@@ -124,7 +108,7 @@ def _describe(
             rest = np.float32(confidence)
             for place in range(3):  # the three highest confidences
                 out[place], rest = max(out[place], rest), min(out[place], rest)
-            for side in range(2):  # a rule that proposes few answers to this question says more about each
+            for side in range(2):  # a rule that proposes few answers here says more about each
                 share = support / totals[kind, 1 + side] / fans[entry, side]
                 out[4 + side] = max(out[4 + side], share)
                 out[6 + side] += share

@@ -1,4 +1,4 @@
-"""What every kernel is made with: compiling and its cache, threads, prefetching and random bits.
+"""What every kernel is made with: compiling and its cache, threads, pairs by anchor, prefetching and random bits.
 
 A kernel holds the code and the constants that it imports, but Numba checks only the kernel's own file. So the
 cache is named after all the source in this folder and in the kernel's own, and a change to either compiles it again.
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numba
 import numpy as np
@@ -22,9 +22,17 @@ from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.extending import intrinsic
 
 from link_moe.digests import digest
-from link_moe.graph.pairs import Pairs
+from link_moe.graph import Pairs
 
 log = logging.getLogger(__name__)
+
+Rows = tuple[np.ndarray, np.ndarray]  # `indptr` and `indices`
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # those and `data`
+Ends = tuple[np.ndarray, np.ndarray]  # of pairs
+# Pairs by their anchor, the end whose work they share: the anchors, the bounds of each one's pairs in the list of
+# pairs, that list, and each pair's other end.
+Groups = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+_LEAST_FOR_A_THREAD = 32
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -74,20 +82,22 @@ def _warn_once_of_no_folder() -> None:
     log.warning("Numba finds no folder for its cache, so kernels compile on every start; set $NUMBA_CACHE_DIR to one")
 
 
-if TYPE_CHECKING:  # a graph finds its components with a kernel
-    from link_moe.graph import Graph
-
 kernel = compiled(error_model="numpy")
 summing_kernel = compiled(error_model="numpy", fastmath={"reassoc"})  # adds in SIMD lanes
 
 
-def in_parallel(work: Callable[..., None], *arguments: Any) -> None:
-    """Run `work(worker, workers, *arguments)` once on each of torch's number of threads.
+def workers_for(size: int) -> int:
+    """Torch's number of threads, or fewer for so few items that starting one would cost more than it saves."""
+    return min(torch.get_num_threads(), 1 + size // _LEAST_FOR_A_THREAD)
+
+
+def in_parallel(work: Callable[..., None], size: int, *arguments: Any) -> None:
+    """Run `work(worker, workers, *arguments)` once on each of the threads that share `size` items.
 
     Plain threads over kernels that release the GIL compile several times faster than `prange`, survive
     a fork, and start no second OpenMP pool to spin beside torch's.
     """
-    workers = torch.get_num_threads()
+    workers = workers_for(size)
     with ThreadPoolExecutor(workers) as pool:
         others = [pool.submit(work, worker, workers, *arguments) for worker in range(1, workers)]
         work(0, workers, *arguments)
@@ -95,9 +105,9 @@ def in_parallel(work: Callable[..., None], *arguments: Any) -> None:
             other.result()
 
 
-def for_each_worker(row: np.ndarray) -> np.ndarray:
+def for_each_worker(row: np.ndarray, size: int) -> np.ndarray:
     """A copy for each thread. NumPy asks for large pages and Numba does not, which tells on scattered reads."""
-    return np.tile(row, (torch.get_num_threads(), 1))
+    return np.tile(row, (workers_for(size), 1))
 
 
 def runs_within(sizes: np.ndarray, limit: int = 2**22) -> list[np.ndarray]:
@@ -105,7 +115,7 @@ def runs_within(sizes: np.ndarray, limit: int = 2**22) -> list[np.ndarray]:
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff((sizes.cumsum() - sizes) // limit)) + 1)
 
 
-def checked_ends(pairs: Pairs, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def checked_ends(pairs: Pairs, num_nodes: int) -> Ends:
     """Kernels check no bounds, so every index passes through here first."""
     source, target = pairs.ends()
     if len(pairs) and max(end.view(np.uint64).max() for end in (source, target)) >= num_nodes:  # -1 wraps around
@@ -113,18 +123,21 @@ def checked_ends(pairs: Pairs, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     return source, target
 
 
-def ends_by_degree(graph: "Graph", pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's end of lower degree and its end of higher degree, the same for (u, v) and (v, u)."""
-    return _order_ends(graph.degree, *checked_ends(pairs, graph.num_nodes))
+def grouped(anchor: np.ndarray, other: np.ndarray, num_nodes: int) -> Groups:
+    if 100 * len(anchor) < num_nodes:  # a few pairs do not repay a pass over the nodes
+        anchors, numbers = np.unique(anchor, return_inverse=True)
+        starts, members = group_by(numbers, len(anchors))
+        return anchors, starts, members, other
+    starts, members = group_by(anchor, num_nodes)
+    anchors = np.flatnonzero(starts[1:] != starts[:-1])
+    return anchors, np.append(starts[anchors], len(anchor)), members, other
 
 
 @kernel
-def _order_ends(degree: np.ndarray, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    low, high = np.empty_like(source), np.empty_like(source)
-    for pair in range(len(source)):
-        u, v = min(source[pair], target[pair]), max(source[pair], target[pair])
-        low[pair], high[pair] = (v, u) if degree[u] > degree[v] else (u, v)
-    return low, high
+def group_at(groups: Groups, turn: int) -> tuple[int, np.ndarray]:
+    """An anchor and its pairs."""
+    anchors, starts, members, _ = groups
+    return anchors[turn], members[starts[turn] : starts[turn + 1]]
 
 
 @kernel

@@ -1,34 +1,68 @@
 """Shortest paths, by a search from both ends and by bit masks of the paths through the busiest nodes."""
 
 import numpy as np
-from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, group_by, in_parallel, kernel, prefetch
-from link_moe.kernels.neighbours import Rows, from_busier_end, rows
+from link_moe.kernels.compiling import (
+    Ends,
+    Groups,
+    Rows,
+    checked_ends,
+    group_at,
+    grouped,
+    in_parallel,
+    kernel,
+    prefetch,
+)
+from link_moe.kernels.neighbours import Adjacency, from_busier_end, undirected
 from link_moe.kernels.walks import busiest
 
 NUM_LANDMARKS = 64  # a bit for each
 RADIUS = 3
+_BLOCK = 256  # threads take turns at runs of this many pairs
+# `indptr`, `indices`, and where each row ends, [2, N]. By the second ends a landmark's row is empty.
+CutRows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def lengths_through(landmarks: np.ndarray, links: Rows, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+def distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray:
+    """[P]: the number of links on a shortest path, or infinity where there is none of at most `longest` links."""
+    graph, links, ends = graph.simple(), undirected(graph), checked_ends(pairs, graph.num_nodes)
+    row_ends, hops = np.tile(graph.indptr[1:], (2, 1)), np.full(len(pairs), np.inf)
+    if 100 * len(pairs) > len(graph.indices):  # landmarks read every link, which a small batch does not repay
+        landmarks = busiest(links, NUM_LANDMARKS)
+        hops = _lengths_through(landmarks, links.ahead, ends)
+        row_ends[1, landmarks] = graph.indptr[landmarks]
+    in_parallel(_search, len(pairs), (*links.ahead, row_ends), graph.components, ends, float(longest), hops)
+    return hops
+
+
+def directed_distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray:
+    """The same for the paths from source to target."""
+
+    def search(links: Adjacency, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
+        hops, groups = np.empty(len(anchor)), grouped(anchor, other, graph.num_nodes)
+        in_parallel(_search_by_anchor, len(anchor), links.ahead, links.behind, groups, float(longest), hops)
+        return hops
+
+    return from_busier_end(search, graph, pairs)
+
+
+def _lengths_through(landmarks: np.ndarray, links: Rows, ends: Ends) -> np.ndarray:
     """[P]: the shortest walk through a landmark with 1 to RADIUS links on each side, or infinity if there is none.
 
     So a path of at most RADIUS + 1 links is never shorter than this, if it has a landmark between its ends.
     """
-    reached, lengths = np.zeros((RADIUS + 1, len(links[0]) - 1), np.uint64), np.empty(len(source))
+    reached, lengths = np.zeros((RADIUS + 1, len(links[0]) - 1), np.uint64), np.empty(len(ends[0]))
     reached[0, landmarks] = np.uint64(1) << np.arange(len(landmarks), dtype=np.uint64)
     for step in range(RADIUS):
-        in_parallel(_spread, *links, reached[step], reached[step + 1])
-    in_parallel(_join, np.ascontiguousarray(reached[1:].T), source, target, lengths)
+        in_parallel(_spread, reached.shape[1], links, reached[step], reached[step + 1])
+    in_parallel(_join, len(lengths), np.ascontiguousarray(reached[1:].T), ends, lengths)
     return lengths
 
 
 @kernel
-def _spread(
-    worker: int, workers: int, indptr: np.ndarray, indices: np.ndarray, before: np.ndarray, after: np.ndarray
-) -> None:
+def _spread(worker: int, workers: int, links: Rows, before: np.ndarray, after: np.ndarray) -> None:
+    indptr, indices = links
     for node in range(len(after) * worker // workers, len(after) * (worker + 1) // workers):
         bits = np.uint64(0)
         for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
@@ -37,9 +71,8 @@ def _spread(
 
 
 @kernel
-def _join(
-    worker: int, workers: int, reached: np.ndarray, source: np.ndarray, target: np.ndarray, lengths: np.ndarray
-) -> None:
+def _join(worker: int, workers: int, reached: np.ndarray, ends: Ends, lengths: np.ndarray) -> None:
+    source, target = ends
     for pair in range(len(source) * worker // workers, len(source) * (worker + 1) // workers):
         u, v, shortest = np.uint64(source[pair]), np.uint64(target[pair]), np.inf
         for first in range(RADIUS):
@@ -48,50 +81,12 @@ def _join(
         lengths[pair] = shortest
 
 
-_BLOCK = 256  # threads take turns at runs of this many pairs
-
-
-def distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray:
-    """[P]: the number of links on a shortest path, or infinity where there is none of at most `longest` links."""
-    graph = graph.simple()
-    source, target = checked_ends(pairs, graph.num_nodes)
-    links, row_ends = (graph.indptr, graph.indices), np.tile(graph.indptr[1:], (2, 1))
-    if 100 * len(pairs) > len(graph.indices):  # landmarks read every link, which a small batch does not repay
-        landmarks = busiest(links, links, NUM_LANDMARKS)
-        hops = lengths_through(landmarks, links, source, target)
-        row_ends[1, landmarks] = graph.indptr[landmarks]
-    else:
-        hops = np.full(len(pairs), np.inf)
-    in_parallel(_search, *links, row_ends, graph.components, source, target, float(longest), hops)
-    return hops
-
-
-def directed_distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray:
-    """The same for the paths from source to target."""
-
-    def search(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
-        hops = np.empty(len(anchor))
-        groups = group_by(anchor, graph.num_nodes)
-        in_parallel(_search_by_anchor, *rows(ahead), *rows(behind), *groups, other, float(longest), hops)
-        return hops
-
-    return from_busier_end(search, graph, pairs)
-
-
 @kernel
 def _search(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    row_ends: np.ndarray,
-    components: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    longest: float,
-    hops: np.ndarray,
+    worker: int, workers: int, links: CutRows, components: np.ndarray, ends: Ends, longest: float, hops: np.ndarray
 ) -> None:
-    """Look for a path shorter than `hops`. With `row_ends[1]`, a landmark's row is empty, so no search crosses one."""
+    """Look for a path shorter than `hops`. Where that counts the paths through landmarks, the search avoids them."""
+    (indptr, indices, row_ends), (source, target) = links, ends
     seen_by, stamp = np.zeros(len(components), np.uint8), 0
     queues = np.empty((2, len(components) + 1), np.uint32)  # the loop writes before it knows whether to keep
     for first in range(worker * _BLOCK, len(hops), workers * _BLOCK):
@@ -110,24 +105,16 @@ def _search(
             stamp += 2
             around = (known <= RADIUS + 2) & (row_ends[0, u] == row_ends[1, u]) & (row_ends[0, v] == row_ends[1, v])
             limit, way = min(longest, known - 1), np.uint64(around)
-            found = _meet(indptr, indices, row_ends, way, seen_by, queues, stamp, u, v, limit)
+            found = _meet(links, way, seen_by, queues, stamp, u, v, limit)
             hops[pair] = min(found, known if known <= longest else np.inf)
 
 
 @kernel
 def _meet(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    row_ends: np.ndarray,
-    way: int,
-    seen_by: np.ndarray,
-    queues: np.ndarray,
-    stamp: int,
-    u: int,
-    v: int,
-    longest: float,
+    links: CutRows, way: int, seen_by: np.ndarray, queues: np.ndarray, stamp: int, u: int, v: int, longest: float
 ) -> float:
     """Widen the side with fewer links to follow, a whole level at a time, until it meets the other."""
+    indptr, indices, row_ends = links
     mine, theirs, side, steps = np.uint8(stamp - 1), np.uint8(stamp), np.uint64(0), 0
     seen_by[u], seen_by[v], queues[0, 0], queues[1, 0] = mine, theirs, u, v
     # A side's level is queue[head:tail]. Its links are counted only until they outnumber the other side's.
@@ -159,28 +146,19 @@ def _meet(
 
 @kernel
 def _search_by_anchor(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    back_indptr: np.ndarray,
-    back_indices: np.ndarray,
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    longest: float,
-    hops: np.ndarray,
+    worker: int, workers: int, ahead: Rows, behind: Rows, groups: Groups, longest: float, hops: np.ndarray
 ) -> None:
     """An anchor's pairs share its half of the search, because only a search that runs out shows there is no path."""
+    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups[3]
     num_nodes = len(indptr) - 1
     near_to, seen_by = np.full(num_nodes, -1, np.int64), np.full(num_nodes, -1, np.int64)
     ball, queue, depth = np.empty(num_nodes, np.int32), np.empty(num_nodes, np.int32), np.empty(num_nodes, np.int32)
-    for anchor in range(worker, num_nodes, workers):
+    for turn in range(worker, len(groups[0]), workers):
+        anchor, group = group_at(groups, turn)
         near_to[anchor], depth[anchor], ball[0] = anchor, 0, anchor
         rim, size, radius, ball_cost = 0, 1, 0, indptr[anchor + 1] - indptr[anchor]
-        for place in range(starts[anchor], starts[anchor + 1]):
-            pair, pairs_left = members[place], starts[anchor + 1] - place
-            end = other[pair]
+        for place, pair in enumerate(group):
+            end, pairs_left = other[pair], len(group) - place
             if near_to[end] == anchor:
                 hops[pair] = depth[end]
                 continue

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, kernel
+from link_moe.kernels.compiling import Ends, Rows, checked_ends, kernel
 from link_moe.kernels.sets import NodeSets
+from link_moe.kernels.typed import nodes_within
 
 
 @dataclass(frozen=True)
@@ -64,32 +65,27 @@ def _run(graph: Graph, pairs: Pairs, depth: int, sizes: np.ndarray | None) -> tu
     graph = graph.simple()
     num_rows, num_members = (0, 0) if sizes is None else sizes.max(axis=0)
     rows, members = np.empty((depth, 4, num_rows), np.int64), np.empty((depth, num_members), np.int32)
-    sizes, answers, spent = _trace(graph.indptr, graph.indices, *checked_ends(pairs, graph.num_nodes), rows, members)
+    sizes, answers, spent = _trace((graph.indptr, graph.indices), checked_ends(pairs, graph.num_nodes), rows, members)
     return sizes, rows, members, answers, spent
 
 
 @kernel
-def _trace(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    rows: np.ndarray,
-    members: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _trace(links: Rows, ends: Ends, rows: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Fills `rows` and `members` if they have room, and otherwise only counts."""
+    (indptr, indices), (source, target) = links, ends
     num_nodes, depth = len(indptr) - 1, len(rows)
     sizes, answers, spent = np.zeros((depth, 2), np.int64), target.copy(), np.zeros((len(source), 2), np.int64)
-    # Stamps save clearing: `near_to` holds a pair's number, and the others one number for each pair and layer.
-    near_to, hops = np.full(num_nodes, -1, np.int64), np.empty(num_nodes, np.int32)
+    far = depth // 2 + 1
+    hops, near, num_near = np.full(num_nodes, far, np.int32), np.empty(num_nodes, np.int32), 0
+    # Stamps save clearing. There is one number for each pair and layer.
     listed_at, has_row_at = np.full(num_nodes, -1, np.int64), np.full((2, num_nodes), -1, np.int64)
     needed, num_needed = np.empty((depth + 1, num_nodes), np.int32), np.zeros(depth + 1, np.int64)
-    place, radius, first = np.empty((2, num_nodes), np.int64), depth // 2, 0
+    place, first = np.empty((2, num_nodes), np.int64), 0
     for last in range(len(source)):
         if last + 1 < len(source) and source[last + 1] == source[last]:
             continue
         origin, stamp = source[last], last * (depth + 1)
-        _search(indptr, indices, origin, radius, last, near_to, hops, needed[0])
+        num_near = nodes_within(indptr, indices, origin, far, hops, near, num_near)
         num_needed[:] = 0
         for node in target[first : last + 1]:
             if listed_at[node] != stamp + depth:
@@ -99,8 +95,7 @@ def _trace(
             for node in needed[step + 1, : num_needed[step + 1]]:
                 for entry in range(indptr[node] - 1, indptr[node + 1]):
                     other = node if entry < indptr[node] else indices[entry]
-                    at_least = hops[other] if near_to[other] == last else radius + 1
-                    if at_least <= step and listed_at[other] != stamp + step:
+                    if hops[other] <= step and listed_at[other] != stamp + step:
                         listed_at[other], needed[step, num_needed[step]] = stamp + step, other
                         num_needed[step] += 1
         has_row_at[0, origin], place[0, origin] = stamp, num_nodes
@@ -131,26 +126,6 @@ def _trace(
     return sizes, answers, spent
 
 
-@kernel
-def _search(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    origin: int,
-    radius: int,
-    stamp: int,
-    near_to: np.ndarray,
-    hops: np.ndarray,
-    queue: np.ndarray,
-) -> None:
-    near_to[origin], hops[origin], queue[0], head, tail = stamp, 0, origin, 0, 1
-    while head < tail and hops[queue[head]] < radius:
-        for node in indices[indptr[queue[head]] : indptr[queue[head] + 1]]:
-            if near_to[node] != stamp:
-                near_to[node], hops[node], queue[tail] = stamp, hops[queue[head]] + 1, node
-                tail += 1
-        head += 1
-
-
 VARIANCE_FLOOR = 1e-6
 
 
@@ -178,11 +153,8 @@ def moments(indptr: np.ndarray, members: np.ndarray, table: np.ndarray, extra: n
             variance = squares[column] * share - (total[column] * share) ** 2
             spreads[column] = np.sqrt(max(variance, np.float32(VARIANCE_FLOOR)))
         for column in range(width):
-            means[column], highs[column], lows[column] = (
-                start[column] + total[column] * share,
-                high[column],
-                low[column],
-            )
+            means[column] = start[column] + total[column] * share
+            highs[column], lows[column] = high[column], low[column]
     return found
 
 
@@ -202,11 +174,8 @@ def moments_gradient(
         for column in range(width):
             slope[column] = wanted[3, column] * share / spread[column] if spread[column] > floor else zero
         for column in range(width):
-            flat[column], for_high[column], for_low[column] = (
-                wanted[0, column] * share,
-                wanted[1, column],
-                wanted[2, column],
-            )
+            flat[column] = wanted[0, column] * share
+            for_high[column], for_low[column] = wanted[1, column], wanted[2, column]
         for entry in range(indptr[row] - 1, indptr[row + 1]):
             is_extra = entry < indptr[row]
             values = extra[row] if is_extra else table[members[entry]]

@@ -3,11 +3,12 @@
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, group_by, in_parallel, kernel
+from link_moe.graph.graph import remembered
+from link_moe.kernels.compiling import Groups, Rows, checked_ends, group_at, grouped, in_parallel, kernel
 from link_moe.kernels.pagerank import push, push_scratch
 
 _LONGEST_ROW = 500  # a walk through a hub goes on only to its best-linked neighbours
-_LOOKALIKES = 40
+_MOST_ALIKE = 40
 _TOLERANCE = 2e-4
 
 
@@ -20,34 +21,33 @@ def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tupl
     """
     graph = graph.simple()
     by_degree = np.argsort(-graph.degree, kind="stable")
-    indices = neighbours_in_order(graph, by_degree)
+    links = _neighbours_in_order(graph, by_degree)
     # Without sides, every node is a side of its own.
     side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy().astype(np.int64)
     popular = tuple(by_degree if graph.side is None else by_degree[side[by_degree] != own] for own in (0, 1))
     places = np.concatenate([[0], quota.cumsum()])
     found = np.full(places[-1], -1, np.int32)
-    in_parallel(_propose, graph.indptr, indices, side, suggested, popular, places, found)
+    in_parallel(_propose, graph.num_nodes, links, side, suggested, popular, (places, found))
     return places - np.flatnonzero(found < 0).searchsorted(places), found[found >= 0]
 
 
-def neighbours_in_order(graph: Graph, order: np.ndarray) -> np.ndarray:
-    """The `indices` of an undirected graph, with each node's neighbours as they stand in `order`."""
-    return order.astype(np.int32)[graph.adjacency()[order].tocsc().indices]
+def _neighbours_in_order(graph: Graph, order: np.ndarray) -> Rows:
+    """The rows of an undirected graph, with each node's neighbours as they stand in `order`."""
+    return graph.indptr, order.astype(np.int32)[graph.adjacency()[order].tocsc().indices]
 
 
 @kernel
 def _propose(
     worker: int,
     workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
+    links: Rows,
     side: np.ndarray,
     suggested: np.ndarray,
-    popular: tuple[np.ndarray, np.ndarray],
-    places: np.ndarray,
-    found: np.ndarray,
+    popular: tuple[np.ndarray, ...],
+    out: Rows,
 ) -> None:
-    amounts, lists, seen_by = push_scratch(indptr)
+    (indptr, indices), (places, found) = links, out
+    amounts, slots, state = push_scratch(indptr)
     degree, pushed, residual = amounts[0], amounts[1], amounts[2]
     totals, reached, taken_by = np.zeros(len(side)), np.empty(len(side) + 1, np.uint32), np.full(len(side), -1)
     for node in range(worker, len(side), workers):
@@ -58,14 +58,14 @@ def _propose(
         for neighbour in neighbours:
             taken_by[neighbour] = node
         ranked = np.full((4, end - place), -1)
-        shared, values = _step(indptr, indices, neighbours, 1 / degree[neighbours], totals, reached)
+        shared, values = _step(links, neighbours, 1 / degree[neighbours], totals, reached)
         _rank(shared, values, node, side, taken_by, ranked[0])
         likeness = values / np.sqrt(degree[shared])
-        alike = _largest(likeness, _LOOKALIKES)
-        onward, values = _step(indptr, indices, shared[alike], likeness[alike] ** 2, totals, reached)
+        alike = _largest(likeness, _MOST_ALIKE)
+        onward, values = _step(links, shared[alike], likeness[alike] ** 2, totals, reached)
         _rank(onward, values, node, side, taken_by, ranked[1])
         if len(neighbours):
-            touched = push(indptr, indices, _TOLERANCE, node, amounts, lists, seen_by).astype(np.int32)
+            touched = push(indptr, indices, _TOLERANCE, node, amounts, slots, state).astype(np.int32)
             _rank(touched, pushed[touched] + residual[touched], node, side, taken_by, ranked[2])
             for other in touched:
                 pushed[other] = residual[other] = 0.0
@@ -83,15 +83,10 @@ def _propose(
 
 @kernel
 def _step(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    nodes: np.ndarray,
-    shares: np.ndarray,
-    totals: np.ndarray,
-    reached: np.ndarray,
+    links: Rows, nodes: np.ndarray, shares: np.ndarray, totals: np.ndarray, reached: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The neighbours of `nodes`, and the sum of the shares that each gets. `totals` is left zero."""
-    count = 0
+    (indptr, indices), count = links, 0
     for place, node in enumerate(nodes):
         for entry in range(indptr[node], min(indptr[node + 1], indptr[node] + _LONGEST_ROW)):
             other = np.uint32(indices[entry])
@@ -111,7 +106,7 @@ def _rank(
 ) -> None:
     for place, other in enumerate(others):
         if taken_by[other] == node or side[other] == side[node]:
-            values[place] *= -1  # kept, since a neighbour may still be a lookalike
+            values[place] *= -1  # kept, since a neighbour may still be among the nodes most alike
     for turn, place in enumerate(_largest(values, len(best))):
         best[turn] = others[place]
     for place in range(len(values)):
@@ -140,29 +135,25 @@ def path_nodes(graph: Graph, pairs: Pairs, count: int) -> tuple[np.ndarray, np.n
     """
     graph = graph.simple()
     source, target = checked_ends(pairs, graph.num_nodes)
-    indices = neighbours_in_order(graph, np.argsort(graph.degree, kind="stable"))
     shared, inner = np.full((len(pairs), count), -1), np.full((len(pairs), 2), -1)
-    in_parallel(_find, graph.indptr, indices, *group_by(target, graph.num_nodes), source, shared, inner)
+    in_parallel(_find, len(pairs), _by_rising_degree(graph), grouped(target, source, graph.num_nodes), shared, inner)
     return shared, inner
 
 
+@remembered
+def _by_rising_degree(graph: Graph) -> Rows:
+    return _neighbours_in_order(graph, np.argsort(graph.degree, kind="stable"))
+
+
 @kernel
-def _find(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    starts: np.ndarray,
-    members: np.ndarray,
-    source: np.ndarray,
-    shared: np.ndarray,
-    inner: np.ndarray,
-) -> None:
+def _find(worker: int, workers: int, links: Rows, groups: Groups, shared: np.ndarray, inner: np.ndarray) -> None:
+    (indptr, indices), source = links, groups[3]
     degree, marked_by = indptr[1:] - indptr[:-1], np.full(len(indptr) - 1, -1)
-    for target in range(worker, len(degree), workers):
+    for turn in range(worker, len(groups[0]), workers):
+        target, group = group_at(groups, turn)
         for node in indices[indptr[target] : indptr[target + 1]]:
             marked_by[node] = target
-        for pair in members[starts[target] : starts[target + 1]]:
+        for pair in group:
             around, found, least = indices[indptr[source[pair]] : indptr[source[pair] + 1]], 0, np.inf
             for node in around:
                 if marked_by[node] == target and found < shared.shape[1]:

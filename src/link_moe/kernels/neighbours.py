@@ -1,24 +1,28 @@
 """A node's neighbours in either direction, its degrees, and counts of the short paths between two nodes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import (
+    Ends,
+    Groups,
+    Rows,
     checked_ends,
-    ends_by_degree,
-    group_by,
+    group_at,
+    grouped,
     in_parallel,
     kernel,
     prefetch,
     prefetch_rows,
 )
-
-Rows = tuple[np.ndarray, np.ndarray]  # indptr and indices
-Measure = Callable[[sparse.csr_array, sparse.csr_array, np.ndarray, np.ndarray], np.ndarray]
 
 
 def out_and_in(graph: Graph) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -41,18 +45,91 @@ def rows(matrix: sparse.csr_array) -> Rows:
     return indptr, indices
 
 
-def from_busier_end(measure: Measure, graph: Graph, pairs: Pairs) -> np.ndarray:
-    """`measure(ahead, behind, anchor, other)` of the paths from each source to its target.
+@dataclass(frozen=True, eq=False)
+class Adjacency:
+    """The rows that a walk follows, and their transpose. Without direction they are one object."""
+
+    ahead: Rows
+    behind: Rows
+
+    @cached_property
+    def degree(self) -> np.ndarray:
+        """Of the rows ahead."""
+        return np.diff(self.ahead[0])
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """[N, 2]: what a common neighbour adds to AA and to RA."""
+        degree = self.degree if self.ahead is self.behind else self.degree + np.diff(self.behind[0])
+        return np.stack([(degree > 1) / np.log(np.maximum(degree, 2)), 1 / np.maximum(degree, 1)], axis=1)
+
+    @cached_property
+    def damping(self) -> np.ndarray:
+        return 1 / np.sqrt(np.maximum(self.degree, 1))
+
+
+@remembered
+def undirected(graph: Graph) -> Adjacency:
+    both = graph.simple().indptr, graph.simple().indices
+    return Adjacency(both, both)
+
+
+@remembered
+def forwards_and_backwards(graph: Graph) -> tuple[Adjacency, Adjacency]:
+    out, into = map(rows, out_and_in(graph))
+    return Adjacency(out, into), Adjacency(into, out)
+
+
+def from_busier_end(measure: Callable[..., np.ndarray], graph: Graph, pairs: Pairs, *settings: Any) -> np.ndarray:
+    """`measure(links, anchor, other, *settings)` of the paths from each source to its target.
 
     A kernel does an anchor's work once for all its pairs. So where the target has more links to follow than
     the source, it becomes the anchor, and the paths are followed backwards.
     """
-    (out, into), (source, target) = out_and_in(graph), checked_ends(pairs, graph.num_nodes)
-    back = np.diff(into.indptr)[target] > np.diff(out.indptr)[source]
-    forwards = measure(out, into, source[~back], target[~back])
+    (out, into), (source, target) = forwards_and_backwards(graph), checked_ends(pairs, graph.num_nodes)
+    back = into.degree[target] > out.degree[source]
+    forwards = measure(out, source[~back], target[~back], *settings)
     found = np.empty((len(pairs), *forwards.shape[1:]))
-    found[~back], found[back] = forwards, measure(into, out, target[back], source[back])
+    found[~back], found[back] = forwards, measure(into, target[back], source[back], *settings)
     return found
+
+
+def ends_by_degree(graph: Graph, pairs: Pairs) -> Ends:
+    """Each pair's end of lower degree and its end of higher degree, the same for (u, v) and (v, u)."""
+    return _order_ends(graph.simple().degree, *checked_ends(pairs, graph.num_nodes))
+
+
+@kernel
+def _order_ends(degree: np.ndarray, source: np.ndarray, target: np.ndarray) -> Ends:
+    low, high = np.empty_like(source), np.empty_like(source)
+    for pair in range(len(source)):
+        u, v = min(source[pair], target[pair]), max(source[pair], target[pair])
+        low[pair], high[pair] = (v, u) if degree[u] > degree[v] else (u, v)
+    return low, high
+
+
+def degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 2]: the lower degree of each pair, and the higher."""
+    return graph.simple().degree[np.stack(ends_by_degree(graph, pairs), axis=1)]
+
+
+def directed_degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 2]: the out-degree of each source, and the in-degree of its target."""
+    ways = zip(forwards_and_backwards(graph), checked_ends(pairs, graph.num_nodes), strict=True)
+    return np.stack([links.degree[end] for links, end in ways], axis=1)
+
+
+def neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """[P, 3]: sums over the common neighbours w of 1 (CN), 1 / ln d_w (AA) and 1 / d_w (RA).
+
+    A neighbour of degree 1, which only a self pair has, adds nothing to AA.
+    """
+    return _common_sums(undirected(graph), *checked_ends(pairs, graph.num_nodes))
+
+
+def directed_neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """The same over the w with u -> w -> v, where d_w is the in-degree plus the out-degree."""
+    return from_busier_end(_common_sums, graph, pairs)
 
 
 _WORDS = 4  # of 64 bits, in a signature
@@ -60,23 +137,19 @@ _TURNS = 8  # runs of pairs for each thread: several even out the work, and long
 _AHEAD = 8  # pairs between asking for a row and reading it
 
 
-def common_sums(ahead: Rows, behind: Rows, degree: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """[P, 3]: CN, AA and RA over the nodes that are in both `ahead[source]` and `behind[target]`.
-
-    An undirected graph passes one object as both.
-    """
-    shares = np.stack([(degree > 1) / np.log(np.maximum(degree, 2)), 1 / np.maximum(degree, 1)], axis=1)
-    sums, symmetric = np.empty((len(source), 3)), ahead is behind
+def _common_sums(links: Adjacency, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    (indptr, indices), shares, symmetric = links.ahead, links.shares, links.ahead is links.behind
+    sums = np.empty((len(source), 3))
     # Signing reads every link, which only a large batch repays.
-    signatures = np.zeros((len(degree) if symmetric and len(source) > len(ahead[1]) // 2 else 0, _WORDS), np.uint64)
-    _sign(*ahead, signatures)
+    signatures = np.zeros((len(shares) if symmetric and len(source) > len(indices) // 2 else 0, _WORDS), np.uint64)
+    _sign(indptr, indices, signatures)
 
     def work(worker: int, workers: int) -> None:
-        pairs, anchor, other = _chosen(worker, workers, signatures, ahead[0], symmetric, source, target, sums)
-        starts, members = group_by(anchor, len(degree))
-        _add_up(*ahead, *behind, shares, starts, pairs.take(members), other.take(members), sums)
+        pairs, anchor, other = _chosen(worker, workers, signatures, indptr, symmetric, (source, target), sums)
+        anchors, starts, members, _ = grouped(anchor, other, len(shares))
+        _add_up(links.ahead, links.behind, shares, (anchors, starts, pairs.take(members), other.take(members)), sums)
 
-    in_parallel(work)
+    in_parallel(work, len(source))
     return sums
 
 
@@ -91,16 +164,10 @@ def _sign(indptr: np.ndarray, indices: np.ndarray, signatures: np.ndarray) -> No
 
 @kernel
 def _chosen(
-    worker: int,
-    workers: int,
-    signatures: np.ndarray,
-    indptr: np.ndarray,
-    symmetric: bool,
-    source: np.ndarray,
-    target: np.ndarray,
-    sums: np.ndarray,
+    worker: int, workers: int, signatures: np.ndarray, indptr: np.ndarray, symmetric: bool, ends: Ends, sums: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A thread's pairs that may share a neighbour, their anchors and their other ends. A hub is the better anchor."""
+    source, target = ends
     run = len(source) // (workers * _TURNS) + 1
     pairs, size = np.empty(run * _TURNS, np.int64), np.uint64(0)
     possible = np.ones(run, np.uint8)
@@ -124,26 +191,18 @@ def _chosen(
 
 
 @kernel
-def _add_up(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    back_indptr: np.ndarray,
-    back_indices: np.ndarray,
-    shares: np.ndarray,
-    starts: np.ndarray,
-    pairs: np.ndarray,
-    other: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Mark the neighbours of each anchor once, then scan the other row of each of its pairs."""
+def _add_up(ahead: Rows, behind: Rows, shares: np.ndarray, groups: Groups, sums: np.ndarray) -> None:
+    """Mark the neighbours of each anchor once, then scan the other row of each of its pairs.
+
+    Here the other ends stand in the order of the pairs' list, so that the next rows can be fetched ahead.
+    """
+    (indptr, indices), (back_indptr, back_indices), (anchors, starts, pairs, other) = ahead, behind, groups
     marked, one = np.zeros(len(shares), np.uint8), np.uint64(1)
-    for anchor in range(len(shares)):
-        if starts[anchor] == starts[anchor + 1]:
-            continue
+    for turn, anchor in enumerate(anchors):
         row = indices[indptr[anchor] : indptr[anchor + 1]]
         for node in row:
             marked[np.uint32(node)] = 1
-        for place in range(starts[anchor], starts[anchor + 1]):
+        for place in range(starts[turn], starts[turn + 1]):
             prefetch(back_indices, back_indptr[other[min(place + _AHEAD, len(other) - 1)]])
             first, end = np.uint64(back_indptr[other[place]]), np.uint64(back_indptr[other[place] + one])
             common = adamic_adar = resource = 0.0
@@ -167,67 +226,24 @@ def _add_up(
             marked[np.uint32(node)] = 0
 
 
-def degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
-    """[P, 2]: the lower degree of each pair, and the higher."""
-    graph = graph.simple()
-    return graph.degree[np.stack(ends_by_degree(graph, pairs), axis=1)]
-
-
-def directed_degrees(graph: Graph, pairs: Pairs) -> np.ndarray:
-    """[P, 2]: the out-degree of each source, and the in-degree of its target."""
-    ways = zip(out_and_in(graph), checked_ends(pairs, graph.num_nodes), strict=True)
-    return np.stack([np.diff(links.indptr)[end] for links, end in ways], axis=1)
-
-
-def neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
-    """[P, 3]: sums over the common neighbours w of 1 (CN), 1 / ln d_w (AA) and 1 / d_w (RA).
-
-    A neighbour of degree 1, which only a self pair has, adds nothing to AA.
-    """
-    graph = graph.simple()
-    links = (graph.indptr, graph.indices)
-    return common_sums(links, links, graph.degree, *checked_ends(pairs, graph.num_nodes))
-
-
-def directed_neighbour_counts(graph: Graph, pairs: Pairs) -> np.ndarray:
-    """The same over the w with u -> w -> v, where d_w is the in-degree plus the out-degree."""
-
-    def count(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return common_sums(rows(ahead), rows(behind), np.diff(ahead.indptr) + np.diff(behind.indptr), anchor, other)
-
-    return from_busier_end(count, graph, pairs)
-
-
 def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
     """[P, 2]: sums over the walks u-a-b-v of 1, and of 1 / sqrt(d_a d_b).
 
     Between two nodes that are not adjacent, these walks are the paths of length 3.
     """
-    graph = graph.simple()
-    low, high = ends_by_degree(graph, pairs)
-    damping = 1 / np.sqrt(np.maximum(graph.degree, 1))
-    counts = np.empty((len(pairs), 2))
-    in_parallel(_count_three, graph.indptr, graph.indices, damping, *group_by(high, graph.num_nodes), low, counts)
+    links, (low, high), counts = undirected(graph), ends_by_degree(graph, pairs), np.empty((len(pairs), 2))
+    in_parallel(_count_three, len(pairs), links.ahead, links.damping, grouped(high, low, graph.num_nodes), counts)
     return counts
 
 
 @kernel
 def _count_three(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    damping: np.ndarray,
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    counts: np.ndarray,
+    worker: int, workers: int, links: Rows, damping: np.ndarray, groups: Groups, counts: np.ndarray
 ) -> None:
     """Walk two steps from each anchor once, then one step from the other end of each of its pairs."""
-    arrivals = np.zeros((len(damping), 2))
-    for anchor in range(worker, len(damping), workers):
-        if starts[anchor] == starts[anchor + 1]:
-            continue
+    (indptr, indices), other, arrivals = links, groups[3], np.zeros((len(damping), 2))
+    for turn in range(worker, len(groups[0]), workers):
+        anchor, group = group_at(groups, turn)
         firsts = indices[indptr[anchor] : indptr[anchor + 1]]
         prefetch_rows(indptr, indices, firsts)
         for first in firsts:
@@ -236,7 +252,7 @@ def _count_three(
                 second = np.uint32(indices[entry])
                 arrivals[second, 0] += 1
                 arrivals[second, 1] += share
-        for pair in members[starts[anchor] : starts[anchor + 1]]:
+        for pair in group:
             raw = damped = 0.0
             for entry in range(np.uint64(indptr[other[pair]]), np.uint64(indptr[other[pair] + 1])):
                 second = np.uint32(indices[entry])

@@ -1,11 +1,11 @@
 """Neo-GNN's sums over the rows of M = A + beta A^2, which is never stored: one hub would make it dense."""
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import ends_by_degree, group_by, in_parallel, kernel, runs_within
+from link_moe.kernels.compiling import Groups, Rows, group_at, grouped, in_parallel, kernel, runs_within, workers_for
+from link_moe.kernels.neighbours import ends_by_degree, undirected
 
 
 def entry_counts(graph: Graph, beta: float) -> tuple[np.ndarray, sparse.csr_array]:
@@ -28,26 +28,24 @@ def entry_counts(graph: Graph, beta: float) -> tuple[np.ndarray, sparse.csr_arra
 def overlaps(graph: Graph, pairs: Pairs, beta: float, weights: np.ndarray) -> np.ndarray:
     """[P]: the sum over nodes w of M_uw M_vw weights_w."""
     sums = np.empty(len(pairs))
-    in_parallel(_overlaps, *_grouped(graph, pairs), beta, weights.astype(np.float64), sums)
+    in_parallel(_overlaps, len(pairs), *_grouped(graph, pairs), beta, weights.astype(np.float64), sums)
     return sums
 
 
 def overlap_gradient(graph: Graph, pairs: Pairs, beta: float, gradient: np.ndarray) -> np.ndarray:
     """[N]: the sum over pairs of M_uw M_vw gradient_uv, which is the transpose of `overlaps`."""
-    sums = np.zeros((torch.get_num_threads(), graph.num_nodes))
-    in_parallel(_overlap_gradient, *_grouped(graph, pairs), beta, gradient.astype(np.float64), sums)
+    sums = np.zeros((workers_for(len(pairs)), graph.num_nodes))
+    in_parallel(_overlap_gradient, len(pairs), *_grouped(graph, pairs), beta, gradient.astype(np.float64), sums)
     return sums.sum(axis=0)
 
 
-def _grouped(graph: Graph, pairs: Pairs) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-    graph = graph.simple()
+def _grouped(graph: Graph, pairs: Pairs) -> tuple[Rows, Groups]:
     low, high = ends_by_degree(graph, pairs)
-    starts, members = group_by(high, graph.num_nodes)
-    return (graph.indptr, graph.indices), starts, members, low
+    return undirected(graph).ahead, grouped(high, low, graph.num_nodes)
 
 
 @kernel
-def _spread(rows: tuple[np.ndarray, np.ndarray], anchor: int, beta: float, row: np.ndarray) -> None:
+def _spread(rows: Rows, anchor: int, beta: float, row: np.ndarray) -> None:
     """Add the anchor's row of M to `row`."""
     indptr, indices = rows
     for first in indices[indptr[anchor] : indptr[anchor + 1]]:
@@ -57,7 +55,7 @@ def _spread(rows: tuple[np.ndarray, np.ndarray], anchor: int, beta: float, row: 
 
 
 @kernel
-def _clear(rows: tuple[np.ndarray, np.ndarray], anchor: int, row: np.ndarray) -> None:
+def _clear(rows: Rows, anchor: int, row: np.ndarray) -> None:
     indptr, indices = rows
     for first in indices[indptr[anchor] : indptr[anchor + 1]]:
         row[first] = 0.0
@@ -67,24 +65,15 @@ def _clear(rows: tuple[np.ndarray, np.ndarray], anchor: int, row: np.ndarray) ->
 
 @kernel
 def _overlaps(
-    worker: int,
-    workers: int,
-    rows: tuple[np.ndarray, np.ndarray],
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    beta: float,
-    weights: np.ndarray,
-    sums: np.ndarray,
+    worker: int, workers: int, rows: Rows, groups: Groups, beta: float, weights: np.ndarray, sums: np.ndarray
 ) -> None:
     """What passes through a neighbour of the other end is summed once for all the pairs of an anchor."""
-    indptr, indices = rows
+    (indptr, indices), other = rows, groups[3]
     row, through, summed_for = np.zeros(len(weights)), np.empty(len(weights)), np.full(len(weights), -1, np.int32)
-    for anchor in range(worker, len(weights), workers):
-        if starts[anchor] == starts[anchor + 1]:
-            continue
+    for turn in range(worker, len(groups[0]), workers):
+        anchor, group = group_at(groups, turn)
         _spread(rows, anchor, beta, row)
-        for pair in members[starts[anchor] : starts[anchor + 1]]:
+        for pair in group:
             sums[pair] = 0.0
             for first in indices[indptr[other[pair]] : indptr[other[pair] + 1]]:
                 if summed_for[first] != anchor:
@@ -98,22 +87,12 @@ def _overlaps(
 
 @kernel
 def _overlap_gradient(
-    worker: int,
-    workers: int,
-    rows: tuple[np.ndarray, np.ndarray],
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    beta: float,
-    gradient: np.ndarray,
-    sums: np.ndarray,
+    worker: int, workers: int, rows: Rows, groups: Groups, beta: float, gradient: np.ndarray, sums: np.ndarray
 ) -> None:
-    indptr, indices = rows
+    (indptr, indices), other = rows, groups[3]
     own, row, owed = sums[worker], np.zeros(sums.shape[1]), np.zeros(sums.shape[1])
-    for anchor in range(worker, len(row), workers):
-        group = members[starts[anchor] : starts[anchor + 1]]
-        if len(group) == 0:
-            continue
+    for turn in range(worker, len(groups[0]), workers):
+        anchor, group = group_at(groups, turn)
         _spread(rows, anchor, beta, row)
         for pair in group:
             for first in indices[indptr[other[pair]] : indptr[other[pair] + 1]]:

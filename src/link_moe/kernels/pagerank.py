@@ -8,34 +8,183 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import (
+    Entries,
+    Groups,
+    Rows,
     checked_ends,
-    ends_by_degree,
     for_each_worker,
-    group_by,
+    group_at,
+    grouped,
     in_parallel,
     kernel,
     prefetch,
     prefetch_rows,
     runs_within,
 )
-from link_moe.kernels.neighbours import out_and_in, rows
+from link_moe.kernels.neighbours import Adjacency, ends_by_degree, forwards_and_backwards, out_and_in, undirected
 
 RESTART = 0.15
+_LONGEST_WALK = 100  # one walk in ten million is longer
 _BATCH = 256  # links whose far ends are fetched together
 
 # Amounts and lists. Rows 0 and 1 are by slot: what is pushed and what is left, and the node and its degree.
 Slots = tuple[np.ndarray, np.ndarray]
 
 
+def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
+    """[P, 2]: the PageRank of each target from its source, and of each source from its target.
+
+    A value falls short of the exact one by at most `tolerance` times the degree of the node ranked.
+    One push serves both, since ppr(u, v) / d(v) = ppr(v, u) / d(u).
+    """
+    graph = graph.simple()
+    low, high = ends_by_degree(graph, pairs)
+    # Ends of equal degree both push, so that how the nodes are numbered does not matter.
+    tied = np.flatnonzero(graph.degree[low] == graph.degree[high])
+    start, end = np.concatenate([low, high[tied]]), np.concatenate([high, low[tied]])
+    estimates = _per_degree(undirected(graph), start, end, tolerance)
+    per_degree = estimates[: len(pairs)]
+    per_degree[tied] = (per_degree[tied] + estimates[len(pairs) :]) / 2
+    source, target = pairs.ends()
+    ranks = per_degree[:, None] * graph.degree[np.stack([target, source], axis=1)]
+    ranks[(source == target) & (graph.degree[source] == 0)] = 1  # the walker has nowhere to go
+    return ranks
+
+
+def directed_pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
+    """[P]: the PageRank of each target for a walker who follows out-links from its source.
+
+    At a node without out-links the walker restarts, as in NetworkX. A value never exceeds the exact one: the
+    push leaves less than `tolerance` unmoved on each link.
+    """
+    (links, _), (source, target) = forwards_and_backwards(graph), checked_ends(pairs, graph.num_nodes)
+    ranks = _per_degree(links, source, target, tolerance) * np.maximum(links.degree[target], 1) / _kept(graph)[source]
+    ranks[(source == target) & (links.degree[source] == 0)] = 1
+    return ranks
+
+
+@remembered
+def _kept(graph: Graph) -> np.ndarray:
+    """[N]: a push loses the walkers who reach a dead end. To restart them is to divide by the share that is kept."""
+    out, kept = out_and_in(graph)[0], np.ones(graph.num_nodes)
+    step = sparse.diags_array((1 - RESTART) / np.maximum(np.diff(out.indptr), 1)) @ out
+    for _ in range(_LONGEST_WALK):
+        kept = RESTART + step @ kept
+    return kept
+
+
+def _per_degree(links: Adjacency, start: np.ndarray, end: np.ndarray, tolerance: float) -> np.ndarray:
+    found, states = np.zeros(len(start)), for_each_worker(links.degree.astype(np.int32), len(start))
+    groups = grouped(start, end, len(links.degree))
+    in_parallel(_push_and_pull, len(start), links.ahead, links.behind, states, tolerance, groups, found)
+    return found
+
+
+def pagerank_rows(graph: Graph, floor: float, tolerance: float) -> sparse.csr_array:
+    """[N, N]: from each node, the PageRank of its neighbours and of the at most 1 / floor others that reach `floor`.
+
+    A value falls short of the exact one by at most `tolerance` times the degree of the node ranked.
+    """
+    graph, blocks = graph.simple(), []
+    most = graph.degree + min(int(1 / floor), graph.num_nodes) + 1
+    for nodes in runs_within(most):
+        places = np.concatenate([[0], most[nodes].cumsum()])
+        columns, values = np.zeros(places[-1], np.int32), np.zeros(places[-1], np.float32)
+        in_parallel(_push_rows, len(nodes), undirected(graph).ahead, tolerance, floor, nodes, (places, columns, values))
+        block = sparse.csr_array((values, columns, places), (len(nodes), graph.num_nodes))
+        block.eliminate_zeros()
+        blocks.append(block.sorted_indices())
+    return sparse.vstack(blocks, format="csr")
+
+
 @kernel
-def empty_slots(num_nodes: int) -> Slots:
+def _push_and_pull(
+    worker: int,
+    workers: int,
+    ahead: Rows,
+    behind: Rows,
+    states: np.ndarray,
+    tolerance: float,
+    groups: Groups,
+    found: np.ndarray,
+) -> None:
+    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups[3]
+    state, slots = states[worker], _empty_slots(len(indptr) - 1)
+    pushed, residual, degree = slots[0][0], slots[0][1], slots[1][1]
+    for turn in range(worker, len(groups[0]), workers):
+        start, group = group_at(groups, turn)
+        if state[start] == 0:
+            continue
+        filled = _settle(indptr, indices, tolerance, start, state, slots)
+        for pair in group:
+            end, inflow = other[pair], 0.0
+            for node in back_indices[back_indptr[end] : back_indptr[end + 1]]:
+                slot = ~state[np.uint32(node)]
+                if slot >= 0:
+                    inflow += (pushed[slot] + residual[slot]) / degree[slot]
+            end_degree = max(indptr[end + 1] - indptr[end], 1)
+            found[pair] = RESTART * ((end == start) + (1 - RESTART) * inflow) / end_degree
+        _release(state, slots, filled)
+
+
+@kernel
+def _push_rows(
+    worker: int, workers: int, links: Rows, tolerance: float, floor: float, nodes: np.ndarray, found: Entries
+) -> None:
+    (indptr, indices), (places, columns, values) = links, found
+    amounts, slots, state = push_scratch(indptr)
+    degree, pushed, residual = amounts[0], amounts[1], amounts[2]
+    for row in range(worker, len(nodes), workers):
+        start, place = nodes[row], places[row]
+        if degree[start] == 0:
+            columns[place], values[place] = start, 1.0
+            continue
+        for order, node in enumerate(push(indptr, indices, tolerance, start, amounts, slots, state)):
+            value = RESTART * (pushed[node] + residual[node])
+            if order <= degree[start] or value >= floor:
+                columns[place], values[place] = node, value
+                place += 1
+            pushed[node] = residual[node] = 0.0
+
+
+@kernel
+def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots, np.ndarray]:
+    """For `push`. The rows of the first are each node's degree, pushed amount and residual."""
+    amounts = np.zeros((3, len(indptr) - 1))
+    state = np.empty(len(indptr) - 1, np.int32)
+    for node in range(len(state)):
+        amounts[0, node] = state[node] = indptr[node + 1] - indptr[node]
+    return amounts, _empty_slots(len(state)), state
+
+
+@kernel
+def push(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    tolerance: float,
+    start: int,
+    amounts: np.ndarray,
+    slots: Slots,
+    state: np.ndarray,
+) -> np.ndarray:
+    """Returns the nodes whose amounts the caller must clear: `start`, its neighbours, and then the rest."""
+    touched = slots[1][0, : _settle(indptr, indices, tolerance, start, state, slots)]
+    for slot, node in enumerate(touched):
+        amounts[1, node], amounts[2, node] = slots[0][0, slot], slots[0][1, slot]
+    _release(state, slots, len(touched))
+    return touched
+
+
+@kernel
+def _empty_slots(num_nodes: int) -> Slots:
     """A batch may end with a row of any length. Only the part that a push fills takes up memory."""
     return np.empty((4, num_nodes + _BATCH)), np.empty((5, num_nodes + _BATCH), np.uint32)
 
 
 @kernel
-def settle(
+def _settle(
     indptr: np.ndarray, indices: np.ndarray, tolerance: float, start: int, state: np.ndarray, slots: Slots
 ) -> int:
     """Push from `start`. Returns how many slots it filled: `start`, its neighbours, and then the rest."""
@@ -72,8 +221,8 @@ def settle(
 
 
 @kernel
-def release(state: np.ndarray, slots: Slots, filled: int) -> None:
-    """Undo `settle`."""
+def _release(state: np.ndarray, slots: Slots, filled: int) -> None:
+    """Undo `_settle`."""
     for slot in range(filled):
         state[slots[1][0, slot]] = slots[1][1, slot]
 
@@ -92,153 +241,3 @@ def _give_slots(receivers: np.ndarray, size: int, state: np.ndarray, slots: Slot
     for fresh in range(np.uint64(filled), free):
         amounts[0, fresh] = amounts[1, fresh] = 0.0
     return np.int64(free)
-
-
-_LONGEST_WALK = 100  # one walk in ten million is longer
-
-
-def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
-    """[P, 2]: the PageRank of each target from its source, and of each source from its target.
-
-    A value falls short of the exact one by at most `tolerance` times the degree of the node ranked.
-    One push serves both, since ppr(u, v) / d(v) = ppr(v, u) / d(u).
-    """
-    graph = graph.simple()
-    low, high = ends_by_degree(graph, pairs)
-    # Ends of equal degree both push, so that how the nodes are numbered does not matter.
-    tied = np.flatnonzero(graph.degree[low] == graph.degree[high])
-    start, end = np.concatenate([low, high[tied]]), np.concatenate([high, low[tied]])
-    estimates = np.zeros(len(start))
-    links = (graph.indptr, graph.indices)
-    states, groups = for_each_worker(graph.degree.astype(np.int32)), group_by(start, graph.num_nodes)
-    in_parallel(_push_and_pull, *links, *links, states, tolerance, *groups, end, estimates)
-    per_degree = estimates[: len(pairs)]
-    per_degree[tied] = (per_degree[tied] + estimates[len(pairs) :]) / 2
-    source, target = pairs.ends()
-    ranks = per_degree[:, None] * graph.degree[np.stack([target, source], axis=1)]
-    ranks[(source == target) & (graph.degree[source] == 0)] = 1  # the walker has nowhere to go
-    return ranks
-
-
-def directed_pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
-    """[P]: the PageRank of each target for a walker who follows out-links from its source.
-
-    At a node without out-links the walker restarts, as in NetworkX. A value never exceeds the exact one: the
-    push leaves less than `tolerance` unmoved on each link.
-    """
-    (out, into), (source, target) = out_and_in(graph), checked_ends(pairs, graph.num_nodes)
-    degree, per_degree = np.diff(out.indptr), np.zeros(len(pairs))
-    states, groups = for_each_worker(degree.astype(np.int32)), group_by(source, graph.num_nodes)
-    in_parallel(_push_and_pull, *rows(out), *rows(into), states, tolerance, *groups, target, per_degree)
-    # The push loses the walkers who reach a dead end. To restart them is to divide by the share that is kept.
-    step, kept = sparse.diags_array((1 - RESTART) / np.maximum(degree, 1)) @ out, np.ones(graph.num_nodes)
-    for _ in range(_LONGEST_WALK):
-        kept = RESTART + step @ kept
-    ranks = per_degree * np.maximum(degree[target], 1) / kept[source]
-    ranks[(source == target) & (degree[source] == 0)] = 1
-    return ranks
-
-
-def pagerank_rows(graph: Graph, floor: float, tolerance: float) -> sparse.csr_array:
-    """[N, N]: from each node, the PageRank of its neighbours and of the at most 1 / floor others that reach `floor`.
-
-    A value falls short of the exact one by at most `tolerance` times the degree of the node ranked.
-    """
-    graph, blocks = graph.simple(), []
-    most = graph.degree + min(int(1 / floor), graph.num_nodes) + 1
-    for nodes in runs_within(most):
-        places = np.concatenate([[0], most[nodes].cumsum()])
-        columns, values = np.zeros(places[-1], np.int32), np.zeros(places[-1], np.float32)
-        in_parallel(_push_rows, graph.indptr, graph.indices, tolerance, floor, nodes, places, columns, values)
-        block = sparse.csr_array((values, columns, places), (len(nodes), graph.num_nodes))
-        block.eliminate_zeros()
-        blocks.append(block.sorted_indices())
-    return sparse.vstack(blocks, format="csr")
-
-
-@kernel
-def _push_and_pull(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    back_indptr: np.ndarray,
-    back_indices: np.ndarray,
-    states: np.ndarray,
-    tolerance: float,
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    per_degree: np.ndarray,
-) -> None:
-    state, slots = states[worker], empty_slots(len(indptr) - 1)
-    pushed, residual, degree = slots[0][0], slots[0][1], slots[1][1]
-    for start in range(worker, len(state), workers):
-        if starts[start] == starts[start + 1] or state[start] == 0:
-            continue
-        filled = settle(indptr, indices, tolerance, start, state, slots)
-        for pair in members[starts[start] : starts[start + 1]]:
-            end, inflow = other[pair], 0.0
-            for node in back_indices[back_indptr[end] : back_indptr[end + 1]]:
-                slot = ~state[np.uint32(node)]
-                if slot >= 0:
-                    inflow += (pushed[slot] + residual[slot]) / degree[slot]
-            end_degree = max(indptr[end + 1] - indptr[end], 1)
-            per_degree[pair] = RESTART * ((end == start) + (1 - RESTART) * inflow) / end_degree
-        release(state, slots, filled)
-
-
-@kernel
-def _push_rows(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    tolerance: float,
-    floor: float,
-    nodes: np.ndarray,
-    places: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-) -> None:
-    amounts, lists, seen_by = push_scratch(indptr)
-    degree, pushed, residual = amounts[0], amounts[1], amounts[2]
-    for row in range(worker, len(nodes), workers):
-        start, place = nodes[row], places[row]
-        if degree[start] == 0:
-            columns[place], values[place] = start, 1.0
-            continue
-        for order, node in enumerate(push(indptr, indices, tolerance, start, amounts, lists, seen_by)):
-            value = RESTART * (pushed[node] + residual[node])
-            if order <= degree[start] or value >= floor:
-                columns[place], values[place] = node, value
-                place += 1
-            pushed[node] = residual[node] = 0.0
-
-
-@kernel
-def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots, np.ndarray]:
-    """For `push`. The rows of the first are each node's degree, pushed amount and residual."""
-    amounts = np.zeros((3, len(indptr) - 1))
-    state = np.empty(len(indptr) - 1, np.int32)
-    for node in range(len(state)):
-        amounts[0, node] = state[node] = indptr[node + 1] - indptr[node]
-    return amounts, empty_slots(len(state)), state
-
-
-@kernel
-def push(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    tolerance: float,
-    start: int,
-    amounts: np.ndarray,
-    slots: Slots,
-    state: np.ndarray,
-) -> np.ndarray:
-    """Returns the nodes whose amounts the caller must clear: `start`, its neighbours, and then the rest."""
-    touched = slots[1][0, : settle(indptr, indices, tolerance, start, state, slots)]
-    for slot, node in enumerate(touched):
-        amounts[1, node], amounts[2, node] = slots[0][0, slot], slots[0][1, slot]
-    release(state, slots, len(touched))
-    return touched

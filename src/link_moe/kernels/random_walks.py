@@ -3,7 +3,7 @@
 import numpy as np
 
 from link_moe.graph import Graph
-from link_moe.kernels.compiling import compiled, in_parallel, kernel, uniform
+from link_moe.kernels.compiling import Rows, compiled, in_parallel, kernel, uniform
 
 
 def biased_walks(graph: Graph, starts: np.ndarray, length: int, p: float, q: float, seed: int) -> np.ndarray:
@@ -17,22 +17,13 @@ def biased_walks(graph: Graph, starts: np.ndarray, length: int, p: float, q: flo
         raise ValueError("A walk cannot start at an isolated node.")
     walks = np.empty((len(starts), length), np.int32)
     walks[:, 0] = starts
-    in_parallel(_walk, graph.indptr, graph.indices, 1 / p, 1 / q, seed, walks)
+    in_parallel(_walk, len(starts), (graph.indptr, graph.indices), 1 / p, 1 / q, seed, walks)
     return walks
 
 
 @kernel
-def _walk(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    back: float,
-    away: float,
-    seed: int,
-    walks: np.ndarray,
-) -> None:
-    highest = max(back, 1.0, away)
+def _walk(worker: int, workers: int, links: Rows, back: float, away: float, seed: int, walks: np.ndarray) -> None:
+    (indptr, indices), highest = links, max(back, 1.0, away)
     for row in range(len(walks) * worker // workers, len(walks) * (worker + 1) // workers):
         walk, draw = walks[row], seed + (row << 32)
         for step in range(1, len(walk)):

@@ -1,11 +1,21 @@
-"""Products of the feature rows of two nodes."""
+"""Scaling, summing and multiplying the rows of a matrix that has one for each node."""
 
 import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Pairs
 from link_moe.graph.features import Matrix
-from link_moe.kernels.compiling import checked_ends, group_by, in_parallel, kernel, summing_kernel
+from link_moe.kernels.compiling import (
+    Ends,
+    Entries,
+    Groups,
+    checked_ends,
+    group_at,
+    grouped,
+    in_parallel,
+    kernel,
+    summing_kernel,
+)
 
 _VALUES_AT_ONCE = 2**18
 _COMPACT_ONE = 2**15 - 1
@@ -20,14 +30,16 @@ def unit_rows(matrix: Matrix) -> Matrix:
     return np.multiply(matrix, scale[:, None], order="C") if is_dense else sparse.diags_array(scale) @ matrix
 
 
-def compact_rows(matrix: Matrix) -> Matrix:
-    """Dense unit rows in half the memory, as 16-bit fractions for `row_dots`. Sparse ones stay as they are."""
+def kept_rows(matrix: Matrix, compact: bool = False) -> Matrix:
+    """In a form that products read with no copy. Dense unit rows that are `compact` become 16-bit fractions."""
     if not isinstance(matrix, np.ndarray):
+        return sparse.csr_array(_parts(matrix)[::-1], matrix.shape)
+    if not compact:
         return matrix
-    compact = np.empty(matrix.shape, np.int16)
-    for rounded, block in zip(_blocks(compact), _blocks(matrix), strict=True):
+    halved = np.empty(matrix.shape, np.int16)
+    for rounded, block in zip(_blocks(halved), _blocks(matrix), strict=True):
         rounded[:] = np.rint(block * _COMPACT_ONE)
-    return compact
+    return halved
 
 
 def summed_rows(weights: sparse.csr_array, matrix: Matrix) -> Matrix:
@@ -35,7 +47,7 @@ def summed_rows(weights: sparse.csr_array, matrix: Matrix) -> Matrix:
     if not isinstance(matrix, np.ndarray):
         return weights @ matrix
     sums = np.zeros((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))
-    in_parallel(_sum_rows, _parts(weights), np.ascontiguousarray(matrix), sums)
+    in_parallel(_sum_rows, len(sums), _parts(weights), np.ascontiguousarray(matrix), sums)
     return sums
 
 
@@ -44,20 +56,20 @@ def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
     source, target = checked_ends(pairs, left.shape[0])
     dots = np.empty(len(pairs))
     if isinstance(left, np.ndarray):
-        in_parallel(_dense_dots, left, right, source, target, dots)
+        in_parallel(_dense_dots, len(pairs), left, right, (source, target), dots)
         dots /= _COMPACT_ONE ** [left.dtype, right.dtype].count(np.int16)
     else:
         if left.size < right.size:  # stored entries; the rows scanned for every pair should be the short ones
             left, right, source, target = right, left, target, source
-        groups = group_by(source, left.shape[0])
-        in_parallel(_sparse_dots, _parts(left), _parts(right), left.shape[1], *groups, target, dots)
+        groups = grouped(source, target, left.shape[0])
+        in_parallel(_sparse_dots, len(pairs), _parts(left), _parts(right), left.shape[1], groups, dots)
     return dots
 
 
 def sparse_dense_dots(left: sparse.csr_array, right: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """[P]: left[rows] . right[others]."""
     dots = np.empty(len(rows))
-    in_parallel(_mixed_dots, _parts(left), right, rows, others, dots)
+    in_parallel(_mixed_dots, len(rows), _parts(left), right, (rows, others), dots)
     return dots
 
 
@@ -65,18 +77,13 @@ def _blocks(matrix: np.ndarray) -> list[np.ndarray]:
     return np.array_split(matrix, matrix.size // _VALUES_AT_ONCE + 1)
 
 
-def _parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return (
-        matrix.indptr.astype(np.int64, copy=False),
-        matrix.indices.astype(np.int32, copy=False),
-        matrix.data,
-    )
+def _parts(matrix: sparse.csr_array) -> Entries:
+    index = np.int32 if matrix.nnz < 2**31 else np.int64
+    return matrix.indptr.astype(index, copy=False), matrix.indices.astype(index, copy=False), matrix.data
 
 
 @kernel
-def _sum_rows(
-    worker: int, workers: int, weights: tuple[np.ndarray, np.ndarray, np.ndarray], matrix: np.ndarray, sums: np.ndarray
-) -> None:
+def _sum_rows(worker: int, workers: int, weights: Entries, matrix: np.ndarray, sums: np.ndarray) -> None:
     indptr, columns, values = weights
     for row in range(len(sums) * worker // workers, len(sums) * (worker + 1) // workers):
         total = sums[row]
@@ -87,16 +94,8 @@ def _sum_rows(
 
 
 @kernel
-def _mixed_dots(
-    worker: int,
-    workers: int,
-    left: tuple[np.ndarray, np.ndarray, np.ndarray],
-    right: np.ndarray,
-    rows: np.ndarray,
-    others: np.ndarray,
-    dots: np.ndarray,
-) -> None:
-    indptr, columns, values = left
+def _mixed_dots(worker: int, workers: int, left: Entries, right: np.ndarray, ends: Ends, dots: np.ndarray) -> None:
+    (indptr, columns, values), (rows, others) = left, ends
     for pair in range(len(dots) * worker // workers, len(dots) * (worker + 1) // workers):
         total, other = 0.0, right[others[pair]]
         for entry in range(np.uint64(indptr[rows[pair]]), np.uint64(indptr[rows[pair] + 1])):
@@ -105,15 +104,8 @@ def _mixed_dots(
 
 
 @summing_kernel
-def _dense_dots(
-    worker: int,
-    workers: int,
-    left: np.ndarray,
-    right: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    dots: np.ndarray,
-) -> None:
+def _dense_dots(worker: int, workers: int, left: np.ndarray, right: np.ndarray, ends: Ends, dots: np.ndarray) -> None:
+    source, target = ends
     for pair in range(len(dots) * worker // workers, len(dots) * (worker + 1) // workers):
         total = 0.0
         for column in range(left.shape[1]):
@@ -123,25 +115,16 @@ def _dense_dots(
 
 @summing_kernel
 def _sparse_dots(
-    worker: int,
-    workers: int,
-    left: tuple[np.ndarray, np.ndarray, np.ndarray],
-    right: tuple[np.ndarray, np.ndarray, np.ndarray],
-    num_columns: int,
-    starts: np.ndarray,
-    members: np.ndarray,
-    target: np.ndarray,
-    dots: np.ndarray,
+    worker: int, workers: int, left: Entries, right: Entries, num_columns: int, groups: Groups, dots: np.ndarray
 ) -> None:
     """Spread each source's row out once, then scan the row of each of its targets."""
     (left_indptr, left_columns, left_values), (indptr, columns, values) = left, right
-    row = np.zeros(num_columns)
-    for source in range(worker, len(starts) - 1, workers):
-        if starts[source] == starts[source + 1]:
-            continue
+    row, target = np.zeros(num_columns), groups[3]
+    for turn in range(worker, len(groups[0]), workers):
+        source, group = group_at(groups, turn)
         for entry in range(left_indptr[source], left_indptr[source + 1]):
             row[left_columns[entry]] = left_values[entry]
-        for pair in members[starts[source] : starts[source + 1]]:
+        for pair in group:
             total = 0.0
             for entry in range(np.uint64(indptr[target[pair]]), np.uint64(indptr[target[pair] + 1])):
                 total += row[np.uint32(columns[entry])] * values[entry]

@@ -1,12 +1,13 @@
 """Sets of nodes, such as intersections of neighbourhoods, and drawing a few members of each."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, kernel, uniform
+from link_moe.kernels.compiling import Ends, Rows, checked_ends, kernel, uniform
 from link_moe.kernels.neighbours import ways
 
 
@@ -29,16 +30,20 @@ class NodeSets:
             return cls(indptr, members)
         return cls(np.concatenate([[0], keep.cumsum()])[indptr], members[keep])
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.diff(self.indptr)
+
+    @property
+    def rows(self) -> Rows:
+        return self.indptr, self.members
 
     def shared(self, pairs: Pairs) -> "NodeSets":
         """For each pair, the members of both its source's set and its target's."""
         source, target = checked_ends(pairs, len(self.indptr) - 1)
         swap = self.sizes[source] > self.sizes[target]
         shorter, longer = np.where(swap, target, source), np.where(swap, source, target)
-        return NodeSets(*_select(self.indptr, self.members, shorter, self.indptr, self.members, longer, True))
+        return NodeSets(*_select(self.rows, self.rows, (shorter, longer), True))
 
     def thinned(self, most: int) -> "NodeSets":
         """Each set, or `most` evenly spaced members of a larger one."""
@@ -49,20 +54,12 @@ class NodeSets:
 
     def outside(self, others: "NodeSets", pairs: Pairs) -> "NodeSets":
         """For each pair, the members of its source's set that are not in its target's set of `others`."""
-        source, target = checked_ends(pairs, len(self.indptr) - 1)
-        return NodeSets(*_select(self.indptr, self.members, source, others.indptr, others.members, target, False))
+        return NodeSets(*_select(self.rows, others.rows, checked_ends(pairs, len(self.sizes)), False))
 
 
 @kernel
-def _select(
-    indptr: np.ndarray,
-    members: np.ndarray,
-    scanned: np.ndarray,
-    other_indptr: np.ndarray,
-    others: np.ndarray,
-    looked_up: np.ndarray,
-    wanted: bool,
-) -> tuple[np.ndarray, np.ndarray]:
+def _select(own: Rows, other: Rows, ends: Ends, wanted: bool) -> Rows:
+    (indptr, members), (other_indptr, others), (scanned, looked_up) = own, other, ends
     most = 0
     for row in scanned:
         most += indptr[row + 1] - indptr[row]
@@ -89,11 +86,11 @@ class MaskedSets:
 
     @classmethod
     def without(cls, whole: NodeSets, sets: np.ndarray, members: np.ndarray) -> "MaskedSets":
-        places = np.unique(places_of(whole.indptr, whole.members, sets, members))
+        places = np.unique(_places(*whole.rows, sets, members))
         return cls(whole, places[places >= 0])
 
     def hides(self, sets: np.ndarray, members: np.ndarray) -> np.ndarray:
-        return np.isin(places_of(self.whole.indptr, self.whole.members, sets, members), self.hidden)
+        return np.isin(_places(*self.whole.rows, sets, members), self.hidden)
 
     def sizes(self, sets: np.ndarray) -> np.ndarray:
         return self._starts(sets + 1) - self._starts(sets)
@@ -111,7 +108,7 @@ class MaskedSets:
 
 
 @kernel
-def places_of(indptr: np.ndarray, members: np.ndarray, sets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def _places(indptr: np.ndarray, members: np.ndarray, sets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Where each wanted member is in its set, or -1."""
     places = np.full(len(sets), -1, np.int64)
     for row in range(len(sets)):

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, in_parallel, kernel, scramble
+from link_moe.kernels.compiling import Ends, Rows, checked_ends, in_parallel, kernel, scramble
 from link_moe.kernels.neighbours import rows, ways
 
 _PERMUTATIONS, _REGISTER_BITS = 128, 8
 _REGISTERS = 2**_REGISTER_BITS
 _OVERLAPS_AT_ONCE = 2**18
+Balls = tuple[np.ndarray, np.ndarray]  # minima and registers
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Sketches:
         for links in followed:
             smaller = _of_single_nodes(graph.num_nodes)
             for larger in islice(balls, radius):
-                in_parallel(_grow, *rows(links), *smaller, *larger)
+                in_parallel(_grow, graph.num_nodes, rows(links), smaller, larger)
                 smaller = larger
         return cls(minima, registers)
 
@@ -46,9 +47,9 @@ class Sketches:
 
     def overlaps(self, pairs: Pairs) -> Tensor:
         """[P, k, k]: estimates of |B_i(source) & B_j(target)|. A self pair's diagonal has the balls' sizes."""
-        source, target = checked_ends(pairs, self.minima.shape[1])
+        ends = checked_ends(pairs, self.minima.shape[1])
         sizes = np.empty((len(pairs), len(self.minima), len(self.minima)), np.float32)
-        in_parallel(_overlaps, self.minima, self.registers, _EMPTY_TERMS, source, target, sizes)
+        in_parallel(_overlaps, len(pairs), (self.minima, self.registers), _EMPTY_TERMS, ends, sizes)
         return torch.from_numpy(sizes)
 
 
@@ -81,7 +82,7 @@ _EMPTY_TERMS = np.array([_empty_term(empty) for empty in range(_REGISTERS + 1)])
 
 
 @kernel
-def _of_single_nodes(num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def _of_single_nodes(num_nodes: int) -> Balls:
     minima, registers = np.empty((num_nodes, _PERMUTATIONS), np.uint32), np.zeros((num_nodes, _REGISTERS), np.uint8)
     for node in range(num_nodes):
         for permutation in range(_PERMUTATIONS):
@@ -94,16 +95,8 @@ def _of_single_nodes(num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _grow(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    minima: np.ndarray,
-    registers: np.ndarray,
-    new_minima: np.ndarray,
-    new_registers: np.ndarray,
-) -> None:
+def _grow(worker: int, workers: int, links: Rows, smaller: Balls, larger: Balls) -> None:
+    (indptr, indices), (minima, registers), (new_minima, new_registers) = links, smaller, larger
     for node in range(len(minima) * worker // workers, len(minima) * (worker + 1) // workers):
         low, high = new_minima[node], new_registers[node]
         low[:], high[:] = minima[node], registers[node]
@@ -116,16 +109,8 @@ def _grow(
 
 
 @kernel
-def _overlaps(
-    worker: int,
-    workers: int,
-    minima: np.ndarray,
-    registers: np.ndarray,
-    empty_terms: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    sizes: np.ndarray,
-) -> None:
+def _overlaps(worker: int, workers: int, balls: Balls, empty_terms: np.ndarray, ends: Ends, sizes: np.ndarray) -> None:
+    (minima, registers), (source, target) = balls, ends
     for pair in range(len(sizes) * worker // workers, len(sizes) * (worker + 1) // workers):
         for i in range(len(minima)):
             for j in range(len(minima)):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, kernel
+from link_moe.kernels.compiling import Ends, Rows, checked_ends, kernel
 
 _SHUFFLE = 0x9E3779B1  # odd, so that it permutes the nodes and no two merits are equal
 
@@ -34,25 +34,21 @@ def enclosing_subgraphs(graph: Graph, pairs: Pairs, hops: int, nodes_per_hop: in
     """
     graph = graph.simple()
     source, target = checked_ends(pairs, graph.num_nodes)
-    ends = np.minimum(source, target), np.maximum(source, target)
-    bounds, nodes = _gather(graph.indptr, graph.indices, *ends, hops, nodes_per_hop)
+    links, ends = (graph.indptr, graph.indices), (np.minimum(source, target), np.maximum(source, target))
+    bounds, nodes = _gather(links, ends, hops, nodes_per_hop)
     room = np.minimum(graph.degree[nodes], np.repeat(np.diff(bounds), np.diff(bounds))).sum()
-    indptr, indices = _induce(graph.indptr, graph.indices, bounds, nodes, room)
+    indptr, indices = _induce(links, bounds, nodes, room)
     adjacency = sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), (len(nodes), len(nodes)))
     return Subgraphs(bounds, nodes, _label(bounds, indptr, indices), adjacency)
 
 
 @kernel
-def _gather(
-    indptr: np.ndarray, indices: np.ndarray, first: np.ndarray, second: np.ndarray, hops: int, most: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _gather(links: Rows, ends: Ends, hops: int, most: int) -> Rows:
+    (indptr, indices), (first, second) = links, ends
     num_nodes = len(indptr) - 1
     bounds, nodes = np.zeros(len(first) + 1, np.int64), np.empty(len(first) * (2 + hops * most), np.int32)
-    seen_by, merit, found = (
-        np.full(num_nodes, -1, np.int32),
-        np.empty(num_nodes, np.int64),
-        np.empty(num_nodes, np.int32),
-    )
+    seen_by, merit = np.full(num_nodes, -1, np.int32), np.empty(num_nodes, np.int64)
+    found = np.empty(num_nodes, np.int32)
     for pair in range(len(first)):
         start, end = bounds[pair], bounds[pair] + 2
         nodes[start], nodes[start + 1] = first[pair], second[pair]
@@ -80,9 +76,8 @@ def _gather(
 
 
 @kernel
-def _induce(
-    indptr: np.ndarray, indices: np.ndarray, bounds: np.ndarray, nodes: np.ndarray, room: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _induce(links: Rows, bounds: np.ndarray, nodes: np.ndarray, room: int) -> Rows:
+    indptr, indices = links
     starts, columns, size = np.zeros(len(nodes) + 1, np.int32), np.empty(room + 1, np.int32), 0
     row_of = np.full(len(indptr) - 1, -1, np.int32)
     for pair in range(len(bounds) - 1):

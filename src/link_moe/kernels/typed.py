@@ -7,6 +7,7 @@ only from other rows. Every layer's table starts with a row of zeros and then on
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.kernels.compiling import checked_ends, group_by, kernel
 
 
-@dataclass(frozen=True)
-class Inbox:
+class Inbox(NamedTuple):
     """Row i hears from `senders[indptr[i]:indptr[i + 1]]`, by the relations at the same places."""
 
     indptr: np.ndarray
@@ -37,9 +37,8 @@ class Inbox:
 
 
 @kernel
-def scaled_sums(
-    indptr: np.ndarray, senders: np.ndarray, relations: np.ndarray, table: np.ndarray, scales: np.ndarray
-) -> np.ndarray:
+def scaled_sums(inbox: Inbox, table: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    indptr, senders, relations = inbox
     sums = np.zeros((len(indptr) - 1, table.shape[1]), table.dtype)
     for row in range(len(sums)):
         for entry in range(indptr[row], indptr[row + 1]):
@@ -51,13 +50,9 @@ def scaled_sums(
 
 @kernel
 def scaled_sums_gradient(
-    indptr: np.ndarray,
-    senders: np.ndarray,
-    relations: np.ndarray,
-    table: np.ndarray,
-    scales: np.ndarray,
-    gradient: np.ndarray,
+    inbox: Inbox, table: np.ndarray, scales: np.ndarray, gradient: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    indptr, senders, relations = inbox
     for_table, for_scales = np.zeros_like(table), np.zeros_like(scales)
     for row in range(len(gradient)):
         for entry in range(indptr[row], indptr[row + 1]):
@@ -101,11 +96,10 @@ def typed_plans(inbox: Inbox, num_kinds: int, pairs: Pairs, depth: int) -> Itera
     assert pairs.relation is not None
     num_nodes, start = len(inbox.indptr) - 1, 0
     asked = np.stack([*checked_ends(pairs, num_nodes), pairs.relation.cpu().numpy()], axis=1)
-    links = inbox.indptr, inbox.senders, inbox.relations
     while start < len(asked):
         rows = np.empty((depth, 3, _ROWS_AT_ONCE + num_nodes + 1), np.int64)
         messages = np.empty((depth, 2, _MESSAGES_AT_ONCE + len(inbox.senders) + 1), np.int32)
-        sizes, answers = _trace(*links, num_kinds, asked[start : start + _PAIRS_AT_ONCE], rows, messages)
+        sizes, answers = _trace(inbox, num_kinds, asked[start : start + _PAIRS_AT_ONCE], rows, messages)
         layers = [
             TypedLayer(nodes[:count], own[:count], Inbox(indptr[: count + 1], senders[:heard], kinds[:heard]))
             for (nodes, own, indptr), (senders, kinds), (count, heard) in zip(rows, messages, sizes, strict=True)
@@ -116,25 +110,22 @@ def typed_plans(inbox: Inbox, num_kinds: int, pairs: Pairs, depth: int) -> Itera
 
 @kernel
 def _trace(
-    indptr: np.ndarray,
-    senders: np.ndarray,
-    relations: np.ndarray,
-    num_kinds: int,
-    asked: np.ndarray,
-    rows: np.ndarray,
-    messages: np.ndarray,
+    inbox: Inbox, num_kinds: int, asked: np.ndarray, rows: np.ndarray, messages: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fills `rows` and `messages` from the targets backwards, for as many pairs as are sure to fit."""
+    indptr, senders, relations = inbox
     num_nodes, depth, first_row = len(indptr) - 1, len(rows), 1 + num_kinds
     sizes, answers = np.zeros((depth, 2), np.int64), np.zeros(len(asked), np.int64)
     hops, near, num_near = np.full(num_nodes, depth, np.int32), np.empty(num_nodes, np.int32), 0
-    row_of = np.full((depth, num_nodes), -1, np.int32)  # a row from before `begun` is another question's
+    row_of = np.full(
+        (depth, num_nodes), -1, np.int32
+    )  # a row from before `begun` is that of another source or relation
     most_rows, most_messages = rows.shape[2] - num_nodes - 1, messages.shape[2] - len(senders) - 1
     rows[:, 2, 0], first = 0, 0
     while first < len(asked) and sizes[:, 0].max() < most_rows and sizes[:, 1].max() < most_messages:
         origin, relation, begun = asked[first, 0], asked[first, 2], sizes[:, 0].copy()
         if first == 0 or asked[first - 1, 0] != origin:
-            num_near = _search(indptr, senders, origin, depth, hops, near, num_near)
+            num_near = nodes_within(indptr, senders, origin, depth, hops, near, num_near)
         top = depth - 1
         while first < len(asked) and asked[first, 0] == origin and asked[first, 2] == relation:
             node = asked[first, 1]
@@ -173,7 +164,7 @@ def _trace(
 
 
 @kernel
-def _search(
+def nodes_within(
     indptr: np.ndarray, senders: np.ndarray, origin: int, far: int, hops: np.ndarray, near: np.ndarray, num_near: int
 ) -> int:
     """Sets `hops` from `origin`, to `far` at most, and lists the nearer nodes over those of the search before."""

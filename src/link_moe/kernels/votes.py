@@ -3,7 +3,8 @@
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, group_by, in_parallel, kernel
+from link_moe.kernels.compiling import Groups, Rows, checked_ends, group_at, grouped, in_parallel, kernel
+from link_moe.kernels.neighbours import undirected
 
 VOTES = (
     *("resource", "likeness", "sharp_likeness", "best_likeness", "best_overlap"),
@@ -22,37 +23,22 @@ def votes(graph: Graph, pairs: Pairs, busiest: int | None = None) -> np.ndarray:
     Over all nodes b: the sums of J and of J^4, and the largest J. Never b = u.
     A common neighbour with more than `busiest` links is left out of c and RA, so that no hub makes the work quadratic.
     """
-    graph = graph.simple()
-    source, target = checked_ends(pairs, graph.num_nodes)
+    groups = grouped(*checked_ends(pairs, graph.num_nodes), graph.num_nodes)
     found = np.empty((len(pairs), len(VOTES)), np.float32)
-    groups = group_by(source, graph.num_nodes)
-    in_parallel(_vote, graph.indptr, graph.indices, busiest or graph.num_nodes, *groups, target, found)
+    in_parallel(_vote, len(pairs), undirected(graph).ahead, busiest or graph.num_nodes, groups, found)
     return found
 
 
 @kernel
-def _vote(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    busiest: int,
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    found: np.ndarray,
-) -> None:
+def _vote(worker: int, workers: int, links: Rows, busiest: int, groups: Groups, found: np.ndarray) -> None:
+    (indptr, indices), other = links, groups[3]
     num_nodes = len(indptr) - 1
     degree = (indptr[1:] - indptr[:-1]).astype(np.float32)
     table = np.zeros((num_nodes, 4), np.float32)  # c, RA / d, J, and whether it is a neighbour
-    reached, shared, shared_in = (
-        np.empty(num_nodes + 1, np.uint32),
-        np.empty(num_nodes, np.uint32),
-        np.full(num_nodes, -1),
-    )
-    for anchor in range(worker, num_nodes, workers):
-        if starts[anchor] == starts[anchor + 1]:
-            continue
+    reached, shared = np.empty(num_nodes + 1, np.uint32), np.empty(num_nodes, np.uint32)
+    shared_in = np.full(num_nodes, -1)
+    for turn in range(worker, len(groups[0]), workers):
+        anchor, group = group_at(groups, turn)
         count = 0
         for middle in indices[indptr[anchor] : indptr[anchor + 1]]:
             table[middle, 3], share = 1, np.float32(1) / degree[middle]
@@ -73,7 +59,7 @@ def _vote(
             all_alike += alike
             all_sharp += (alike * alike) * (alike * alike)
             best_of_all = max(best_of_all, alike)
-        for pair in members[starts[anchor] : starts[anchor + 1]]:
+        for pair in group:
             resource = total = sharp = 0.0
             best = overlap = np.float32(0)
             num_shared = 0

@@ -1,4 +1,4 @@
-"""Exact counts of walks, and the Katz index that sums them. Walks through hubs are counted by dense sweeps.
+"""Exact counts of walks, and the Katz index that sums them.
 
 Walks through hubs are counted by dense sweeps, many hubs at a time. The rest are counted by meeting in
 the middle, which is cheap once the hubs are gone. The counts are whole numbers, exact up to 2^53, so how
@@ -9,131 +9,23 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import ends_by_degree, for_each_worker, group_by, in_parallel, kernel, prefetch_rows
-from link_moe.kernels.neighbours import Rows, from_busier_end, rows
-
-_LANES = 16  # hubs in one sweep
-_NODES_IN_CACHE = 2**19  # past about this many, a sweep waits on main memory
-
-
-def busiest(ahead: Rows, behind: Rows, count: int) -> np.ndarray:
-    """The `count` nodes with the most links."""
-    degree = np.diff(ahead[0]) + np.diff(behind[0])
-    return np.argpartition(-degree, count)[:count] if count < len(degree) else np.arange(len(degree))
-
-
-def without_nodes(links: Rows, nodes: np.ndarray) -> Rows:
-    if len(nodes) == 0:
-        return links
-    (indptr, indices), gone = links, np.zeros(len(links[0]) - 1, bool)
-    gone[nodes] = True
-    dropped = gone[indices] | np.repeat(gone, np.diff(indptr))
-    indptr, indices = indptr - np.flatnonzero(dropped).searchsorted(indptr), indices[~dropped]
-    indptr.flags.writeable = indices.flags.writeable = False
-    return indptr, indices
-
-
-def cheapest_num_hubs(ahead: Rows, behind: Rows, anchor: np.ndarray, other: np.ndarray, steps: int) -> int:
-    """Costs are rough counts of entries visited."""
-    num_nodes, num_entries = len(ahead[0]) - 1, len(ahead[1])
-    entry_cost = 4 if num_nodes <= _NODES_IN_CACHE else 16
-    sweep_cost = entry_cost * steps * (num_entries + 4 * num_nodes) + 4 * steps**2 * len(other)
-    visits = [2.0 * (np.bincount(anchor, minlength=num_nodes) > 0), np.bincount(other, minlength=num_nodes)]
-    best_cost, best, num_hubs = np.inf, 0, 0
-    while (cost := sweep_cost * num_hubs / _LANES) < best_cost:
-        kept = np.ones(num_nodes, np.float32)
-        kept[busiest(ahead, behind, num_hubs)] = 0
-        onward = _reach(ahead, kept, (steps + 1) // 2)
-        back = onward if behind is ahead else _reach(behind, kept, steps // 2)
-        cost += sum(visits[0] @ walks for walks in onward) + sum(visits[1] @ walks for walks in back[: steps // 2])
-        if cost < best_cost:
-            best_cost, best = cost, num_hubs
-        if num_hubs >= num_nodes:
-            break
-        num_hubs = max(_LANES, 3 * num_hubs)
-    return best
-
-
-def _reach(links: Rows, kept: np.ndarray, steps: int) -> list[np.ndarray]:
-    """For each step, how many entries the walks among `kept` nodes read from each node."""
-    indptr, indices = links
-    narrow = indptr.astype(np.int32) if len(indices) < 2**31 else indptr  # or SciPy would widen a copy of `indices`
-    matrix = sparse.csr_array((np.ones(len(indices), np.float32), indices, narrow), (len(kept), len(kept)))
-    walks = [kept]
-    for _ in range(steps):
-        walks.append(np.minimum(kept * (matrix @ walks[-1]), len(indices)))
-    return walks[1:]
-
-
-def add_walks_through(
-    hubs: np.ndarray,
-    ahead: Rows,
-    behind: Rows,
-    source: np.ndarray,
-    target: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Cut each walk at its first hub: a part that meets no other hub, then a free part."""
-    num_nodes, steps = len(ahead[0]) - 1, counts.shape[1]
-    no_node, is_hub = np.zeros((2, num_nodes), dtype=bool)
-    is_hub[hubs] = True
-    avoiding, free = np.empty((2, steps + 1, num_nodes, _LANES))
-    parts = ((avoiding, ahead, is_hub), (free, behind, no_node))
-    for start in range(0, len(hubs), _LANES):
-        block = hubs[start : start + _LANES]
-        for walks, links, barred in parts:
-            walks[0] = 0
-            walks[0, block, np.arange(len(block))] = 1
-            for step in range(steps):
-                in_parallel(_sweep, *links, barred, walks[step], walks[step + 1])
-        in_parallel(_join_at_hubs, avoiding, free, source, target, counts)
-
-
-@kernel
-def _sweep(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    barred: np.ndarray,
-    before: np.ndarray,
-    after: np.ndarray,
-) -> None:
-    total = np.empty(_LANES)
-    for node in range(len(barred) * worker // workers, len(barred) * (worker + 1) // workers):
-        total[:] = 0.0
-        if not barred[node]:
-            for entry in range(indptr[node], indptr[node + 1]):
-                neighbour = np.uint32(indices[entry])  # unsigned, to skip the test for a negative index
-                for lane in range(_LANES):
-                    total[lane] += before[neighbour, lane]
-        for lane in range(_LANES):
-            after[node, lane] = total[lane]
-
-
-@kernel
-def _join_at_hubs(
-    worker: int,
-    workers: int,
-    avoiding: np.ndarray,
-    free: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    total = np.empty(_LANES)
-    for pair in range(len(source) * worker // workers, len(source) * (worker + 1) // workers):
-        u, v = source[pair], target[pair]
-        for length in range(1, counts.shape[1] + 1):
-            total[:] = 0.0
-            for first in range(length + 1):
-                for lane in range(_LANES):
-                    total[lane] += avoiding[first, u, lane] * free[length - first, v, lane]
-            for lane in range(_LANES):
-                counts[pair, length - 1] += total[lane]
-
+from link_moe.graph.graph import remembered
+from link_moe.kernels.compiling import (
+    Ends,
+    Groups,
+    Rows,
+    for_each_worker,
+    group_at,
+    grouped,
+    in_parallel,
+    kernel,
+    prefetch_rows,
+)
+from link_moe.kernels.neighbours import Adjacency, ends_by_degree, from_busier_end, undirected
 
 KATZ_DECAY = 0.005
+_LANES = 16  # hubs in one sweep
+_NODES_IN_CACHE = 2**19  # past about this many, a sweep waits on main memory
 
 
 def katz(graph: Graph, pairs: Pairs, steps: int) -> np.ndarray:
@@ -148,67 +40,145 @@ def directed_katz(graph: Graph, pairs: Pairs, steps: int) -> np.ndarray:
 
 def walk_counts(graph: Graph, pairs: Pairs, steps: int, num_hubs: int | None = None) -> np.ndarray:
     """[P, steps]: the walks of length 1 to `steps`. `num_hubs` affects the speed alone."""
-    graph = graph.simple()
-    links, (low, high) = (graph.indptr, graph.indices), ends_by_degree(graph, pairs)
-    return _count(links, links, high, low, steps, num_hubs)
+    low, high = ends_by_degree(graph, pairs)
+    return _count(undirected(graph), high, low, steps, num_hubs)
 
 
 def directed_walk_counts(graph: Graph, pairs: Pairs, steps: int, num_hubs: int | None = None) -> np.ndarray:
     """The same for the walks from source to target."""
+    return from_busier_end(_count, graph, pairs, steps, num_hubs)
 
-    def count(ahead: sparse.csr_array, behind: sparse.csr_array, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return _count(rows(ahead), rows(behind), anchor, other, steps, num_hubs)
 
-    return from_busier_end(count, graph, pairs)
+def busiest(links: Adjacency, count: int) -> np.ndarray:
+    """The `count` nodes with the most links."""
+    if not 0 < count < len(links.degree):
+        return np.arange(min(count, len(links.degree)))
+    return np.argpartition(-links.degree - np.diff(links.behind[0]), count)[:count]
 
 
 def _decayed(counts: np.ndarray) -> np.ndarray:
-    index = np.zeros(len(counts))
-    for count in counts.T[::-1]:
-        index = (index + count) * KATZ_DECAY
-    return index
+    return np.polynomial.polynomial.polyval(KATZ_DECAY, counts.T) * KATZ_DECAY
 
 
-def _count(
-    ahead: Rows, behind: Rows, anchor: np.ndarray, other: np.ndarray, steps: int, num_hubs: int | None
-) -> np.ndarray:
-    """The walks from each anchor to the other end along `ahead`, whose transpose is `behind`."""
-    if num_hubs is None:
-        num_hubs = cheapest_num_hubs(ahead, behind, anchor, other, steps)
-    counts, hubs = np.zeros((len(anchor), steps)), busiest(ahead, behind, num_hubs)
-    if num_hubs:
-        add_walks_through(hubs, ahead, behind, anchor, other, counts)
-    onward = without_nodes(ahead, hubs)
-    back, degree = onward if behind is ahead else without_nodes(behind, hubs), np.diff(onward[0])
+def _count(links: Adjacency, anchor: np.ndarray, other: np.ndarray, steps: int, num_hubs: int | None) -> np.ndarray:
+    """The walks from each anchor to the other end."""
+    counts, num_nodes = np.zeros((len(anchor), steps)), len(links.degree)
+    groups = grouped(anchor, other, num_nodes)
+    if len(hubs := busiest(links, _cheapest_num_hubs(links, groups, steps) if num_hubs is None else num_hubs)):
+        _add_walks_through(hubs, links, (anchor, other), counts)
+        onward = _without_nodes(links.ahead, hubs)
+        links = Adjacency(onward, onward if links.behind is links.ahead else _without_nodes(links.behind, hubs))
     # Where the counts at the middle are small, narrow ones keep more of a large graph in the cache.
-    is_small = int(degree.max(initial=0)) ** ((steps - 1) // 2) < 2**16
-    middles = for_each_worker(np.zeros(len(degree), np.uint16 if is_small else np.float64))
-    in_parallel(_meet_in_middle, *onward, *back, middles, *group_by(anchor, len(degree)), other, counts)
+    is_small = int(links.degree.max(initial=0)) ** ((steps - 1) // 2) < 2**16
+    middles = for_each_worker(np.zeros(num_nodes, np.uint16 if is_small else np.float64), len(anchor))
+    in_parallel(_meet_in_middle, len(anchor), links.ahead, links.behind, middles, groups, counts)
     return counts
+
+
+def _without_nodes(links: Rows, nodes: np.ndarray) -> Rows:
+    (indptr, indices), gone = links, np.zeros(len(links[0]) - 1, bool)
+    gone[nodes] = True
+    dropped = gone[indices] | np.repeat(gone, np.diff(indptr))
+    indptr, indices = indptr - np.flatnonzero(dropped).searchsorted(indptr), indices[~dropped]
+    indptr.flags.writeable = indices.flags.writeable = False
+    return indptr, indices
+
+
+def _cheapest_num_hubs(links: Adjacency, groups: Groups, steps: int) -> int:
+    """Costs are rough counts of entries visited."""
+    (anchors, *_, other), num_nodes = groups, len(links.degree)
+    entry_cost = 4 if num_nodes <= _NODES_IN_CACHE else 16
+    sweep_cost = entry_cost * steps * (len(links.ahead[1]) + 4 * num_nodes) + 4 * steps**2 * len(other)
+    best_cost, best, num_hubs = np.inf, 0, 0
+    while (cost := sweep_cost * num_hubs / _LANES) < best_cost:
+        onward, back = _reach(links, steps, num_hubs) if num_hubs else _whole_reach(links, steps, 0)
+        cost += 2 * float(onward[anchors].sum()) + float(back[other].sum())
+        if cost < best_cost:
+            best_cost, best = cost, num_hubs
+        if num_hubs >= num_nodes:
+            break
+        num_hubs = max(_LANES, 3 * num_hubs)
+    return best
+
+
+def _reach(links: Adjacency, steps: int, num_hubs: int) -> tuple[np.ndarray, np.ndarray]:
+    """How many entries the walks that avoid the hubs read from each node, as an anchor and as the other end."""
+    kept = np.ones(len(links.degree), np.float32)
+    kept[busiest(links, num_hubs)] = 0
+
+    def walked(indptr: np.ndarray, indices: np.ndarray) -> list[np.ndarray]:
+        narrow = indptr.astype(np.int32) if len(indices) < 2**31 else indptr  # or SciPy would widen `indices`
+        matrix, walks = sparse.csr_array((np.ones(len(indices), np.float32), indices, narrow), 2 * kept.shape), [kept]
+        for _ in range((steps + 1) // 2):
+            walks.append(np.minimum(kept * (matrix @ walks[-1]), len(indices)))
+        return walks
+
+    onward = walked(*links.ahead)
+    back = onward if links.behind is links.ahead else walked(*links.behind)
+    return np.sum(onward, axis=0), np.sum(back[: steps // 2 + 1], axis=0)
+
+
+_whole_reach = remembered(_reach)  # all that a small batch asks for
+
+
+def _add_walks_through(hubs: np.ndarray, links: Adjacency, ends: Ends, counts: np.ndarray) -> None:
+    """Cut each walk at its first hub: a part that meets no other hub, then a free part."""
+    num_nodes, steps = len(links.degree), counts.shape[1]
+    no_node, is_hub = np.zeros((2, num_nodes), dtype=bool)
+    is_hub[hubs] = True
+    avoiding, free = np.empty((2, steps + 1, num_nodes, _LANES))
+    parts = ((avoiding, links.ahead, is_hub), (free, links.behind, no_node))
+    for start in range(0, len(hubs), _LANES):
+        block = hubs[start : start + _LANES]
+        for walks, rows, barred in parts:
+            walks[0] = 0
+            walks[0, block, np.arange(len(block))] = 1
+            for step in range(steps):
+                in_parallel(_sweep, num_nodes, rows, barred, walks[step], walks[step + 1])
+        in_parallel(_join_at_hubs, len(counts), avoiding, free, ends, counts)
+
+
+@kernel
+def _sweep(worker: int, workers: int, links: Rows, barred: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+    (indptr, indices), total = links, np.empty(_LANES)
+    for node in range(len(barred) * worker // workers, len(barred) * (worker + 1) // workers):
+        total[:] = 0.0
+        if not barred[node]:
+            for entry in range(indptr[node], indptr[node + 1]):
+                neighbour = np.uint32(indices[entry])  # unsigned, to skip the test for a negative index
+                for lane in range(_LANES):
+                    total[lane] += before[neighbour, lane]
+        for lane in range(_LANES):
+            after[node, lane] = total[lane]
+
+
+@kernel
+def _join_at_hubs(
+    worker: int, workers: int, avoiding: np.ndarray, free: np.ndarray, ends: Ends, counts: np.ndarray
+) -> None:
+    (source, target), total = ends, np.empty(_LANES)
+    for pair in range(len(source) * worker // workers, len(source) * (worker + 1) // workers):
+        u, v = source[pair], target[pair]
+        for length in range(1, counts.shape[1] + 1):
+            total[:] = 0.0
+            for first in range(length + 1):
+                for lane in range(_LANES):
+                    total[lane] += avoiding[first, u, lane] * free[length - first, v, lane]
+            for lane in range(_LANES):
+                counts[pair, length - 1] += total[lane]
 
 
 @kernel
 def _meet_in_middle(
-    worker: int,
-    workers: int,
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    back_indptr: np.ndarray,
-    back_indices: np.ndarray,
-    middles: np.ndarray,
-    starts: np.ndarray,
-    members: np.ndarray,
-    other: np.ndarray,
-    counts: np.ndarray,
+    worker: int, workers: int, ahead: Rows, behind: Rows, middles: np.ndarray, groups: Groups, counts: np.ndarray
 ) -> None:
+    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups[3]
     middle, steps = middles[worker], counts.shape[1]
     half = (steps + 1) // 2
     # Rows 0 and 1 take turns to hold the anchor's walks, and rows 2 and 3 those of the other end.
     walks, reached = np.zeros((4, len(middle))), np.empty((4, len(middle)), np.uint32)
-    for anchor in range(worker, len(middle), workers):
-        group = members[starts[anchor] : starts[anchor + 1]]
-        if len(group) == 0:
-            continue
+    for turn in range(worker, len(groups[0]), workers):
+        anchor, group = group_at(groups, turn)
         row, size = 0, 1
         walks[0, anchor], reached[0, 0] = 1.0, anchor
         for step in range(half - 1):

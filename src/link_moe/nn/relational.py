@@ -37,14 +37,14 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, table: Tensor, scales: Tensor, inbox: Inbox) -> Tensor:
-        context.links = inbox.indptr, inbox.senders, inbox.relations
+        context.inbox = inbox
         context.save_for_backward(table, scales)
-        return torch.from_numpy(scaled_sums(*context.links, table.detach().numpy(), scales.detach().numpy()))
+        return torch.from_numpy(scaled_sums(inbox, table.detach().numpy(), scales.detach().numpy()))
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         arrays = (each.detach().contiguous().numpy() for each in (*context.saved_tensors, gradients[0]))
-        for_table, for_scales = scaled_sums_gradient(*context.links, *arrays)
+        for_table, for_scales = scaled_sums_gradient(context.inbox, *arrays)
         return torch.from_numpy(for_table), torch.from_numpy(for_scales), None
 
 
