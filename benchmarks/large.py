@@ -11,8 +11,7 @@ import numpy as np
 
 from benchmarks.graphs import heavy_tailed
 from link_moe import Graph, Pairs
-from link_moe.graph import Budget
-from link_moe.heuristics.scores import COLUMNS, Heuristics
+from link_moe.heuristics.scores import COLUMNS, Heuristics, LinkHeuristics
 
 
 @contextmanager
@@ -29,7 +28,7 @@ def main(num_nodes, num_links, num_pairs):
         graph = Graph(edge_index, num_nodes)
     random = np.random.default_rng(1).integers(num_nodes, size=(2, num_pairs // 2))
     pairs = Pairs.from_array(np.hstack([edge_index[:, : num_pairs // 2], random]).T)  # the links come shuffled
-    heuristics, table = Heuristics(graph, pairs, Budget(katz_steps=4, ppr_tolerance=1e-4)), {}
+    heuristics, table = Heuristics(graph, pairs, LinkHeuristics(katz_steps=4, ppr_tolerance=1e-4)), {}
     for column in COLUMNS:
         with step(column):
             table[column] = getattr(heuristics, column)()

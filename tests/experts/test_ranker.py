@@ -6,15 +6,15 @@ import torch
 
 import link_moe
 from link_moe import Pairs
+from link_moe.experts.blueprints import blueprint_of
 from link_moe.experts.ranker import Ranker
-from link_moe.graph import Budget, GraphShape
 from tests.experts.support import built
 from tests.support import as_set, awkward_graph, graph_of, quick
 
 
 def test_the_rankers_folds_hide_their_links_and_cover_them_all():
     _, graph = awkward_graph(2)
-    links, folds = as_set(graph.links), list(built(Ranker(), graph).folds(graph, np.random.default_rng(0)))
+    links, folds = as_set(graph.links), list(built(Ranker(), graph).method.folds(graph, np.random.default_rng(0)))
     assert len(folds) == 20
     assert sorted(Pairs.concat(*(fold.links for fold in folds)).array().tolist()) == sorted(map(list, links))
     for fold in folds:
@@ -23,16 +23,16 @@ def test_the_rankers_folds_hide_their_links_and_cover_them_all():
         assert fold.weight.sum() == pytest.approx(40 * 39 / 2 - len(links))
 
 
-def test_the_rankers_folds_follow_the_budget():
+def test_the_rankers_folds_follow_its_limits():
     expert, (_, graph) = Ranker(), awkward_graph(2)
-    expert.build(GraphShape(40, budget=Budget(folds=3, links_per_fold=2)))
-    assert [len(fold.links) for fold in expert.folds(graph, np.random.default_rng(0))] == [2, 2, 2]
+    expert.construct(blueprint_of(graph.shape) | {"limits": {"folds": 3, "links_per_fold": 2}})
+    assert [len(fold.links) for fold in expert.method.folds(graph, np.random.default_rng(0))] == [2, 2, 2]
 
 
 def test_a_timed_fold_is_what_came_next_among_the_nodes_that_had_arrived():
     edges = np.random.default_rng(0).permutation(np.sort(nx.barabasi_albert_graph(200, 2, seed=0).edges))
     graph, time = graph_of(edges, edge_time=range(len(edges))), {(u, v): at for at, (u, v) in enumerate(edges)}
-    folds = list(built(Ranker(), graph).folds(graph, np.random.default_rng(0)))
+    folds = list(built(Ranker(), graph).method.folds(graph, np.random.default_rng(0)))
     assert len({fold.graph.num_links for fold in folds}) == 10
     for fold in folds:
         assert max(map(time.get, as_set(fold.graph.links))) < min(map(time.get, as_set(fold.links)))
@@ -46,8 +46,8 @@ def test_the_ranker_learns_that_links_come_in_bursts():
     awake = {time: np.flatnonzero((wakes < time) & (time < wakes + 0.4)) for time in np.linspace(0, 1, 3000)}
     rows = [(*rng.choice(nodes, 2, replace=False), time) for time, nodes in awake.items()]
     links = pd.DataFrame(rows, columns=["source", "target", "when"])
-    figures = link_moe.fit(links, time="when", **quick("ranker")).metrics["test"]
-    assert figures["ranker"]["auroc"] > max(0.93, *(figures[name]["auroc"] + 0.05 for name in ("katz", "ppr", "ra")))
+    metrics = link_moe.fit(links, time="when", **quick("ranker")).metrics["test"]
+    assert metrics["ranker"]["auroc"] > max(0.93, *(metrics[name]["auroc"] + 0.05 for name in ("katz", "ppr", "ra")))
 
 
 def test_links_that_are_always_returned_are_recommended_back():
@@ -72,11 +72,11 @@ def test_batches_are_drawn_and_learned_on_the_device():
     assert all(each.grad.is_meta for each in expert.parameters())
 
 
-def test_evidence_far_outside_what_was_learned_from_gives_no_wild_score():
+def test_features_far_outside_what_was_learned_from_give_no_wild_score():
     _, graph = awkward_graph(0)
     ranker = built(Ranker(most_folds=2), graph)
     ranker.pretrain(graph)
     far, farther = (ranker.standardise.mean + spreads * ranker.standardise.spread for spreads in (1e4, 1e6))
-    assert torch.equal(*(ranker._opinions(rows[None]) for rows in (far, farther)))
+    assert torch.equal(*(ranker._member_scores(rows[None]) for rows in (far, farther)))
     seen = ranker._examples.non_links
-    assert torch.equal(ranker._opinions(seen), ranker.committee(ranker.standardise(seen)))
+    assert torch.equal(ranker._member_scores(seen), ranker.ensemble(ranker.standardise(seen)))

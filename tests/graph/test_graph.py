@@ -5,7 +5,6 @@ import torch
 from scipy import sparse
 
 from link_moe import Graph, Pairs
-from link_moe.graph import Budget
 from link_moe.graph.features import SparseMatrix
 from tests.support import T_EDGES, all_pairs, as_set, awkward_graph, graph_of, pairs_of
 
@@ -94,11 +93,6 @@ def test_a_graph_cannot_be_changed():
 def test_malformed_graphs_are_refused(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
-
-
-def test_large_graphs_get_a_smaller_budget():
-    small, large = Budget.for_links(5_000), Budget.for_links(30_000_000)
-    assert (small.katz_steps, small.folds, large.katz_steps, large.folds) == (6, 20, 4, 3)
 
 
 @pytest.mark.parametrize("density", [0, 0.3])

@@ -25,7 +25,7 @@ def test_each_node_gets_its_quota_of_non_neighbours_and_its_best_by_resource_all
 
 
 @pytest.mark.parametrize("leaf", [4096, 150])
-def test_a_node_without_links_finds_its_twin_in_the_features(leaf):
+def test_a_node_without_links_finds_its_double_in_the_features(leaf):
     x = np.tile(np.random.default_rng(0).normal(size=(300, 16)), (2, 1))
     graph = graph_of([(0, 1), (1, 2)], x=x)
     found = nearest_neighbours(graph, 3, leaf)
@@ -60,7 +60,7 @@ def test_weighted_strata_estimate_what_unweighted_ones_get_wrong():
     graph, reference = kinds()["plain"], nx.powerlaw_cluster_graph(400, 3, 0.5, seed=0)
     counts = [len(list(nx.common_neighbors(reference, *pair))) for pair in nx.non_edges(reference)]
     pairs, weight = Strata(graph).draw(8000, np.random.default_rng(0))
-    plausible = np.expm1(Heuristics(graph, pairs, graph.shape.budget).cn()) > 1.5
+    plausible = np.expm1(Heuristics(graph, pairs).cn()) > 1.5
     assert np.average(plausible, weights=weight) == pytest.approx(np.mean(np.array(counts) > 1), rel=0.1)
     assert plausible.mean() > 3 * np.mean(np.array(counts) > 1)
 

@@ -2,8 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from link_moe.graph import Budget
-from link_moe.heuristics.scores import COLUMNS, Heuristics
+from link_moe.heuristics.scores import COLUMNS, Heuristics, LinkHeuristics
 from link_moe.kernels.pagerank import directed_pagerank
 from link_moe.kernels.walks import directed_walk_counts
 from tests.support import all_pairs, awkward_graph, graph_of
@@ -40,7 +39,7 @@ def test_every_column_matches_networkx_and_dense_maths(seed):
         "low_degree": np.log1p(a @ np.ones((40, 40))),
         "high_degree": np.log1p(np.ones((40, 40)) @ a),
     }
-    table = Heuristics(graph, PAIRS, Budget(ppr_tolerance=1e-9)).table().T.reshape(-1, 40, 40)
+    table = Heuristics(graph, PAIRS, LinkHeuristics(ppr_tolerance=1e-9)).table().T.reshape(-1, 40, 40)
     found = dict(zip(COLUMNS, table, strict=True))
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, atol=1e-6, err_msg=name)
@@ -66,12 +65,12 @@ def test_a_coarse_pagerank_falls_short_by_no_more_than_was_left_unmoved():
 @pytest.mark.parametrize("size", [0, 1, 60, 400])
 def test_a_pair_does_not_depend_on_its_batch(seed, size):
     graph, some = awkward_directed_graph(seed)[1], np.random.default_rng(seed).integers(1600, size=size)
-    whole = Heuristics(graph, PAIRS, Budget()).table()
-    np.testing.assert_array_equal(Heuristics(graph, PAIRS[some], Budget()).table(), whole[some])
+    whole = Heuristics(graph, PAIRS).table()
+    np.testing.assert_array_equal(Heuristics(graph, PAIRS[some]).table(), whole[some])
 
 
 def test_types_are_ignored():
     reference, graph = awkward_directed_graph(1)
     edges = [*reference.edges, *reference.edges, (3, 3)]
     typed = graph_of(edges, 40, directed=True, edge_type=np.arange(len(edges)) // graph.num_links)
-    np.testing.assert_array_equal(*(Heuristics(each, PAIRS, Budget()).table() for each in (typed, graph)))
+    np.testing.assert_array_equal(*(Heuristics(each, PAIRS).table() for each in (typed, graph)))

@@ -7,7 +7,6 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import StandardScaler, normalize
 
-from link_moe.graph import Budget
 from link_moe.heuristics.scores import COLUMNS, Heuristics
 from link_moe.heuristics.similarity import column_weights, topic_basis, weighted
 from link_moe.io.sources import load_split
@@ -26,7 +25,7 @@ WORDS = sparse.random_array((40, 30), density=0.15, random_state=0, format="csr"
 
 def on_test_pairs(metric, split, name):
     parts = (split.sets["test"].part(role) for role in (Role.POSITIVE, Role.NEGATIVE))
-    metric.update(*(torch.tensor(getattr(Heuristics(split.graph, part, Budget()), name)()) for part in parts))
+    metric.update(*(torch.tensor(getattr(Heuristics(split.graph, part), name)()) for part in parts))
     return 100 * metric.compute().item()
 
 
@@ -46,7 +45,7 @@ def test_the_published_hits_on_ogbl_ddi():
 def test_the_table_is_finite_symmetric_and_keeps_katzs_order():
     reference, _ = awkward_graph(0)
     graph, pairs = graph_of(reference.edges, x=WORDS), all_pairs(40)
-    table = Heuristics(graph, pairs, Budget()).table()
+    table = Heuristics(graph, pairs).table()
     assert np.isfinite(table).all()
     np.testing.assert_array_equal(table.reshape(40, 40, -1), table.reshape(40, 40, -1).transpose(1, 0, 2))
     np.testing.assert_array_equal(rankdata(table[:, COLUMNS.index("katz")]), rankdata(katz(graph, pairs, 6)))

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, shortest_path
 
-from link_moe.graph import Budget, Graph
+from link_moe.graph import Graph
 from link_moe.heuristics import scores
 from link_moe.kernels.distance import distances
 from link_moe.kernels.neighbours import neighbour_counts
@@ -74,7 +74,7 @@ def test_components_and_rows_match_scipy_where_keys_pass_32_bits(directed):
 def test_the_table_is_the_same_in_chunks(monkeypatch, density):
     x = sparse.random_array((SIZE, 40), density=density, random_state=0)
     graph, pairs = graph_of(REFERENCES["hubs"].edges, x=x), PAIRS[::401]
-    whole = scores.Heuristics(graph, pairs, Budget()).table()
+    whole = scores.Heuristics(graph, pairs).table()
     monkeypatch.setattr(scores, "_PAIRS_AT_ONCE", 50)
-    np.testing.assert_array_equal(scores.Heuristics(graph, pairs, Budget()).table(), whole)
-    assert scores.Heuristics(graph, pairs[:0], Budget()).table().shape == (0, len(scores.COLUMNS))
+    np.testing.assert_array_equal(scores.Heuristics(graph, pairs).table(), whole)
+    assert scores.Heuristics(graph, pairs[:0]).table().shape == (0, len(scores.COLUMNS))

@@ -53,7 +53,7 @@ def test_a_training_link_is_hidden_from_the_heuristics_and_the_experts(split):
             assert not seen.contains(step.positives).any()
         assert not graph.contains(step.negatives).any()
         pairs = Pairs.concat(step.positives, step.negatives)
-        np.testing.assert_allclose(heuristics, Heuristics(step.graph, pairs, model.budget).table())
+        np.testing.assert_allclose(heuristics, Heuristics(step.graph, pairs, model.heuristics).table())
         taught += graph.keys(step.positives).tolist()
     assert sorted(taught) == sorted(graph.keys(graph.links))
 
@@ -62,7 +62,7 @@ def test_the_score_is_the_gates_mixture_of_what_each_expert_scores_alone(split):
     names = [name for name in EVERY_LEARNED if name not in ("ranker", "node2vec")]
     model, pairs = fitted(split, [*names, "aa"], max_epochs=1, folds=2), split.sets["test"].pairs[:40]
     logits = [expert.score(split.graph, pairs).numpy() for expert in model.experts.values()]
-    inputs = GateInputs.of(split.graph, pairs, logits, Heuristics(split.graph, pairs, model.budget).table())
+    inputs = GateInputs.of(split.graph, pairs, logits, Heuristics(split.graph, pairs, model.heuristics).table())
     torch.testing.assert_close(model.score(split.graph, pairs), model.gate.score(inputs), atol=1e-5, rtol=0)
 
 

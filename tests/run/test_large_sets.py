@@ -33,7 +33,7 @@ def test_a_finished_run_frees_its_prepared_graphs_without_the_cycle_collector(ri
     prepared, prepare = [], Ranker.prepare
 
     def noted(self, graph):
-        prepared.append(weakref.ref((ready := prepare(self, graph)).attached["evidence"]))
+        prepared.append(weakref.ref((ready := prepare(self, graph)).attached["pair_features"]))
         return ready
 
     monkeypatch.setattr(Ranker, "prepare", noted)
@@ -41,7 +41,7 @@ def test_a_finished_run_frees_its_prepared_graphs_without_the_cycle_collector(ri
     try:
         link_moe.fit(ring_file, out="run", **quick("ranker"))
         assert prepared
-        assert [evidence() for evidence in prepared] == [None] * len(prepared)
+        assert [features() for features in prepared] == [None] * len(prepared)
     finally:
         gc.enable()
 

@@ -5,12 +5,11 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from link_moe.graph import Budget
+from link_moe.experts.ranker_methods import TripleMethod
 from link_moe.heuristics import paths
-from link_moe.heuristics import triple_features as evidence
+from link_moe.heuristics.pair_features import Memory, PairFeatures
 from link_moe.heuristics.rules import rules_of
-from link_moe.heuristics.triple_features import Memory, TypedEvidence
-from link_moe.heuristics.triple_scores import heuristic_column
+from link_moe.heuristics.triple_scores import TripleHeuristics
 from tests.typed.graphs import random_triples, typed_graph, typed_pairs
 
 EVERY = list(product(range(12), range(3), range(12)))
@@ -54,18 +53,19 @@ def test_typed_degrees_and_frequencies_match_counting():
     }
     counted["popularity"] = np.multiply(counted["head_degree"], counted["tail_degree"])
     for name, expected in counted.items():
-        found = heuristic_column(name, typed_graph(triples), typed_pairs(EVERY), Budget())
+        found = TripleHeuristics().column(name, typed_graph(triples), typed_pairs(EVERY))
         np.testing.assert_allclose(np.exp(found), expected)
 
 
-def test_evidence_does_not_change_when_entities_are_renamed():
+def test_the_pair_features_do_not_change_when_entities_are_renamed():
     triples, name = random_triples(1), np.random.default_rng(0).permutation(12)
     memory = Memory.of(typed_graph(random_triples(2)))
+    features = PairFeatures(TripleMethod.blocks_for(typed_graph(triples).shape))
     found = [
-        TypedEvidence(typed_graph([(to[h], r, to[t]) for h, r, t in triples]), Budget(), memory).of(
+        features.prepare(typed_graph([(to[h], r, to[t]) for h, r, t in triples]), memory)(
             typed_pairs((to[h], r, to[t]) for h, r, t in EVERY)
         )
         for to in (np.arange(12), name)
     ]
-    assert found[0].shape == (len(EVERY), evidence.WIDTH)
+    assert found[0].shape == (len(EVERY), len(features.columns))
     np.testing.assert_allclose(*found, atol=1e-5)

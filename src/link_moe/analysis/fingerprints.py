@@ -19,8 +19,8 @@ from link_moe.analysis.perturbations import FEATURES, ORIGINAL, PERTURBATIONS, r
 from link_moe.digests import derived_seed, digest, source_digest
 from link_moe.errors import LinkMoeError, naming_arguments
 from link_moe.files import read_json, write_json
-from link_moe.graph import Budget, Graph, GraphShape, Pairs
-from link_moe.heuristics.scores import Heuristics
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.heuristics.similarity import column_weights, smoothed, topic_basis, weighted
 from link_moe.io.sources import load_split
 from link_moe.kernels.rows import row_dots, unit_rows
@@ -34,7 +34,7 @@ from link_moe.tasks.space import PairSpace
 from link_moe.tasks.split import Split
 from link_moe.training.batches import link_folds
 
-_BUDGET = Budget(katz_steps=4, ppr_tolerance=1e-3)
+_HEURISTICS = LinkHeuristics(katz_steps=4, ppr_tolerance=1e-3)
 _WIDTH, _DROPOUT, _LEARNING_RATE, _WEIGHT_DECAY = 16, 0.5, 0.02, 0.1
 _MOST_EPOCHS, _PATIENCE = 40, 8
 _FOLDS, _LINKS_PER_FOLD, _MOST_HELD_OUT, _MOST_COLUMNS = 5, 1500, 4000, 128
@@ -62,7 +62,7 @@ class Examples:
         across = row_dots(own, spread, pairs) + row_dots(spread, own, pairs)
         distance = np.log(np.square(x[pairs.source.numpy()] - x[pairs.target.numpy()]).sum(axis=1) + 1e-2)
         columns = [row_dots(own, own, pairs), row_dots(spread, spread, pairs), across, distance]
-        pair_features = np.column_stack([Heuristics(graph, pairs, _BUDGET).table(), *columns])
+        pair_features = np.column_stack([_HEURISTICS.prepare(graph)(pairs), *columns])
         used, rows = np.unique(pairs.array(), return_inverse=True)
         return cls(
             torch.tensor(np.hstack([x[used], around[used]])).float(),

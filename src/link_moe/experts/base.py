@@ -1,7 +1,6 @@
 """The base class of every link predictor."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -11,8 +10,11 @@ from lightning.pytorch.callbacks import Callback, EarlyStopping
 from torch import Tensor
 
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive
+from link_moe.experts.blueprints import Blueprint, blueprint_of, shape_of, upgraded
 from link_moe.experts.memory import Footprint, Step, too_large
 from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.heuristics.blocks import block_of, record_of
+from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.nn.layers import NodeInput
 from link_moe.nn.losses import binary_cross_entropy
 from link_moe.tasks.ranking import RankingSet
@@ -68,6 +70,7 @@ class Expert(PairScorer):
         self.patience = patience
         self.batch_size = batch_size
         self.clip_norm = clip_norm
+        self._record: Blueprint = {}
         self._prepared_graphs: dict[tuple[str, torch.device], Graph] = {}
 
     # What an expert writes.
@@ -136,13 +139,16 @@ class Expert(PairScorer):
         """Float64 logits [P] on the CPU, with no dropout, no gradient and no mixed precision."""
         return EncodedGraph(self, graph).score(pairs)
 
+    def construct(self, blueprint: Blueprint) -> None:
+        super().construct(upgraded(blueprint))
+
     def setup(self, stage: str) -> None:
         graph = self._split.graph
         device = self.trainer.strategy.root_device
         if reason := self.unsuited_to(graph) or (stage == "fit" and too_large(self, graph, device)):
             raise LinkMoeError(f"{self._split.name}: {type(self).__name__} {reason}")
         if self.blueprint is None:
-            self.construct(asdict(graph.shape))
+            self.construct(blueprint_of(graph.shape))
             if stage == "fit":
                 self.pretrain(graph)
 
@@ -192,8 +198,16 @@ class Expert(PairScorer):
             raise LinkMoeError(f"{type(self).__name__} needs a LinkDataModule as the trainer's datamodule")
         return split
 
-    def _make_layers(self, blueprint: dict[str, Any]) -> None:
-        self.build(GraphShape.from_dict(blueprint))
+    def _make_layers(self, blueprint: Blueprint) -> None:
+        self._record = blueprint
+        self.build(shape_of(blueprint))
+
+    def _recorded(self, key: str, new: Any) -> Any:
+        """For `build`: what a stored model's blueprint holds under `key`. A new model records `new` there."""
+        return self._record.setdefault(key, new)
+
+    def _recorded_heuristics(self, shape: GraphShape) -> LinkHeuristics:
+        return block_of(self._recorded("heuristics", record_of(LinkHeuristics.for_shape(shape))), [LinkHeuristics])
 
     def _held_out(self, batch: RankingSet) -> tuple[RankingSet, Tensor]:
         self._ranks.require_same(lambda: batch.digest)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.memory import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.kernels.sketches import Sketches
 from link_moe.nn.layers import Dropout, EndProduct, NodeInput
@@ -83,7 +83,7 @@ class BUDDY(FoldedExpert):
 
     def _footprint(self, graph: Graph) -> Footprint:
         width, sketches = self.hidden_dim, _VALUES_PER_SKETCH * self.radius * (1 + graph.directed) * graph.num_nodes
-        prepared = (sketches + 40 * graph.num_links) * prepared_graphs(graph, self.folds)
+        prepared = (sketches + 40 * graph.num_links) * self._graphs_held(graph)
         return Footprint(input_width=width, per_node=4 * width, per_pair=12 * width, fixed=prepared)
 
     def _branch(self, inputs: int, outputs: int) -> nn.Sequential:

@@ -106,13 +106,13 @@ class ComplEx(TypedExpert):
         groups: list[dict[str, Any]] = [{"params": [self.table]}, {"params": [self.bias], "lr": 10 * self.lr}]
         return torch.optim.Adagrad(groups, lr=self.lr, weight_decay=self.weight_decay)
 
-    def _picking(self, questions: Tensor, table: Tensor, answers: Tensor) -> Tensor:
-        """The cross-entropy of the rows `answers` among all of `table`, by their products with `questions`."""
+    def _picking(self, queries: Tensor, table: Tensor, answers: Tensor) -> Tensor:
+        """The cross-entropy of the rows `answers` among all of `table`, by their products with `queries`."""
         if len(table) <= self.rivals:
-            return nn.functional.cross_entropy(questions @ table.T, answers)
+            return nn.functional.cross_entropy(queries @ table.T, answers)
         drawn = torch.randperm(len(table), device=table.device)[: self.rivals]
-        others = questions @ rows_of(table, drawn).T + np.log(len(table) / self.rivals)
-        own = (questions * rows_of(table, answers)).sum(dim=1, keepdim=True)
+        others = queries @ rows_of(table, drawn).T + np.log(len(table) / self.rivals)
+        own = (queries * rows_of(table, answers)).sum(dim=1, keepdim=True)
         logits = torch.cat([own, others.masked_fill(drawn == answers[:, None], -torch.inf)], dim=1)
         return nn.functional.cross_entropy(logits, torch.zeros_like(answers))
 

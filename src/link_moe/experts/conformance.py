@@ -210,10 +210,10 @@ class _Check:
         fault = "does not survive saving and loading; keep what it learns in parameters or buffers that `build` makes"
         try:
             with torch.random.fork_rng(devices=[]):
-                twin = self.model_class(**self.options)
-                twin.construct(expert.blueprint)
-            twin.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-            logits = self.decoder(twin)(self.pairs)
+                loaded = self.model_class(**self.options)
+                loaded.construct(expert.blueprint)
+            loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+            logits = self.decoder(loaded)(self.pairs)
         except Exception as error:
             self.fail(f"{fault} ({error!r})")
         self.require_close(logits, self.decoder(expert)(self.pairs), fault)

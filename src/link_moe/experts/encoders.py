@@ -15,9 +15,13 @@ from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.kernels.sets import NodeSets
 from link_moe.nn.layers import Dropout, EndProduct, mlp
 from link_moe.nn.propagation import Sampler, Scope
-from link_moe.training.batches import TrainingBatch, paired_with_negatives
+from link_moe.training.batches import TrainingBatch, links_per_epoch, paired_with_negatives
 
 log = logging.getLogger(__name__)
+
+_USUAL_FAN_OUT = 10
+_SAMPLED_SHARE = 1 / 4  # of the nodes, so that a step holds no more than scoring does
+_FEWEST_LINKS, _MOST_STEPS = 256, 100
 
 
 class NodeEncoder(Expert):
@@ -69,11 +73,6 @@ class NodeEncoder(Expert):
             per_node_in_scoring=width * (3 if self.num_layers == 1 else 4),
             passes_messages=self.masks_targets,  # those that do not mask read no links
         )
-
-
-_USUAL_FAN_OUT = 10
-_SAMPLED_SHARE = 1 / 4  # of the nodes, so that a step holds no more than scoring does
-_FEWEST_LINKS, _MOST_STEPS = 256, 100
 
 
 class SampledExpert(Expert):
@@ -135,7 +134,7 @@ class SampledExpert(Expert):
     def _link_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[TrainingBatch]:
         if (fan_out := self._fan_out_on(graph)) is None:
             return super()._link_batches(graph, rng)
-        size, most = self._sampled_step(graph, fan_out).pairs // 2, graph.shape.budget.links_per_epoch
+        size, most = self._sampled_step(graph, fan_out).pairs // 2, links_per_epoch(graph)
         most = most if self.batch_size else min(most, _MOST_STEPS * size)
         return (TrainingBatch(graph, *step) for step in paired_with_negatives(graph, graph.links, most, size, rng))
 

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from link_moe.experts.base import Expert
+from link_moe.experts.memory import folds_at_once
 from link_moe.graph import Graph, Pairs
-from link_moe.training.batches import TrainingBatch, link_folds, paired_with_negatives
+from link_moe.training.batches import TrainingBatch, link_folds, links_per_epoch, paired_with_negatives
 
 
 class FoldedExpert(Expert):
     """Masking cannot reach what `prepare` attached, so a training link would give itself away there.
 
     Here the links are cut into fixed folds, and each is learned on a graph that was prepared without it. On a
-    graph of many nodes the folds take turns of several epochs, so that only one is held in memory.
+    graph of many nodes the folds take turns of several epochs, so that fewer are held in memory.
 
     Args:
         folds: How many. With 0, every link is learned on the whole graph's precomputation.
@@ -38,7 +39,7 @@ class FoldedExpert(Expert):
             self._rests = {fold: graph.without(self._hidden_links[fold]) for fold in turn}
             for rest in self._rests.values():
                 self._prepared(rest)  # ahead of the steps, which then need not wait for the host
-        most = graph.shape.budget.links_per_epoch // len(turn)
+        most = links_per_epoch(graph) // len(turn)
         size = self.batch_size or math.ceil(most * len(turn) / len(self._hidden_links))
         batches = [
             TrainingBatch(rest, *step)
@@ -52,7 +53,11 @@ class FoldedExpert(Expert):
         self._prepared_graphs.clear()
 
     def _folds_in_turn(self, graph: Graph) -> list[int]:
-        count, limit = len(self._hidden_links), graph.shape.budget.all_folds_up_to
-        if limit is None or graph.num_nodes <= limit:
-            return list(range(count))
-        return [self.current_epoch // math.ceil(self.max_epochs / count) % count]
+        count = len(self._hidden_links)
+        held = folds_at_once(graph.num_nodes, count)
+        turn = self.current_epoch // math.ceil(self.max_epochs / math.ceil(count / held))
+        return sorted((turn * held + place) % count for place in range(held))
+
+    def _graphs_held(self, graph: Graph) -> int:
+        """Prepared at once: the whole graph, and the folds whose turn it is."""
+        return 1 + folds_at_once(graph.num_nodes, self.folds)

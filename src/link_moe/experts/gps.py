@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from link_moe.errors import require_positive
 from link_moe.experts.encoders import NodeEncoder
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.memory import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape
 from link_moe.kernels.spectral import laplacian_eigenvectors, return_probabilities
 from link_moe.nn.layers import Dropout, GlobalAttention, NodeInput, mlp
@@ -82,7 +82,7 @@ class GPS(NodeEncoder, FoldedExpert):
     def _footprint(self, graph: Graph) -> Footprint:
         per_node = self.hidden_dim * (6 + 26 * self.num_layers) + 5 * _ENCODING_WIDTH * self.num_eigenvectors
         prepared = (self.num_eigenvectors + self.walk_steps) * graph.num_nodes + 8 * graph.num_links
-        fixed = prepared * prepared_graphs(graph, self.folds)
+        fixed = prepared * self._graphs_held(graph)
         return replace(super()._footprint(graph), per_node=per_node, fixed=fixed)
 
 

@@ -1,6 +1,6 @@
 """The heuristics, as experts without parameters."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,6 @@ from torch import Tensor
 
 from link_moe.experts.base import Expert
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.scores import Heuristics
 
 
 class Heuristic(Expert):
@@ -18,13 +17,13 @@ class Heuristic(Expert):
     supports_direction = True
     supports_unseen_nodes = True
     pairs_per_decode = 2**20  # the kernels share work among the pairs of a node
-    measure: ClassVar[Callable[[Heuristics], np.ndarray]]
+    column: ClassVar[str]
 
     def __init__(self) -> None:
         super().__init__(max_epochs=1)
 
     def build(self, shape: GraphShape) -> None:
-        self.budget = shape.budget
+        self.heuristics = self._recorded_heuristics(shape)
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[Any]:
         return [()]  # Lightning validates, and saves a checkpoint, only after a step
@@ -33,40 +32,40 @@ class Heuristic(Expert):
         return torch.zeros((), requires_grad=True)
 
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
-        return torch.from_numpy(type(self).measure(Heuristics(graph, pairs, self.budget)))
+        return torch.from_numpy(self.heuristics.column(self.column, graph, pairs))
 
 
 class CommonNeighbours(Heuristic):
     """The number of common neighbours."""
 
-    measure = Heuristics.cn
+    column = "cn"
 
 
 class AdamicAdar(Heuristic):
     """Adamic-Adar: common neighbours, each worth 1 / ln(degree)."""
 
-    measure = Heuristics.aa
+    column = "aa"
 
 
 class ResourceAllocation(Heuristic):
     """Resource allocation: common neighbours, each worth 1 / degree."""
 
-    measure = Heuristics.ra
+    column = "ra"
 
 
 class ShortestPath(Heuristic):
     """One over the length of a shortest path."""
 
-    measure = Heuristics.sp
+    column = "sp"
 
 
 class Katz(Heuristic):
     """Walks of up to six steps, one of length l worth 0.005^l."""
 
-    measure = Heuristics.katz
+    column = "katz"
 
 
 class PersonalisedPageRank(Heuristic):
     """Personalised PageRank, averaged over both ways on an undirected graph."""
 
-    measure = Heuristics.ppr
+    column = "ppr"

@@ -10,7 +10,7 @@ from torch.nn.functional import leaky_relu
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.memory import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.features import Pattern, SparseMatrix
 from link_moe.kernels.pagerank import pagerank_rows
@@ -132,7 +132,7 @@ class LPFormer(FoldedExpert):
             per_node=width * (7 + 3 * self.num_layers),
             per_pair=width * 24,
             passes_messages=True,
-            fixed=prepared * prepared_graphs(graph, self.folds) + 12 * width * min(_NODES_AT_ONCE, nodes**2),
+            fixed=prepared * self._graphs_held(graph) + 12 * width * min(_NODES_AT_ONCE, nodes**2),
         )
 
 

@@ -15,9 +15,11 @@ import torch
 
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph
-from link_moe.training.batches import BATCHES_PER_EPOCH
+from link_moe.training.batches import BATCHES_PER_EPOCH, links_per_epoch
 
-_LIBRARIES = 800 * 10**6
+_VARIABLE, _PROCESS = "LINK_MOE_MEMORY_GB", Path("/proc/self")
+_GB, _LIBRARIES = 10**9, 800 * 10**6
+_NODES_WITH_ALL_FOLDS = 60_000
 # The weights, their gradient, Adam's two moments, and the best epoch's weights while better ones are copied.
 _COPIES_OF_A_TABLE = 6
 # A sparse matrix, on its way from SciPy to 64-bit indices. The backward pass adds its transpose.
@@ -33,7 +35,7 @@ class Step(NamedTuple):
 
     @classmethod
     def on_whole(cls, graph: Graph, batch_size: int | None) -> "Step":
-        most = min(graph.num_links, graph.shape.budget.links_per_epoch)
+        most = min(graph.num_links, links_per_epoch(graph))
         links = min(most, batch_size or math.ceil(most / BATCHES_PER_EPOCH))
         return cls(graph.num_nodes, 2 * graph.num_links + graph.num_nodes, 2 * links)
 
@@ -76,10 +78,9 @@ class Footprint:
         return _LIBRARIES + 4 * (held + max(training, scoring))
 
 
-def prepared_graphs(graph: Graph, folds: int) -> int:
-    """How many a `FoldedExpert` holds at once: the whole graph's, and those of the folds whose turn it is."""
-    limit = graph.shape.budget.all_folds_up_to
-    return 1 + (folds if limit is None or graph.num_nodes <= limit else min(folds, 1))
+def folds_at_once(num_nodes: int, folds: int) -> int:
+    """How many a `FoldedExpert` keeps prepared. What each holds grows with the nodes."""
+    return min(folds, max(1, folds * _NODES_WITH_ALL_FOLDS // num_nodes))
 
 
 def feature_values(graph: Graph) -> tuple[int, int]:
@@ -90,9 +91,6 @@ def feature_values(graph: Graph) -> tuple[int, int]:
     if isinstance(matrix, np.ndarray):
         return matrix.size, 2 * matrix.size
     return 5 * matrix.nnz + graph.num_nodes, 12 * matrix.nnz
-
-
-_PROCESS = Path("/proc/self")
 
 
 @cache  # an expert asks in every step whether to sample
@@ -124,10 +122,6 @@ def _lines(file: Path) -> list[str]:
     with suppress(OSError):  # another system, or a group that does not control memory
         return [os.fsdecode(line) for line in file.read_bytes().splitlines()]
     return []
-
-
-_VARIABLE = "LINK_MOE_MEMORY_GB"
-_GB = 10**9
 
 
 class Estimating(Protocol):

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 2**17
 _ROWS_PER_MESSAGE = 1 / 32  # roughly, in time and in memory
-_TYPED_COST = 3  # a triple needs two propagations, and its rivals more
+_TYPED_COST = 3  # a triple needs two propagations, and its negatives more
 
 
 class NBFNet(TypedExpert):
@@ -41,7 +41,7 @@ class NBFNet(TypedExpert):
         num_layers: The steps L, and so the longest path.
         rows_per_link: A dense graph gets fewer steps, down to 2, so that an average link needs no more node states.
         batch_size: Links in a step; by default 256, or 64 typed ones.
-        rivals: The wrong answers drawn for each typed question; by default 16, or fewer among under 256 entities.
+        rivals: The negatives drawn for each typed ranking group; by default 16, or fewer among under 256 entities.
         link_dropout: The share of the other typed links that a training step hides, as a sparser graph would.
     """
 
@@ -118,7 +118,7 @@ class NBFNet(TypedExpert):
         return self.head(torch.cat([h, self.query.expand_as(h)], dim=1)).squeeze(-1)
 
     def training_views(self, graph: Graph, triples: Pairs) -> Tensor:
-        """On a thinned graph. Each half learns to rank as well, so that one propagation can answer a question alone."""
+        """On a thinned graph. Each half learns to rank as well, so that one propagation can rank a group alone."""
         hidden = graph.links[torch.rand(graph.num_links, device=graph.device) < self.link_dropout]
         halves = self.encode(graph.without(hidden)).both_ways(triples)
         return torch.cat([halves.mean(dim=0, keepdim=True), halves])

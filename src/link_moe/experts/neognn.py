@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid
 from link_moe.errors import require_not_negative
 from link_moe.experts.encoders import NodeEncoder
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.memory import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.features import SparseMatrix, at_least_float32
 from link_moe.kernels.overlap import entry_counts, overlap_gradient, overlaps
@@ -73,7 +73,7 @@ class NeoGNN(NodeEncoder, FoldedExpert):
 
     def _footprint(self, graph: Graph) -> Footprint:
         usual, entries = super()._footprint(graph), 2 * graph.num_links + graph.num_nodes
-        prepared = 12 * entries * prepared_graphs(graph, self.folds)
+        prepared = 12 * entries * self._graphs_held(graph)
         return replace(usual, per_node=usual.per_node + 100, per_pair=usual.per_pair + 100, fixed=prepared)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from link_moe.errors import require_positive
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.memory import Footprint, prepared_graphs
+from link_moe.experts.memory import Footprint
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.features import SparseMatrix
 from link_moe.kernels.rows import row_dots
@@ -88,7 +88,7 @@ class PEG(FoldedExpert):
             per_pair=width * 6,
             passes_messages=True,
             per_entry=32 * (depth + 1),
-            fixed=prepared * prepared_graphs(graph, self.folds),
+            fixed=prepared * self._graphs_held(graph),
         )
 
 

@@ -20,10 +20,10 @@ class TypedExpert(Expert):
     """On a typed graph, learns to pick each triple from among all its heads, and from among all its tails.
 
     Those two cross-entropies leave a relation's level open. A little of the usual loss, against uniform
-    non-links, makes the logits of different questions comparable. The learning rate falls along a cosine.
+    non-links, makes the logits of different ranking groups comparable. The learning rate falls along a cosine.
 
     Args:
-        rivals: On a typed graph, the wrong answers drawn for each question, which stand for them all.
+        rivals: On a typed graph, the negatives drawn for each ranking group, which stand for them all.
     """
 
     supports_direction = True
@@ -41,12 +41,12 @@ class TypedExpert(Expert):
     def training_step(self, batch: TrainingBatch) -> Tensor:
         if not batch.graph.num_relations:
             return super().training_step(batch)
-        rivals = draw_negatives(batch.graph, batch.positives, self.rivals, np.random.default_rng(drawn_seed()))
-        parts = batch.positives, batch.negatives, rivals.triples.to(self.device)
+        drawn = draw_negatives(batch.graph, batch.positives, self.rivals, np.random.default_rng(drawn_seed()))
+        parts = batch.positives, batch.negatives, drawn.triples.to(self.device)
         views = self.training_views(self.training_graph(batch), Pairs.concat(*parts)).float()
-        positive, negative, rival = views.split([len(part) for part in parts], dim=1)
-        loss = picking_loss(positive, rival, torch.from_numpy(rivals.weights).to(views))
-        return self.logged(loss, positive[0], negative[0])
+        positive, uniform, negative = views.split([len(part) for part in parts], dim=1)
+        loss = picking_loss(positive, negative, torch.from_numpy(drawn.weights).to(views))
+        return self.logged(loss, positive[0], uniform[0])
 
     def logged(self, ranking_loss: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         """The whole loss of a step."""
@@ -59,9 +59,9 @@ class TypedExpert(Expert):
         return self._with_cosine_decay(optimizer) if self._split.graph.num_relations else optimizer
 
 
-def picking_loss(positive: Tensor, rival: Tensor, weights: Tensor) -> Tensor:
-    """The mean cross-entropy of `positive` [V, P] among rivals [V, M], whose weights are M of [2, P, draws]."""
+def picking_loss(positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
+    """The mean cross-entropy of `positive` [V, P] among negatives [V, M], whose weights are M of [2, P, draws]."""
     strength = weights.log().expand(len(positive), -1, -1, -1)
-    strength = strength + torch.zeros_like(strength).masked_scatter(weights > 0, rival)
+    strength = strength + torch.zeros_like(strength).masked_scatter(weights > 0, negative)
     own = positive[:, None, :, None].expand(-1, 2, -1, -1)
     return (torch.cat([own, strength], dim=-1).logsumexp(dim=-1) - positive[:, None]).mean()

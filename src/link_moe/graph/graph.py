@@ -19,7 +19,7 @@ from torch import Tensor
 from link_moe.digests import digest
 from link_moe.graph.features import Features
 from link_moe.graph.pairs import Pairs
-from link_moe.graph.shape import Budget, GraphShape
+from link_moe.graph.shape import GraphShape
 
 Columns = Sequence[np.ndarray]  # sources, targets and, in a typed graph, relations
 
@@ -303,8 +303,8 @@ class Graph:
 
     @property
     def shape(self) -> GraphShape:
-        budget, timed = Budget.for_links(self.num_links), self._times is not None
-        return GraphShape(self.num_nodes, self.num_features, self.num_relations, budget, self.directed, timed)
+        timed = self._times is not None
+        return GraphShape(self.num_nodes, self.num_features, self.num_relations, self.directed, timed, self.num_links)
 
     @cached_property
     def digest(self) -> str:

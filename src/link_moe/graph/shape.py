@@ -1,7 +1,6 @@
 """What a model needs to know of a graph before it makes its layers."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -64,15 +63,15 @@ class Budget:
 
 @dataclass(frozen=True)
 class GraphShape:
-    """Counts of nodes, feature columns and relations (0 where there are none), the budget, and the graph's kind."""
+    """Counts of nodes, feature columns, relations and links (0 where there are none), and the graph's kind."""
 
     num_nodes: int
     num_features: int = 0
     num_relations: int = 0
-    budget: Budget = field(default_factory=Budget)
     directed: bool = False
     timed: bool = False
+    num_links: int = 0
 
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "GraphShape":
-        return cls(**{**fields, "budget": Budget(**fields["budget"])})
+    @property
+    def budget(self) -> Budget:
+        return Budget.for_links(self.num_links)

@@ -1,16 +1,16 @@
 """Pair features come in named, versioned blocks."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from link_moe.errors import LinkMoeError
-from link_moe.graph import Budget, Graph, Pairs
-from link_moe.graph.features import Matrix
-from link_moe.kernels.rows import kept_rows
+from link_moe.graph import Graph, GraphShape, Pairs
 
 Columns = list[np.ndarray]
+ENDS = ("first", "second")
+COMPACT_ABOVE = 120_000  # with more nodes, their vectors are kept in 16 bits, which changes a column by rounding alone
 
 
 class FeatureBlock(Protocol):
@@ -46,22 +46,67 @@ def block_of(record: Mapping[str, Any], known: Iterable[type[Block]]) -> Block:
     )
 
 
+def by_size(size: float, values: Mapping[int, float]) -> float:
+    """A limit that passes smoothly through the given values of rising sizes, and is constant outside them."""
+    return float(np.exp(np.interp(np.log(max(size, 1)), np.log([*values]), np.log([*values.values()]))))
+
+
 class Description(NamedTuple):
     """Columns [P] about the whole pair, and the same columns as seen from each end."""
 
     whole: Columns
-    from_source: Columns
-    from_target: Columns
+    from_source: Sequence[np.ndarray] = ()
+    from_target: Sequence[np.ndarray] = ()
 
 
-class Part(Protocol):
-    def describe(self, pairs: Pairs) -> Description: ...
+Describe = Callable[[Pairs], Description]
 
 
-def view_of(rows: Matrix, budget: Budget) -> Matrix:
-    """Unit rows, in the form in which they are kept for `row_dots`."""
-    return kept_rows(rows, budget.compact_views)
+class RankerBlock:
+    """A block that `ranker` reads. On an undirected graph its columns are the same for (u, v) and (v, u).
+
+    `about_pair` and `about_end` map the names of a few columns, with spaces between them, to what those hold.
+    The second kind comes twice: as `first.NAME` and as `second.NAME`.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int]
+    columns: ClassVar[tuple[str, ...]]
+    about_pair: ClassVar[Mapping[str, str]] = {}
+    about_end: ClassVar[Mapping[str, str]] = {}
+
+    def __init_subclass__(cls) -> None:
+        ends = (f"{end}.{name}" for end in ENDS for name in " ".join(cls.about_end).split())
+        cls.columns = (*" ".join(cls.about_pair).split(), *ends)
+
+    @classmethod
+    def for_shape(cls, shape: GraphShape) -> Self:
+        """With the limits that suit a training graph of this size."""
+        return cls()
+
+    def describer(self, graph: Graph, fitted: Any = None) -> Describe:
+        """`fitted` is what the ranker keeps of its training graph. By default that is this graph."""
+        raise NotImplementedError
+
+    def prepare(self, graph: Graph, fitted: Any = None) -> Callable[[Pairs], np.ndarray]:
+        describe = self.describer(graph, fitted)
+
+        def table(pairs: Pairs) -> np.ndarray:
+            whole, source, target = describe(pairs)
+            rows = np.vstack([*whole, *source, *target], dtype=np.float32)
+            if source and not graph.directed:
+                first, second = rows[len(whole) : -len(target)], rows[-len(target) :]
+                swap = _swapped(graph, pairs, first, second)
+                first[:], second[:] = np.where(swap, second, first), np.where(swap, first, second)
+            return rows.T
+
+        return table
 
 
-def both_ways(pairs: Pairs) -> tuple[Pairs, Pairs]:
-    return pairs, pairs.flipped()
+def _swapped(graph: Graph, pairs: Pairs, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The end on the sources' side comes first or, without sides, the end of lower degree."""
+    source, target = pairs.ends()
+    if graph.side is not None:
+        return graph.side.cpu().numpy()[source]
+    gap = graph.degree[target] - graph.degree[source]
+    return np.where(gap == 0, first > second, gap < 0)  # at equal degrees, each column is sorted

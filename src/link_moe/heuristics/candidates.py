@@ -2,19 +2,76 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import remembered
+from link_moe.heuristics.blocks import by_size
 from link_moe.heuristics.rules import rules_of
-from link_moe.heuristics.similarity import Content, column_weights, smoothed, topic_basis, weighted
+from link_moe.heuristics.similarity import Content, content_weights, smoothed
 from link_moe.kernels.compiling import runs_within
 from link_moe.kernels.nearby import nearby_nodes
 from link_moe.kernels.rows import unit_rows
 
-_WIDTH, _TREES, _ROWS_AT_ONCE = 128, 3, 2**14
+PER_NODE = 30
+_PER_NEIGHBOUR, _MOST_FOR_DEGREES, _TOP_SHARE = 2.0, 1_000_000, 0.15
+_WIDTH, _TREES = 128, 3
+_ROWS_AT_ONCE, _PAIRS_AT_ONCE = 2**14, 2**20
+
+
+@dataclass(frozen=True)
+class NearPairs:
+    """Non-links, as sorted `Graph.keys`, and whether each is among the best few of one of its ends."""
+
+    keys: np.ndarray
+    is_top: np.ndarray
+
+
+@remembered
+def near_pairs(graph: Graph) -> NearPairs:
+    """Of the usual size. The experts, the gate and the lists of one run all ask for the same ones."""
+    return wider_near_pairs(graph, PER_NODE)
+
+
+def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
+    """Each node proposes `per_node` partners and more the more links it has, since it then lacks more too."""
+    simple = graph.simple()
+    slope = min(_PER_NEIGHBOUR, max(_MOST_FOR_DEGREES, simple.num_links) / max(simple.degree.sum(), 1))
+    quota = np.minimum(per_node + (slope * simple.degree).astype(np.int64), graph.num_nodes)
+    if graph.num_relations:
+        triples, place = proposed_triples(graph, quota)
+        return _merged([2 * graph.keys(triples) + (place >= _TOP_SHARE * quota[triples.ends()[0]])])
+    indptr, target = nearby_nodes(graph, quota, nearest_neighbours(graph, PER_NODE, cell_size_for(graph.num_nodes)))
+    marked = []
+    for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):
+        source = np.repeat(nodes, indptr[nodes + 1] - indptr[nodes])
+        places = indptr[nodes[0]] + np.arange(len(source))
+        pairs = Pairs(torch.from_numpy(source), torch.from_numpy(target[places]).long())
+        is_top = places - indptr[source] < _TOP_SHARE * quota[source]
+        marked += [2 * graph.keys(way) + ~is_top for way in (pairs, pairs.flipped())[: 1 + graph.directed]]
+    if graph.directed:  # the reverse of every link that has none
+        back = graph.links.flipped().to("cpu")
+        marked.append(2 * graph.keys(back)[~graph.contains(back)])
+    return _merged(marked)
+
+
+def _merged(marked: list[np.ndarray]) -> NearPairs:
+    """Each number is twice a key, plus 1 unless it is a top pair. So a pair's top proposal sorts first."""
+    numbers = np.concatenate(marked)
+    marked.clear()
+    numbers.sort()
+    is_top = numbers.astype(np.uint8) % 2 == 0
+    numbers >>= 1
+    is_first = np.ones(len(numbers), bool)
+    is_first[1:] = numbers[1:] != numbers[:-1]
+    return NearPairs(numbers[is_first], is_top[is_first])
+
+
+def cell_size_for(num_nodes: int) -> int:
+    """Every node is compared with all those of its cell."""
+    return round(by_size(num_nodes, {50_000: 4096, 200_000: 1024}))
 
 
 def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
@@ -52,10 +109,8 @@ def _embedding(graph: Graph) -> np.ndarray:
         noise = np.random.default_rng(0).standard_normal((graph.num_nodes, _WIDTH // 2), dtype=np.float32)
         spread = smoothed(graph, noise, 4)
         return unit_rows((spread - spread.mean(axis=0)) * (graph.degree > 0)[:, None])
-    matrix = graph.features.matrix
-    shift, scale = (values.astype(np.float32) for values in column_weights(matrix))
-    basis = topic_basis(weighted(matrix, shift, scale), min(_WIDTH, graph.num_features))
-    return unit_rows(smoothed(graph, Content.of(matrix, shift, scale, basis).topics, 1))
+    content = Content.of(graph.features.matrix, *content_weights(graph.features.matrix, _WIDTH))
+    return unit_rows(smoothed(graph, content.topics, 1))
 
 
 def _cells(embedding: torch.Tensor, nodes: torch.Tensor, size: int, rng: np.random.Generator) -> Iterator[torch.Tensor]:
@@ -77,62 +132,3 @@ def proposed_triples(graph: Graph, quota: np.ndarray) -> tuple[Pairs, np.ndarray
     place = np.arange(len(rows)) - rows[:, 0].searchsorted(rows[:, 0])
     kept = place < quota[rows[:, 0]]
     return Pairs.from_array(rows[kept]), place[kept]
-
-
-PER_NODE = 30
-_PER_NEIGHBOUR = 2.0
-_MOST_FOR_DEGREES = 1_000_000
-_TOP_SHARE = 0.15
-_PAIRS_AT_ONCE = 2**20
-
-
-@dataclass(frozen=True)
-class NearPairs:
-    """Non-links, as sorted `Graph.keys`, and whether each is among the best few of one of its ends."""
-
-    keys: np.ndarray
-    is_top: np.ndarray
-
-
-_found: WeakKeyDictionary[Graph, NearPairs] = WeakKeyDictionary()
-
-
-def near_pairs(graph: Graph) -> NearPairs:
-    """Of the usual size. The experts, the gate and the lists of one run all ask for the same ones."""
-    if graph not in _found:
-        _found[graph] = wider_near_pairs(graph, PER_NODE)
-    return _found[graph]
-
-
-def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
-    """Each node proposes `per_node` partners and more the more links it has, since it then lacks more too."""
-    simple = graph.simple()
-    slope = min(_PER_NEIGHBOUR, max(_MOST_FOR_DEGREES, simple.num_links) / max(simple.degree.sum(), 1))
-    quota = np.minimum(per_node + (slope * simple.degree).astype(np.int64), graph.num_nodes)
-    if graph.num_relations:
-        triples, place = proposed_triples(graph, quota)
-        return _merged([2 * graph.keys(triples) + (place >= _TOP_SHARE * quota[triples.ends()[0]])])
-    indptr, target = nearby_nodes(graph, quota, nearest_neighbours(graph, PER_NODE, graph.shape.budget.cell_size))
-    marked = []
-    for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):
-        source = np.repeat(nodes, indptr[nodes + 1] - indptr[nodes])
-        places = indptr[nodes[0]] + np.arange(len(source))
-        pairs = Pairs(torch.from_numpy(source), torch.from_numpy(target[places]).long())
-        is_top = places - indptr[source] < _TOP_SHARE * quota[source]
-        marked += [2 * graph.keys(way) + ~is_top for way in (pairs, pairs.flipped())[: 1 + graph.directed]]
-    if graph.directed:  # the way back along every link that has none
-        back = graph.links.flipped().to("cpu")
-        marked.append(2 * graph.keys(back)[~graph.contains(back)])
-    return _merged(marked)
-
-
-def _merged(marked: list[np.ndarray]) -> NearPairs:
-    """Each number is twice a key, plus 1 unless it is a top pair. So a pair's top proposal sorts first."""
-    numbers = np.concatenate(marked)
-    marked.clear()
-    numbers.sort()
-    is_top = numbers.astype(np.uint8) % 2 == 0
-    numbers >>= 1
-    is_first = np.ones(len(numbers), bool)
-    is_first[1:] = numbers[1:] != numbers[:-1]
-    return NearPairs(numbers[is_first], is_top[is_first])

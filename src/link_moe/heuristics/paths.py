@@ -10,9 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import remembered
 
 _MOST_WALKS = (3_000_000, 3_000_000, 1_500_000)  # of two, three and four steps
 _LEAST_SHARE = 0.1
+_UNSEEN = 2.0  # entities that are assumed to lack a role, so that a rare one is trusted less
 LONGEST = len(_MOST_WALKS) + 1
 
 
@@ -103,11 +105,11 @@ class Paths:
         )
 
 
-_UNSEEN = 2.0
-
-
 class Roles:
-    """`degree` is [N, 2 R], and `together` [2 R, 2 R] counts the entities that have both roles."""
+    """A role is to be the head or the tail of a relation.
+
+    `degree` is [N, 2 R], and `together` [2 R, 2 R] counts the entities that have both roles.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.num_relations, (entity, _, role) = graph.num_relations, both_directions(graph)
@@ -130,7 +132,7 @@ class Roles:
         return [self.degree[entity, role][places] for entity, role, places in self.asked(triples)]
 
     def describe(self, triples: Pairs, together: np.ndarray) -> list[np.ndarray]:
-        """Ten columns [P] for each end. `together` may hold the counts of other graphs too."""
+        """The columns [P] of `RoleFeatures` for each end. `together` may hold the counts of other graphs too."""
         holders, columns = together.diagonal(), []
         for entity, role, places in self.asked(triples):
             own, others = self.degree[entity, role], self.held[entity]
@@ -153,3 +155,8 @@ class Roles:
             ]
             columns += [column.astype(np.float32)[places] for column in found]
         return columns
+
+
+@remembered
+def roles_of(graph: Graph) -> Roles:
+    return Roles(graph)

@@ -1,72 +1,103 @@
 """Pair features from collaborative filtering, and from which way the links run."""
 
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
 import numpy as np
 import torch
 from scipy import sparse
 
-from link_moe.graph import Budget, Graph, Pairs
-from link_moe.heuristics.blocks import Columns, Description, both_ways
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.heuristics.blocks import Columns, Describe, Description, RankerBlock, by_size
 from link_moe.kernels.neighbours import directed_neighbour_counts, neighbour_counts
-from link_moe.kernels.rows import sparse_dense_dots
+from link_moe.kernels.rows import kept_rows, sparse_dense_dots
 from link_moe.kernels.votes import VOTES, votes
 
-_MOST_HUBS, _RIDGES = 1024, (0.3, 3.0)
+_USUAL_HUBS, _RIDGES = 1024, (0.3, 3.0)
 
 
-class Resemblance:
-    width = 2 * 23
+@dataclass(frozen=True)
+class Resemblance(RankerBlock):
+    """Collaborative filtering. The other end's neighbours vote by their likeness to this end, a Jaccard index."""
 
-    def __init__(self, graph: Graph, budget: Budget) -> None:
-        self.graph, self.busiest_voter = graph, budget.busiest_voter
-        every_node = graph.num_nodes <= budget.all_hubs_up_to
-        hubs = np.argsort(-graph.degree, kind="stable")[: None if every_node else _MOST_HUBS]
-        self.place = np.full(graph.num_nodes, -1)
-        self.place[hubs] = np.arange(len(hubs))
-        self.to_hubs = sparse.csr_array(graph.adjacency()[:, hubs])
-        if every_node:  # many links among few nodes, for which the dense product is the quicker
-            columns = self.to_hubs.toarray()
-            gram = columns.T @ columns
-        else:
-            gram = (self.to_hubs.T @ self.to_hubs).toarray()
-        unit = max(graph.degree[hubs].mean(), 1)
-        self.regressions = [ease(gram, ridge * unit) for ridge in _RIDGES]
+    name = "resemblance"
+    version = 1
+    about_end: ClassVar = {
+        "resource": "The sum over the voters of their resource allocation with it, each divided by its degree.",
+        "log_likeness_share mean_likeness likeness_share": "The votes, against those of all nodes and per voter.",
+        "sharp_share sharp_likeness": "The votes to the fourth power, against those of all nodes and as a sum.",
+        "best_likeness best_share best_overlap": "The best vote, against any node's, and the most shared neighbours.",
+        "all_likeness all_sharp_likeness best_of_all": "Its likeness to all nodes: the sums and the largest.",
+        "common_likeness mean_common_likeness best_common_likeness": "The votes of the common neighbours.",
+        "common_triangles common_openness links_among_common": "How closely knit the common neighbours are.",
+        "ease_light ease_heavy asinh_ease_light asinh_ease_heavy": "Two ridge regressions (EASE) on its links to hubs.",
+        "other_is_hub": "Whether the other end is among the hubs, which are all that the regressions predict.",
+    }
 
-    def describe(self, pairs: Pairs) -> Description:
-        common = neighbour_counts(self.graph, pairs)[:, 0]
-        return Description([], *([*self._votes(way, common), *self._predictions(way)] for way in both_ways(pairs)))
+    hubs: int = _USUAL_HUBS  # the work is in their cube
+    busiest_voter: int | None = None  # to share a neighbour with more links makes no two nodes alike
+    all_hubs_up_to: int = 0  # the first stored format read every node of a graph that had no more
 
-    def _votes(self, pairs: Pairs, common: np.ndarray) -> Columns:
-        vote = dict(zip(VOTES, np.ascontiguousarray(votes(self.graph, pairs, self.busiest_voter).T), strict=True))
-        own_degree, other_degree = (self.graph.degree[end] for end in pairs.ends())
-        return [
-            np.log(vote["resource"] + 1e-4),
-            np.log((vote["likeness"] + 1e-3) / (vote["all_likeness"] + 0.1)),
-            np.log((vote["likeness"] + 1e-3) / (other_degree + 1)),
-            vote["likeness"] / (vote["all_likeness"] + 1e-6),
-            vote["sharp_likeness"] / (vote["all_sharp_likeness"] + 1e-9),
-            np.log(vote["sharp_likeness"] + 1e-9),
-            vote["best_likeness"],
-            vote["best_likeness"] / (vote["best_of_all"] + 1e-6),
-            vote["best_overlap"] / np.maximum(own_degree, 1),
-            np.log(vote["all_likeness"] + 0.1),
-            np.log(vote["all_sharp_likeness"] + 1e-6),
-            vote["best_of_all"],
-            np.log1p(vote["shared_likeness"]),
-            vote["shared_likeness"] / np.maximum(common, 1),
-            vote["best_shared_likeness"],
-            np.log1p(vote["shared_triangles"] / np.maximum(common, 1)),
-            np.log(vote["shared_openness"] + 0.05),
-            vote["links_among_shared"] / np.maximum(common - 1, 1),
-        ]
+    @classmethod
+    def for_shape(cls, shape: GraphShape) -> Self:
+        """Many links among few nodes say enough of each node to regress on them all."""
+        most_hubs = by_size(shape.num_nodes, {6000: 6000, 24_000: _USUAL_HUBS})
+        hubs = by_size(shape.num_links, {300_000: _USUAL_HUBS, 900_000: most_hubs})
+        return cls(round(hubs), round(by_size(shape.num_links, {300_000: 50_000, 900_000: 6000})))
 
-    def _predictions(self, pairs: Pairs) -> Columns:
-        """Where the target is a hub, what the source's links to the other hubs predict."""
-        source, target = pairs.ends()
-        is_hub = self.place[target] >= 0
-        found = np.zeros((len(self.regressions), len(pairs)))
-        for row, weights in zip(found, self.regressions, strict=True):
-            row[is_hub] = sparse_dense_dots(self.to_hubs, weights, source[is_hub], self.place[target[is_hub]])
-        return [*found, *np.arcsinh(30 * found), is_hub]
+    def describer(self, graph: Graph, fitted: Any = None) -> Describe:
+        graph = graph.simple()
+        hubs = np.argsort(-graph.degree, kind="stable")[: None if graph.num_nodes <= self.all_hubs_up_to else self.hubs]
+        place, to_hubs = np.full(graph.num_nodes, -1), kept_rows(graph.adjacency()[:, hubs])
+        place[hubs] = np.arange(len(hubs))
+        gram, unit = _gram(to_hubs), max(graph.degree[hubs].mean(), 1)
+        regressions = [ease(gram, ridge * unit) for ridge in _RIDGES]
+
+        def from_source(pairs: Pairs, common: np.ndarray) -> Columns:
+            (source, target), found = pairs.ends(), np.zeros((len(regressions), len(pairs)))
+            is_hub = place[target] >= 0
+            for row, weights in zip(found, regressions, strict=True):
+                row[is_hub] = sparse_dense_dots(to_hubs, weights, source[is_hub], place[target[is_hub]])
+            return [*_votes(graph, pairs, common, self.busiest_voter), *found, *np.arcsinh(30 * found), is_hub]
+
+        def describe(pairs: Pairs) -> Description:
+            common = neighbour_counts(graph, pairs)[:, 0]
+            return Description([], from_source(pairs, common), from_source(pairs.flipped(), common))
+
+        return describe
+
+
+def _votes(graph: Graph, pairs: Pairs, common: np.ndarray, busiest: int | None) -> Columns:
+    vote = dict(zip(VOTES, np.ascontiguousarray(votes(graph, pairs, busiest).T), strict=True))
+    own_degree, other_degree = (graph.degree[end] for end in pairs.ends())
+    return [
+        np.log(vote["resource"] + 1e-4),
+        np.log((vote["likeness"] + 1e-3) / (vote["all_likeness"] + 0.1)),
+        np.log((vote["likeness"] + 1e-3) / (other_degree + 1)),
+        vote["likeness"] / (vote["all_likeness"] + 1e-6),
+        vote["sharp_likeness"] / (vote["all_sharp_likeness"] + 1e-9),
+        np.log(vote["sharp_likeness"] + 1e-9),
+        vote["best_likeness"],
+        vote["best_likeness"] / (vote["best_of_all"] + 1e-6),
+        vote["best_overlap"] / np.maximum(own_degree, 1),
+        np.log(vote["all_likeness"] + 0.1),
+        np.log(vote["all_sharp_likeness"] + 1e-6),
+        vote["best_of_all"],
+        np.log1p(vote["shared_likeness"]),
+        vote["shared_likeness"] / np.maximum(common, 1),
+        vote["best_shared_likeness"],
+        np.log1p(vote["shared_triangles"] / np.maximum(common, 1)),
+        np.log(vote["shared_openness"] + 0.05),
+        vote["links_among_shared"] / np.maximum(common - 1, 1),
+    ]
+
+
+def _gram(columns: sparse.csr_array) -> np.ndarray:
+    if columns.nnz < 0.05 * math.prod(columns.shape):
+        return (columns.T @ columns).toarray()
+    dense = columns.toarray()  # many links among few nodes, for which the dense product is the quicker
+    return dense.T @ dense
 
 
 def ease(gram: np.ndarray, ridge: float) -> np.ndarray:
@@ -76,27 +107,39 @@ def ease(gram: np.ndarray, ridge: float) -> np.ndarray:
     return (-precision / precision.diagonal()[:, None]).fill_diagonal_(0).float().contiguous().numpy()
 
 
-class Direction:
-    """Reads a graph in which each node is split into a sender and a receiver."""
+class Direction(Resemblance):
+    """For directed links. It reads a graph in which each node is split into a sender and a receiver."""
 
-    width = 9 + 2 * 3 + Resemblance.width
+    name = "direction"
+    version = 1
+    about_pair: ClassVar = {
+        "reverse_is_link": "Whether the target links to the source.",
+        "cn_forward ra_forward cn_backward ra_backward": "CN and RA over the w with u -> w -> v, and the reverse.",
+        "cn_sent ra_sent cn_received ra_received": "CN and RA over the nodes that both send to, or both receive from.",
+    }
+    about_end: ClassVar = {
+        "out_degree in_degree reciprocity": "Its degrees, and the share of its neighbours that are linked both ways.",
+        **Resemblance.about_end,
+    }
 
-    def __init__(self, graph: Graph, budget: Budget) -> None:
-        self.graph, size = graph, graph.num_nodes
-        source, target = graph.links.ends()
-        self.halves = Graph(np.stack([source, target + size]), 2 * size)
-        self.resemblance = Resemblance(self.halves, budget)
-        sent, received = self.halves.degree.reshape(2, size)
-        returned = np.bincount(source, graph.contains(both_ways(graph.links)[1]), size)
-        self.node_facts = np.stack([np.log1p(sent), np.log1p(received), returned / (sent + received - returned + 1)])
+    @classmethod
+    def for_shape(cls, shape: GraphShape) -> Self:
+        return super().for_shape(replace(shape, num_nodes=2 * shape.num_nodes))
 
-    def describe(self, pairs: Pairs) -> Description:
-        size, back = self.graph.num_nodes, both_ways(pairs)[1]
-        triangles = [directed_neighbour_counts(self.graph, way) for way in (pairs, back)]
-        for shift in (0, size):  # both send to one node, or both receive from one
-            triangles.append(neighbour_counts(self.halves, Pairs(pairs.source + shift, pairs.target + shift)))
-        whole = [self.graph.contains(back)]
-        whole += [column for found in triangles for column in (np.log1p(found[:, 0]), np.log(found[:, 2] + 1e-3))]
-        _, sender, receiver = self.resemblance.describe(Pairs(pairs.source, pairs.target + size))
-        source, target = (self.node_facts[:, end] for end in pairs.ends())
-        return Description(whole, [*source, *sender], [*target, *receiver])
+    def describer(self, graph: Graph, fitted: Any = None) -> Describe:
+        size, (source, target) = graph.num_nodes, graph.links.ends()
+        halves = Graph(np.stack([source, target + size]), 2 * size)
+        resemblance, (sent, received) = super().describer(halves), halves.degree.reshape(2, size)
+        returned = np.bincount(source, graph.contains(graph.links.flipped()), size)
+        facts = np.stack([np.log1p(sent), np.log1p(received), returned / (sent + received - returned + 1)])
+
+        def describe(pairs: Pairs) -> Description:
+            triangles = [directed_neighbour_counts(graph, way) for way in (pairs, pairs.flipped())]
+            triangles += [neighbour_counts(halves, Pairs(pairs.source + by, pairs.target + by)) for by in (0, size)]
+            whole = [graph.contains(pairs.flipped())]
+            whole += [column for found in triangles for column in (np.log1p(found[:, 0]), np.log(found[:, 2] + 1e-3))]
+            _, sender, receiver = resemblance(Pairs(pairs.source, pairs.target + size))
+            first, second = (facts[:, end] for end in pairs.ends())
+            return Description(whole, [*first, *sender], [*second, *receiver])
+
+        return describe

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from link_moe.graph import Budget, Graph, Pairs
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.heuristics.blocks import by_size
 from link_moe.kernels.compiling import checked_ends
 from link_moe.kernels.distance import directed_distances, distances
 from link_moe.kernels.neighbours import degrees, directed_degrees, directed_neighbour_counts, neighbour_counts
@@ -22,6 +23,33 @@ _LONGEST_PATH = 50  # in a ring or a road map, each far pair would search most o
 _PAIRS_AT_ONCE = 2**22  # a kernel needs about 100 bytes a pair, and shares more work in a larger batch
 
 
+@dataclass(frozen=True)
+class LinkHeuristics:
+    """The block that the gate reads. Its first columns, `reported`, also rank links alone."""
+
+    name: ClassVar[str] = "heuristics"
+    version: ClassVar[int] = 1
+    columns: ClassVar[tuple[str, ...]] = COLUMNS
+    reported: ClassVar[tuple[str, ...]] = HEURISTICS
+
+    katz_steps: int = 6
+    ppr_tolerance: float = 1e-4
+
+    @classmethod
+    def for_graph(cls, graph: Graph) -> Self:
+        return cls.for_shape(graph.shape)
+
+    @classmethod
+    def for_shape(cls, shape: GraphShape) -> Self:
+        return cls(round(by_size(shape.num_links, {80_000: 6, 160_000: 4})))
+
+    def prepare(self, graph: Graph) -> Callable[[Pairs], np.ndarray]:
+        return lambda pairs: Heuristics(graph, pairs, self).table()
+
+    def column(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
+        return getattr(Heuristics(graph, pairs, self), name)()
+
+
 class Heuristics:
     """One float64 array [P] for each of COLUMNS, computed on request.
 
@@ -31,8 +59,8 @@ class Heuristics:
     A small constant inside each logarithm keeps a zero finite, and lowest.
     """
 
-    def __init__(self, graph: Graph, pairs: Pairs, budget: Budget) -> None:
-        self._graph, self._pairs, self._budget = graph, pairs, budget
+    def __init__(self, graph: Graph, pairs: Pairs, limits: LinkHeuristics | None = None) -> None:
+        self._graph, self._pairs, self._limits = graph, pairs, limits or LinkHeuristics()
 
     def table(self) -> np.ndarray:
         table = np.empty((len(self._pairs), len(COLUMNS)))
@@ -54,11 +82,11 @@ class Heuristics:
         return np.log(1 / np.maximum(self._in_chunks(hops, _LONGEST_PATH), 0.5) + 0.05)
 
     def katz(self) -> np.ndarray:
-        steps, index = self._budget.katz_steps, directed_katz if self._graph.directed else katz
+        steps, index = self._limits.katz_steps, directed_katz if self._graph.directed else katz
         return np.log(self._in_chunks(index, steps) + KATZ_DECAY ** (steps + 1))
 
     def ppr(self) -> np.ndarray:
-        tolerance = self._budget.ppr_tolerance
+        tolerance = self._limits.ppr_tolerance
         if self._graph.directed:
             return np.log(self._in_chunks(directed_pagerank, tolerance) + tolerance / 10)
         return np.log(self._in_chunks(pagerank, tolerance).mean(axis=1) + tolerance / 10)
@@ -97,26 +125,3 @@ def _cosines(graph: Graph, pairs: Pairs) -> np.ndarray:
         pairs = Pairs(*torch.arange(2 * len(pairs)).view(2, len(pairs)))
     rows = unit_rows(matrix)
     return row_dots(rows, rows, pairs)
-
-
-@dataclass(frozen=True)
-class LinkHeuristics:
-    """The block that the gate reads. Its first columns, `reported`, also rank links alone."""
-
-    name: ClassVar[str] = "heuristics"
-    version: ClassVar[int] = 1
-    columns: ClassVar[tuple[str, ...]] = COLUMNS
-    reported: ClassVar[tuple[str, ...]] = HEURISTICS
-
-    katz_steps: int = 6
-    ppr_tolerance: float = 1e-4
-
-    @classmethod
-    def for_graph(cls, graph: Graph) -> Self:
-        return cls(graph.shape.budget.katz_steps)
-
-    def prepare(self, graph: Graph) -> Callable[[Pairs], np.ndarray]:
-        return lambda pairs: Heuristics(graph, pairs, Budget(**vars(self))).table()
-
-    def column(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
-        return getattr(Heuristics(graph, pairs, Budget(**vars(self))), name)()

@@ -1,21 +1,23 @@
 """Pair features from the features of two nodes and of their surroundings."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from link_moe.graph import Budget, Graph, Pairs
+from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.features import Matrix
-from link_moe.heuristics.blocks import Description, both_ways, view_of
-from link_moe.kernels.rows import row_dots, summed_rows, unit_rows
+from link_moe.heuristics.blocks import COMPACT_ABOVE, Columns, Describe, Description, RankerBlock, by_size
+from link_moe.kernels.rows import kept_rows, row_dots, summed_rows, unit_rows
 
-_POWER_STEPS = 6
+NUM_TOPICS = 128
+_POWER_STEPS, _NEAREST, _ROWS_AT_ONCE = 6, 10, 4096
 
 
-@dataclass(frozen=True)
-class Content:
+class Content(NamedTuple):
     """Unit rows: `words` [N, F] has a weight for each feature, and `topics` [N, T] is its dense summary."""
 
     words: Matrix
@@ -27,6 +29,12 @@ class Content:
         topics = words @ basis
         topics -= topics.mean(axis=0)
         return cls(words, unit_rows(topics))
+
+
+def content_weights(features: Matrix, num_topics: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The shift, the scale and the basis that `Content.of` takes."""
+    shift, scale = (values.astype(np.float32) for values in column_weights(features))
+    return shift, scale, topic_basis(weighted(features, shift, scale), min(num_topics, features.shape[1]))
 
 
 def column_weights(features: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -63,40 +71,64 @@ def topic_basis(words: Matrix, count: int) -> np.ndarray:
     return basis
 
 
-_NEAREST, _ROWS_AT_ONCE = 10, 4096
+@dataclass(frozen=True)
+class Similarity(RankerBlock):
+    """For node features. Words are the features under TF-IDF or as z-scores, and topics are their dense summary."""
 
+    name = "similarity"
+    version = 1
+    about_pair: ClassVar = {
+        "words words_near": "The cosine of the words, as they are and after one step of smoothing over the links.",
+        "topics topics_near topics_far": "The cosine of the topics, as they are and after two and four steps.",
+        "telling_words": "The cosine when each feature counts by how often linked nodes agree in it.",
+        "raw_cosine overlap": "The cosine of the features as given, and how many of them both nodes have.",
+    }
+    about_end: ClassVar = {
+        "typicality typicality_near": "How like the average node's its words are, as they are and smoothed.",
+        "like_neighbours num_words": "The cosine of its words with its neighbours', and how many it has.",
+        "crowding crowding_near": "The mean cosine of its topics with its nearest neighbours in a sample of nodes.",
+        "words_across topics_across": "The cosine of its own words or topics with the other end's smoothed ones.",
+    }
 
-class Similarity:
-    width = 8 + 2 * 8
+    references: int = 2000  # the size of the sample, which every node is compared with
+    compact: bool = False
 
-    def __init__(self, graph: Graph, content: Content, budget: Budget) -> None:
+    @classmethod
+    def for_shape(cls, shape: GraphShape) -> Self:
+        return cls(round(by_size(shape.num_nodes, {50_000: 2000, 200_000: 500})), shape.num_nodes > COMPACT_ABOVE)
+
+    def describer(self, graph: Graph, fitted: Content | None = None) -> Describe:
         """Each view takes its final form as soon as it has been read, so that few are held in full."""
         assert graph.features is not None
-        words, topics, stored = content.words, content.topics, graph.features.matrix
+        stored, graph, kept = graph.features.matrix, graph.simple(), partial(kept_rows, compact=self.compact)
+        words, topics = fitted or Content.of(stored, *content_weights(stored, NUM_TOPICS))
         held = words if isinstance(stored, np.ndarray) else (stored != 0).astype(np.float32)
-        telling = view_of(unit_rows(scaled_columns(held, np.sqrt(link_lift(graph, held), dtype=np.float32))), budget)
+        telling = kept(unit_rows(scaled_columns(held, np.sqrt(link_lift(graph, held), dtype=np.float32))))
         like_neighbours = (words * unit_rows(summed_rows(graph.adjacency(), words))).sum(axis=1)
         words_near, typical = unit_rows(smoothed(graph, words, 1)), words.mean(axis=0)
-        facts = [words @ typical, words_near @ typical, like_neighbours, np.log1p((words != 0).sum(axis=1))]
-        words_near = view_of(words_near, budget)
+        found = [words @ typical, words_near @ typical, like_neighbours, np.log1p((words != 0).sum(axis=1))]
+        words_near = kept(words_near)
         topics_near = smoothed(graph, topics, 2)
-        topics_far = view_of(unit_rows(smoothed(graph, topics_near, 2)), budget)
+        topics_far = kept(unit_rows(smoothed(graph, topics_near, 2)))
         topics_near = unit_rows(topics_near)
-        facts += [_crowding(view, budget.references) for view in (topics, topics_near)]
-        self.node_facts = np.stack(facts).astype(np.float32)
-        words, topics, topics_near = (view_of(view, budget) for view in (words, topics, topics_near))
-        self.held = words if isinstance(stored, np.ndarray) else held
-        self.alike = [words, words_near, topics, topics_near, topics_far, telling, view_of(unit_rows(stored), budget)]
-        self.across = [(words, words_near), (topics, topics_near)]  # one end's own view, and the other's surroundings
+        found += [_crowding(view, self.references) for view in (topics, topics_near)]
+        facts = np.stack(found).astype(np.float32)
+        words, topics, topics_near = map(kept, (words, topics, topics_near))
+        held = words if isinstance(stored, np.ndarray) else kept(held)
+        alike = [words, words_near, topics, topics_near, topics_far, telling, kept(unit_rows(stored))]
 
-    def describe(self, pairs: Pairs) -> Description:
-        whole = [row_dots(view, view, pairs) for view in self.alike]
-        whole.append(np.arcsinh(row_dots(self.held, self.held, pairs)))
-        source, target = (
-            [*self.node_facts[:, way.ends()[0]], *(row_dots(own, around, way) for own, around in self.across)]
-            for way in both_ways(pairs)
-        )
-        return Description(whole, source, target)
+        def from_source(pairs: Pairs) -> Columns:
+            return [
+                *facts[:, pairs.ends()[0]],
+                row_dots(words, words_near, pairs),
+                row_dots(topics, topics_near, pairs),
+            ]
+
+        def describe(pairs: Pairs) -> Description:
+            whole = [*(row_dots(view, view, pairs) for view in alike), np.arcsinh(row_dots(held, held, pairs))]
+            return Description(whole, from_source(pairs), from_source(pairs.flipped()))
+
+        return describe
 
 
 def link_lift(graph: Graph, features: Matrix) -> np.ndarray:

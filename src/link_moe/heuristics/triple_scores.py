@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from link_moe.graph import Budget, Graph, Pairs
-from link_moe.heuristics.paths import Roles
+from link_moe.graph import Graph, Pairs
+from link_moe.heuristics.paths import roles_of
 from link_moe.heuristics.rules import rules_of
 from link_moe.heuristics.scores import COLUMNS, HEURISTICS, Heuristics, LinkHeuristics
 
@@ -14,13 +15,28 @@ TYPED_HEURISTICS = (*HEURISTICS, "paths", "popularity")
 TYPED_COLUMNS = (*TYPED_HEURISTICS, "low_degree", "high_degree", "frequency", "head_degree", "tail_degree")
 
 
+class TripleHeuristics(LinkHeuristics):
+    """The block that the gate reads on typed links."""
+
+    name = "triple_heuristics"
+    version = 1
+    columns = TYPED_COLUMNS
+    reported = TYPED_HEURISTICS
+
+    def prepare(self, graph: Graph) -> Callable[[Pairs], np.ndarray]:
+        return lambda pairs: TypedHeuristics(graph, pairs, self).table()
+
+    def column(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
+        return TypedHeuristics(graph, pairs, self).column(name)
+
+
 class TypedHeuristics:
     """The untyped heuristics here ignore the relations and the directions."""
 
-    def __init__(self, graph: Graph, triples: Pairs, budget: Budget) -> None:
+    def __init__(self, graph: Graph, triples: Pairs, limits: LinkHeuristics) -> None:
         self._graph, self._triples, simple = graph, triples, graph.simple()
         keys, self._places = np.unique(simple.keys(Pairs(triples.source, triples.target)), return_inverse=True)
-        self._untyped = Heuristics(simple, simple.pairs_of(keys), budget)
+        self._untyped = Heuristics(simple, simple.pairs_of(keys), limits)
 
     def table(self, names: Sequence[str] = TYPED_COLUMNS) -> np.ndarray:
         return np.stack([self.column(name) for name in names], axis=1)
@@ -38,7 +54,7 @@ class TypedHeuristics:
 
     def frequency(self) -> np.ndarray:
         """The relation's share of the links."""
-        return np.log((self._roles.frequency[self._triples.array()[:, 2]] + 1) / self._graph.num_links)
+        return np.log((roles_of(self._graph).frequency[self._triples.array()[:, 2]] + 1) / self._graph.num_links)
 
     def head_degree(self) -> np.ndarray:
         return np.log1p(self._degrees[0])
@@ -47,12 +63,8 @@ class TypedHeuristics:
         return np.log1p(self._degrees[1])
 
     @cached_property
-    def _roles(self) -> Roles:
-        return Roles(self._graph)
-
-    @cached_property
     def _degrees(self) -> list[np.ndarray]:
-        return self._roles.typed_degrees(self._triples)
+        return roles_of(self._graph).typed_degrees(self._triples)
 
 
 def heuristic_names(graph: Graph) -> tuple[str, ...]:
@@ -65,24 +77,11 @@ def column_names(graph: Graph) -> tuple[str, ...]:
     return TYPED_COLUMNS if graph.num_relations else COLUMNS
 
 
-def heuristic_table(graph: Graph, pairs: Pairs, budget: Budget) -> np.ndarray:
+def heuristic_table(graph: Graph, pairs: Pairs, budget: Any) -> np.ndarray:
     return (TypedHeuristics if graph.num_relations else Heuristics)(graph, pairs, budget).table()
 
 
-def heuristic_column(name: str, graph: Graph, pairs: Pairs, budget: Budget) -> np.ndarray:
+def heuristic_column(name: str, graph: Graph, pairs: Pairs, budget: Any) -> np.ndarray:
     if graph.num_relations:
         return TypedHeuristics(graph, pairs, budget).column(name)
     return getattr(Heuristics(graph, pairs, budget), name)()
-
-
-class TripleHeuristics(LinkHeuristics):
-    name = "triple_heuristics"
-    version = 1
-    columns = TYPED_COLUMNS
-    reported = TYPED_HEURISTICS
-
-    def prepare(self, graph: Graph) -> Callable[[Pairs], np.ndarray]:
-        return lambda pairs: TypedHeuristics(graph, pairs, Budget(**vars(self))).table()
-
-    def column(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
-        return TypedHeuristics(graph, pairs, Budget(**vars(self))).column(name)

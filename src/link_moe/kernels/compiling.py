@@ -1,4 +1,4 @@
-"""What every kernel is made with: compiling and its cache, threads, pairs by anchor, prefetching and random bits.
+"""What every kernel is made with: compiling and its cache, threads, prefetching and random bits.
 
 A kernel holds the code and the constants that it imports, but Numba checks only the kernel's own file. So the
 cache is named after all the source in this folder and in the kernel's own, and a change to either compiles it again.
@@ -27,11 +27,7 @@ from link_moe.graph import Pairs
 log = logging.getLogger(__name__)
 
 Rows = tuple[np.ndarray, np.ndarray]  # `indptr` and `indices`
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # those and `data`
 Ends = tuple[np.ndarray, np.ndarray]  # of pairs
-# Pairs by their anchor, the end whose work they share: the anchors, the bounds of each one's pairs in the list of
-# pairs, that list, and each pair's other end.
-Groups = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 _LEAST_FOR_A_THREAD = 32
 
 
@@ -121,38 +117,6 @@ def checked_ends(pairs: Pairs, num_nodes: int) -> Ends:
     if len(pairs) and max(end.view(np.uint64).max() for end in (source, target)) >= num_nodes:  # -1 wraps around
         raise IndexError(f"A pair names a node outside the {num_nodes} of the graph.")
     return source, target
-
-
-def grouped(anchor: np.ndarray, other: np.ndarray, num_nodes: int) -> Groups:
-    if 100 * len(anchor) < num_nodes:  # a few pairs do not repay a pass over the nodes
-        anchors, numbers = np.unique(anchor, return_inverse=True)
-        starts, members = group_by(numbers, len(anchors))
-        return anchors, starts, members, other
-    starts, members = group_by(anchor, num_nodes)
-    anchors = np.flatnonzero(starts[1:] != starts[:-1])
-    return anchors, np.append(starts[anchors], len(anchor)), members, other
-
-
-@kernel
-def group_at(groups: Groups, turn: int) -> tuple[int, np.ndarray]:
-    """An anchor and its pairs."""
-    anchors, starts, members, _ = groups
-    return anchors[turn], members[starts[turn] : starts[turn + 1]]
-
-
-@kernel
-def group_by(anchor: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """A counting sort: `members[starts[a]:starts[a + 1]]` are the pairs whose anchor is node `a`."""
-    starts = np.zeros(num_nodes + 2, np.int64)
-    for node in anchor:
-        starts[node + 2] += 1
-    for node in range(num_nodes):
-        starts[node + 2] += starts[node + 1]
-    members = np.empty_like(anchor)
-    for pair, node in enumerate(anchor):
-        members[starts[node + 1]] = pair
-        starts[node + 1] += 1
-    return starts[:-1], members
 
 
 @intrinsic

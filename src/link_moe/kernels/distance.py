@@ -3,18 +3,8 @@
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import (
-    Ends,
-    Groups,
-    Rows,
-    checked_ends,
-    group_at,
-    grouped,
-    in_parallel,
-    kernel,
-    prefetch,
-)
-from link_moe.kernels.neighbours import Adjacency, from_busier_end, undirected
+from link_moe.kernels.compiling import Ends, Rows, checked_ends, in_parallel, kernel, prefetch
+from link_moe.kernels.neighbours import Adjacency, Groups, from_busier_end, group_at, undirected
 from link_moe.kernels.walks import busiest
 
 NUM_LANDMARKS = 64  # a bit for each
@@ -40,7 +30,7 @@ def directed_distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> n
     """The same for the paths from source to target."""
 
     def search(links: Adjacency, anchor: np.ndarray, other: np.ndarray) -> np.ndarray:
-        hops, groups = np.empty(len(anchor)), grouped(anchor, other, graph.num_nodes)
+        hops, groups = np.empty(len(anchor)), Groups.of(anchor, other, graph.num_nodes)
         in_parallel(_search_by_anchor, len(anchor), links.ahead, links.behind, groups, float(longest), hops)
         return hops
 
@@ -149,11 +139,11 @@ def _search_by_anchor(
     worker: int, workers: int, ahead: Rows, behind: Rows, groups: Groups, longest: float, hops: np.ndarray
 ) -> None:
     """An anchor's pairs share its half of the search, because only a search that runs out shows there is no path."""
-    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups[3]
+    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups.other
     num_nodes = len(indptr) - 1
     near_to, seen_by = np.full(num_nodes, -1, np.int64), np.full(num_nodes, -1, np.int64)
     ball, queue, depth = np.empty(num_nodes, np.int32), np.empty(num_nodes, np.int32), np.empty(num_nodes, np.int32)
-    for turn in range(worker, len(groups[0]), workers):
+    for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         near_to[anchor], depth[anchor], ball[0] = anchor, 0, anchor
         rim, size, radius, ball_cost = 0, 1, 0, indptr[anchor + 1] - indptr[anchor]

@@ -4,7 +4,8 @@ import numpy as np
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
-from link_moe.kernels.compiling import Groups, Rows, checked_ends, group_at, grouped, in_parallel, kernel
+from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, kernel
+from link_moe.kernels.neighbours import Groups, group_at
 from link_moe.kernels.pagerank import push, push_scratch
 
 _LONGEST_ROW = 500  # a walk through a hub goes on only to its best-linked neighbours
@@ -136,7 +137,7 @@ def path_nodes(graph: Graph, pairs: Pairs, count: int) -> tuple[np.ndarray, np.n
     graph = graph.simple()
     source, target = checked_ends(pairs, graph.num_nodes)
     shared, inner = np.full((len(pairs), count), -1), np.full((len(pairs), 2), -1)
-    in_parallel(_find, len(pairs), _by_rising_degree(graph), grouped(target, source, graph.num_nodes), shared, inner)
+    in_parallel(_find, len(pairs), _by_rising_degree(graph), Groups.of(target, source, graph.num_nodes), shared, inner)
     return shared, inner
 
 
@@ -147,9 +148,9 @@ def _by_rising_degree(graph: Graph) -> Rows:
 
 @kernel
 def _find(worker: int, workers: int, links: Rows, groups: Groups, shared: np.ndarray, inner: np.ndarray) -> None:
-    (indptr, indices), source = links, groups[3]
+    (indptr, indices), source = links, groups.other
     degree, marked_by = indptr[1:] - indptr[:-1], np.full(len(indptr) - 1, -1)
-    for turn in range(worker, len(groups[0]), workers):
+    for turn in range(worker, len(groups.anchors), workers):
         target, group = group_at(groups, turn)
         for node in indices[indptr[target] : indptr[target + 1]]:
             marked_by[node] = target

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
@@ -11,18 +11,7 @@ from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
-from link_moe.kernels.compiling import (
-    Ends,
-    Groups,
-    Rows,
-    checked_ends,
-    group_at,
-    grouped,
-    in_parallel,
-    kernel,
-    prefetch,
-    prefetch_rows,
-)
+from link_moe.kernels.compiling import Ends, Rows, checked_ends, in_parallel, kernel, prefetch, prefetch_rows
 
 
 def out_and_in(graph: Graph) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -78,6 +67,46 @@ def undirected(graph: Graph) -> Adjacency:
 def forwards_and_backwards(graph: Graph) -> tuple[Adjacency, Adjacency]:
     out, into = map(rows, out_and_in(graph))
     return Adjacency(out, into), Adjacency(into, out)
+
+
+class Groups(NamedTuple):
+    """Pairs by their anchor, the end whose work they share. Group i is `members[starts[i]:starts[i + 1]]`."""
+
+    anchors: np.ndarray
+    starts: np.ndarray
+    members: np.ndarray
+    other: np.ndarray  # each pair's other end
+
+    @classmethod
+    def of(cls, anchor: np.ndarray, other: np.ndarray, num_nodes: int) -> "Groups":
+        if 100 * len(anchor) < num_nodes:  # a few pairs do not repay a pass over the nodes
+            anchors, numbers = np.unique(anchor, return_inverse=True)
+            starts, members = group_by(numbers, len(anchors))
+            return cls(anchors, starts, members, other)
+        starts, members = group_by(anchor, num_nodes)
+        anchors = np.flatnonzero(starts[1:] != starts[:-1])
+        return cls(anchors, np.append(starts[anchors], len(anchor)), members, other)
+
+
+@kernel
+def group_at(groups: Groups, turn: int) -> tuple[int, np.ndarray]:
+    """An anchor and its pairs."""
+    return groups.anchors[turn], groups.members[groups.starts[turn] : groups.starts[turn + 1]]
+
+
+@kernel
+def group_by(anchor: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """A counting sort: `members[starts[a]:starts[a + 1]]` are the pairs whose anchor is node `a`."""
+    starts = np.zeros(num_nodes + 2, np.int64)
+    for node in anchor:
+        starts[node + 2] += 1
+    for node in range(num_nodes):
+        starts[node + 2] += starts[node + 1]
+    members = np.empty_like(anchor)
+    for pair, node in enumerate(anchor):
+        members[starts[node + 1]] = pair
+        starts[node + 1] += 1
+    return starts[:-1], members
 
 
 def from_busier_end(measure: Callable[..., np.ndarray], graph: Graph, pairs: Pairs, *settings: Any) -> np.ndarray:
@@ -146,8 +175,10 @@ def _common_sums(links: Adjacency, source: np.ndarray, target: np.ndarray) -> np
 
     def work(worker: int, workers: int) -> None:
         pairs, anchor, other = _chosen(worker, workers, signatures, indptr, symmetric, (source, target), sums)
-        anchors, starts, members, _ = grouped(anchor, other, len(shares))
-        _add_up(links.ahead, links.behind, shares, (anchors, starts, pairs.take(members), other.take(members)), sums)
+        anchors, starts, members, _ = Groups.of(anchor, other, len(shares))
+        _add_up(
+            links.ahead, links.behind, shares, Groups(anchors, starts, pairs.take(members), other.take(members)), sums
+        )
 
     in_parallel(work, len(source))
     return sums
@@ -232,7 +263,7 @@ def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
     Between two nodes that are not adjacent, these walks are the paths of length 3.
     """
     links, (low, high), counts = undirected(graph), ends_by_degree(graph, pairs), np.empty((len(pairs), 2))
-    in_parallel(_count_three, len(pairs), links.ahead, links.damping, grouped(high, low, graph.num_nodes), counts)
+    in_parallel(_count_three, len(pairs), links.ahead, links.damping, Groups.of(high, low, graph.num_nodes), counts)
     return counts
 
 
@@ -241,8 +272,8 @@ def _count_three(
     worker: int, workers: int, links: Rows, damping: np.ndarray, groups: Groups, counts: np.ndarray
 ) -> None:
     """Walk two steps from each anchor once, then one step from the other end of each of its pairs."""
-    (indptr, indices), other, arrivals = links, groups[3], np.zeros((len(damping), 2))
-    for turn in range(worker, len(groups[0]), workers):
+    (indptr, indices), other, arrivals = links, groups.other, np.zeros((len(damping), 2))
+    for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         firsts = indices[indptr[anchor] : indptr[anchor + 1]]
         prefetch_rows(indptr, indices, firsts)

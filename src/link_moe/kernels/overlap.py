@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import Groups, Rows, group_at, grouped, in_parallel, kernel, runs_within, workers_for
-from link_moe.kernels.neighbours import ends_by_degree, undirected
+from link_moe.kernels.compiling import Rows, in_parallel, kernel, runs_within, workers_for
+from link_moe.kernels.neighbours import Groups, ends_by_degree, group_at, undirected
 
 
 def entry_counts(graph: Graph, beta: float) -> tuple[np.ndarray, sparse.csr_array]:
@@ -41,7 +41,7 @@ def overlap_gradient(graph: Graph, pairs: Pairs, beta: float, gradient: np.ndarr
 
 def _grouped(graph: Graph, pairs: Pairs) -> tuple[Rows, Groups]:
     low, high = ends_by_degree(graph, pairs)
-    return undirected(graph).ahead, grouped(high, low, graph.num_nodes)
+    return undirected(graph).ahead, Groups.of(high, low, graph.num_nodes)
 
 
 @kernel
@@ -68,9 +68,9 @@ def _overlaps(
     worker: int, workers: int, rows: Rows, groups: Groups, beta: float, weights: np.ndarray, sums: np.ndarray
 ) -> None:
     """What passes through a neighbour of the other end is summed once for all the pairs of an anchor."""
-    (indptr, indices), other = rows, groups[3]
+    (indptr, indices), other = rows, groups.other
     row, through, summed_for = np.zeros(len(weights)), np.empty(len(weights)), np.full(len(weights), -1, np.int32)
-    for turn in range(worker, len(groups[0]), workers):
+    for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         _spread(rows, anchor, beta, row)
         for pair in group:
@@ -89,9 +89,9 @@ def _overlaps(
 def _overlap_gradient(
     worker: int, workers: int, rows: Rows, groups: Groups, beta: float, gradient: np.ndarray, sums: np.ndarray
 ) -> None:
-    (indptr, indices), other = rows, groups[3]
+    (indptr, indices), other = rows, groups.other
     own, row, owed = sums[worker], np.zeros(sums.shape[1]), np.zeros(sums.shape[1])
-    for turn in range(worker, len(groups[0]), workers):
+    for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         _spread(rows, anchor, beta, row)
         for pair in group:

@@ -10,20 +10,24 @@ from scipy import sparse
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import (
-    Entries,
-    Groups,
     Rows,
     checked_ends,
     for_each_worker,
-    group_at,
-    grouped,
     in_parallel,
     kernel,
     prefetch,
     prefetch_rows,
     runs_within,
 )
-from link_moe.kernels.neighbours import Adjacency, ends_by_degree, forwards_and_backwards, out_and_in, undirected
+from link_moe.kernels.neighbours import (
+    Adjacency,
+    Groups,
+    ends_by_degree,
+    forwards_and_backwards,
+    group_at,
+    out_and_in,
+    undirected,
+)
 
 RESTART = 0.15
 _LONGEST_WALK = 100  # one walk in ten million is longer
@@ -77,7 +81,7 @@ def _kept(graph: Graph) -> np.ndarray:
 
 def _per_degree(links: Adjacency, start: np.ndarray, end: np.ndarray, tolerance: float) -> np.ndarray:
     found, states = np.zeros(len(start)), for_each_worker(links.degree.astype(np.int32), len(start))
-    groups = grouped(start, end, len(links.degree))
+    groups = Groups.of(start, end, len(links.degree))
     in_parallel(_push_and_pull, len(start), links.ahead, links.behind, states, tolerance, groups, found)
     return found
 
@@ -110,10 +114,10 @@ def _push_and_pull(
     groups: Groups,
     found: np.ndarray,
 ) -> None:
-    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups[3]
+    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups.other
     state, slots = states[worker], _empty_slots(len(indptr) - 1)
     pushed, residual, degree = slots[0][0], slots[0][1], slots[1][1]
-    for turn in range(worker, len(groups[0]), workers):
+    for turn in range(worker, len(groups.anchors), workers):
         start, group = group_at(groups, turn)
         if state[start] == 0:
             continue
@@ -131,7 +135,13 @@ def _push_and_pull(
 
 @kernel
 def _push_rows(
-    worker: int, workers: int, links: Rows, tolerance: float, floor: float, nodes: np.ndarray, found: Entries
+    worker: int,
+    workers: int,
+    links: Rows,
+    tolerance: float,
+    floor: float,
+    nodes: np.ndarray,
+    found: tuple[np.ndarray, ...],
 ) -> None:
     (indptr, indices), (places, columns, values) = links, found
     amounts, slots, state = push_scratch(indptr)

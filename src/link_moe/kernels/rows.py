@@ -5,20 +5,12 @@ from scipy import sparse
 
 from link_moe.graph import Pairs
 from link_moe.graph.features import Matrix
-from link_moe.kernels.compiling import (
-    Ends,
-    Entries,
-    Groups,
-    checked_ends,
-    group_at,
-    grouped,
-    in_parallel,
-    kernel,
-    summing_kernel,
-)
+from link_moe.kernels.compiling import Ends, checked_ends, in_parallel, kernel, summing_kernel
+from link_moe.kernels.neighbours import Groups, group_at
 
 _VALUES_AT_ONCE = 2**18
 _COMPACT_ONE = 2**15 - 1
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # of a CSR matrix: `indptr`, `indices` and `data`
 
 
 def unit_rows(matrix: Matrix) -> Matrix:
@@ -61,7 +53,7 @@ def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
     else:
         if left.size < right.size:  # stored entries; the rows scanned for every pair should be the short ones
             left, right, source, target = right, left, target, source
-        groups = grouped(source, target, left.shape[0])
+        groups = Groups.of(source, target, left.shape[0])
         in_parallel(_sparse_dots, len(pairs), _parts(left), _parts(right), left.shape[1], groups, dots)
     return dots
 
@@ -119,8 +111,8 @@ def _sparse_dots(
 ) -> None:
     """Spread each source's row out once, then scan the row of each of its targets."""
     (left_indptr, left_columns, left_values), (indptr, columns, values) = left, right
-    row, target = np.zeros(num_columns), groups[3]
-    for turn in range(worker, len(groups[0]), workers):
+    row, target = np.zeros(num_columns), groups.other
+    for turn in range(worker, len(groups.anchors), workers):
         source, group = group_at(groups, turn)
         for entry in range(left_indptr[source], left_indptr[source + 1]):
             row[left_columns[entry]] = left_values[entry]

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import checked_ends, group_by, kernel
+from link_moe.kernels.compiling import checked_ends, kernel
+from link_moe.kernels.neighbours import group_by
 
 
 class Inbox(NamedTuple):

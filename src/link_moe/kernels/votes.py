@@ -3,8 +3,8 @@
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import Groups, Rows, checked_ends, group_at, grouped, in_parallel, kernel
-from link_moe.kernels.neighbours import undirected
+from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, kernel
+from link_moe.kernels.neighbours import Groups, group_at, undirected
 
 VOTES = (
     *("resource", "likeness", "sharp_likeness", "best_likeness", "best_overlap"),
@@ -23,7 +23,7 @@ def votes(graph: Graph, pairs: Pairs, busiest: int | None = None) -> np.ndarray:
     Over all nodes b: the sums of J and of J^4, and the largest J. Never b = u.
     A common neighbour with more than `busiest` links is left out of c and RA, so that no hub makes the work quadratic.
     """
-    groups = grouped(*checked_ends(pairs, graph.num_nodes), graph.num_nodes)
+    groups = Groups.of(*checked_ends(pairs, graph.num_nodes), graph.num_nodes)
     found = np.empty((len(pairs), len(VOTES)), np.float32)
     in_parallel(_vote, len(pairs), undirected(graph).ahead, busiest or graph.num_nodes, groups, found)
     return found
@@ -31,13 +31,13 @@ def votes(graph: Graph, pairs: Pairs, busiest: int | None = None) -> np.ndarray:
 
 @kernel
 def _vote(worker: int, workers: int, links: Rows, busiest: int, groups: Groups, found: np.ndarray) -> None:
-    (indptr, indices), other = links, groups[3]
+    (indptr, indices), other = links, groups.other
     num_nodes = len(indptr) - 1
     degree = (indptr[1:] - indptr[:-1]).astype(np.float32)
     table = np.zeros((num_nodes, 4), np.float32)  # c, RA / d, J, and whether it is a neighbour
     reached, shared = np.empty(num_nodes + 1, np.uint32), np.empty(num_nodes, np.uint32)
     shared_in = np.full(num_nodes, -1)
-    for turn in range(worker, len(groups[0]), workers):
+    for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         count = 0
         for middle in indices[indptr[anchor] : indptr[anchor + 1]]:

@@ -10,18 +10,8 @@ from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
-from link_moe.kernels.compiling import (
-    Ends,
-    Groups,
-    Rows,
-    for_each_worker,
-    group_at,
-    grouped,
-    in_parallel,
-    kernel,
-    prefetch_rows,
-)
-from link_moe.kernels.neighbours import Adjacency, ends_by_degree, from_busier_end, undirected
+from link_moe.kernels.compiling import Ends, Rows, for_each_worker, in_parallel, kernel, prefetch_rows
+from link_moe.kernels.neighbours import Adjacency, Groups, ends_by_degree, from_busier_end, group_at, undirected
 
 KATZ_DECAY = 0.005
 _LANES = 16  # hubs in one sweep
@@ -63,7 +53,7 @@ def _decayed(counts: np.ndarray) -> np.ndarray:
 def _count(links: Adjacency, anchor: np.ndarray, other: np.ndarray, steps: int, num_hubs: int | None) -> np.ndarray:
     """The walks from each anchor to the other end."""
     counts, num_nodes = np.zeros((len(anchor), steps)), len(links.degree)
-    groups = grouped(anchor, other, num_nodes)
+    groups = Groups.of(anchor, other, num_nodes)
     if len(hubs := busiest(links, _cheapest_num_hubs(links, groups, steps) if num_hubs is None else num_hubs)):
         _add_walks_through(hubs, links, (anchor, other), counts)
         onward = _without_nodes(links.ahead, hubs)
@@ -86,7 +76,7 @@ def _without_nodes(links: Rows, nodes: np.ndarray) -> Rows:
 
 def _cheapest_num_hubs(links: Adjacency, groups: Groups, steps: int) -> int:
     """Costs are rough counts of entries visited."""
-    (anchors, *_, other), num_nodes = groups, len(links.degree)
+    anchors, other, num_nodes = groups.anchors, groups.other, len(links.degree)
     entry_cost = 4 if num_nodes <= _NODES_IN_CACHE else 16
     sweep_cost = entry_cost * steps * (len(links.ahead[1]) + 4 * num_nodes) + 4 * steps**2 * len(other)
     best_cost, best, num_hubs = np.inf, 0, 0
@@ -172,12 +162,12 @@ def _join_at_hubs(
 def _meet_in_middle(
     worker: int, workers: int, ahead: Rows, behind: Rows, middles: np.ndarray, groups: Groups, counts: np.ndarray
 ) -> None:
-    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups[3]
+    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups.other
     middle, steps = middles[worker], counts.shape[1]
     half = (steps + 1) // 2
     # Rows 0 and 1 take turns to hold the anchor's walks, and rows 2 and 3 those of the other end.
     walks, reached = np.zeros((4, len(middle))), np.empty((4, len(middle)), np.uint32)
-    for turn in range(worker, len(groups[0]), workers):
+    for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         row, size = 0, 1
         walks[0, anchor], reached[0, 0] = 1.0, anchor
@@ -220,14 +210,14 @@ def _meet_in_middle(
 def _advance(
     indptr: np.ndarray, indices: np.ndarray, walks: np.ndarray, reached: np.ndarray, row: int, size: int
 ) -> int:
-    """Move the walks of `row` one step on, into its twin row, and return how many nodes they reach."""
-    twin, twin_size = row ^ 1, 0
+    """Move the walks of `row` one step on, into the other row of its two, and return how many nodes they reach."""
+    onto, onto_size = row ^ 1, 0
     for node in reached[row, :size]:
         for entry in range(indptr[node], indptr[node + 1]):
             neighbour = np.uint32(indices[entry])
-            if walks[twin, neighbour] == 0.0:
-                reached[twin, twin_size] = neighbour
-                twin_size += 1
-            walks[twin, neighbour] += walks[row, node]
+            if walks[onto, neighbour] == 0.0:
+                reached[onto, onto_size] = neighbour
+                onto_size += 1
+            walks[onto, neighbour] += walks[row, node]
         walks[row, node] = 0.0
-    return twin_size
+    return onto_size

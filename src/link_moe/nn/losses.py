@@ -29,9 +29,9 @@ def softmax_ranking(
     return softplus(strength.logsumexp(dim=0) + math.log(rivals) - positive).mean()
 
 
-def own_softmax_ranking(positive: Tensor, rivals: Tensor, weight: Tensor) -> Tensor:
-    """The same where each positive [..., P] has weighted rivals of its own, [..., P, K]."""
-    return softplus((rivals + weight.clamp(min=1e-30).log()).logsumexp(dim=-1) - positive).mean()
+def own_softmax_ranking(positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
+    """The same where each positive [..., P] has weighted negatives of its own, [..., P, K]."""
+    return softplus((negative + weight.clamp(min=1e-30).log()).logsumexp(dim=-1) - positive).mean()
 
 
 def even_odds_offset(positive: Tensor, negative: Tensor, weight: Tensor | None = None) -> float:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +16,11 @@ from link_moe.experts.heuristic import Heuristic
 from link_moe.experts.registry import expert_class
 from link_moe.gate.inputs import GateInputs
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.scores import COLUMNS, Heuristics
+from link_moe.heuristics.scores import COLUMNS
 from link_moe.kernels.compiling import drawn_seed
 from link_moe.paper.gate import PaperGate
 from link_moe.tasks.space import PairSpace
-from link_moe.training.batches import TrainingBatch, link_folds
+from link_moe.training.batches import TrainingBatch, link_folds, links_per_epoch
 from link_moe.training.devices import Ranks
 from link_moe.training.scorer import complete_options
 
@@ -121,9 +120,9 @@ class EndToEndModule(Expert):
         super().setup(stage)
 
     def build(self, shape: GraphShape) -> None:
-        self.budget = shape.budget
+        self.heuristics = self._recorded_heuristics(shape)
         for name, expert in self.experts.items():
-            expert.construct(asdict(shape))
+            expert.construct(self._record)
             pretrains = type(expert).pretrain is not Expert.pretrain
             if pretrains and any(state.shape[:1] == (shape.num_nodes,) for state in expert.buffers()):
                 raise _refusal(name, "it pretrains a vector for each node on links that the gate must learn from")
@@ -152,7 +151,7 @@ class EndToEndModule(Expert):
         folds = self._described_folds(graph)
         for place in rng.permutation(len(folds)):
             fold = folds[place]
-            most = min(len(fold.links), math.ceil(self.budget.links_per_epoch / len(folds)))
+            most = min(len(fold.links), math.ceil(links_per_epoch(graph) / len(folds)))
             drawn = (rng.permutation(len(pairs))[:most] for pairs in (fold.links, fold.non_links))
             steps = (torch.from_numpy(rows).split(self.batch_size or most) for rows in drawn)
             for links, non_links in zip(*steps, strict=True):
@@ -203,13 +202,13 @@ class EndToEndModule(Expert):
         return GateInputs(pairs, stacked, heuristics.to(self.device), graph.features)
 
     def _heuristics(self, graph: Graph, pairs: Pairs) -> Tensor:
-        return torch.from_numpy(Heuristics(graph, pairs, self.budget).table())
+        return torch.from_numpy(self.heuristics.prepare(graph)(pairs))
 
     def _described_folds(self, graph: Graph) -> list[Fold]:
         if not self._folds:
             rng = np.random.default_rng(drawn_seed())
             for hidden in link_folds(graph, self.folds, rng):
-                rest, links = graph.without(hidden), hidden[: self.budget.links_per_fold]
+                rest, links = graph.without(hidden), hidden[: max(10_000, graph.num_links // 20)]
                 non_links = PairSpace(graph).sample(self.negatives_per_link * len(links), rng)
                 heuristics = (self._heuristics(rest, pairs) for pairs in (links, non_links))
                 self._folds.append(Fold(rest, links, non_links, *heuristics))

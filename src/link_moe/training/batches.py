@@ -39,13 +39,18 @@ class TrainingBatch(NamedTuple):
         return self._replace(positives=positives, negatives=negatives)
 
 
+def links_per_epoch(graph: Graph) -> int:
+    """The most that an epoch draws."""
+    return max(20_000, graph.num_links // 10)
+
+
 def link_batches(graph: Graph, rng: np.random.Generator, batch_size: int | None = None) -> Iterator[TrainingBatch]:
-    """One epoch: the links in a new order, as many as the budget allows, each with a new negative.
+    """One epoch: the links in a new order, at most `links_per_epoch`, each with a new negative.
 
     By default an epoch has five batches on a graph of any size. Every step encodes the whole graph, so
     a fixed batch size would make an epoch's cost quadratic, and would mask all of a small graph at once.
     """
-    most = min(graph.num_links, graph.shape.budget.links_per_epoch)
+    most = min(graph.num_links, links_per_epoch(graph))
     size = batch_size or math.ceil(most / BATCHES_PER_EPOCH)
     return (TrainingBatch(graph, *step) for step in paired_with_negatives(graph, graph.links, most, size, rng))
 

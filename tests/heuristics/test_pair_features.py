@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from link_moe import Pairs
-from link_moe.graph import Budget
-from link_moe.heuristics.pair_features import Evidence, evidence_width
+from link_moe.experts.ranker_methods import LinkMethod
+from link_moe.heuristics.pair_features import PairFeatures
 from link_moe.heuristics.resemblance import Direction, Resemblance
-from link_moe.heuristics.similarity import Content, column_weights, link_lift
+from link_moe.heuristics.similarity import Content, content_weights, link_lift
 from link_moe.heuristics.structure import Recency, node_facts
 from link_moe.kernels.votes import VOTES, votes
 from tests.support import all_pairs, awkward_graph, graph_of, pairs_of
@@ -20,16 +19,19 @@ WORDS = sparse.random_array((40, 30), density=0.15, random_state=0, format="csr"
 @pytest.mark.parametrize("x", [None, WORDS, WORDS.toarray() + 1], ids=["bare", "sparse", "dense"])
 @pytest.mark.parametrize("timed", [False, True])
 @pytest.mark.parametrize("directed", [False, True])
-def test_the_evidence_has_its_width_and_only_direction_breaks_its_symmetry(x, timed, directed):
+def test_the_features_have_their_columns_and_only_direction_breaks_their_symmetry(x, timed, directed):
     edges, pairs = np.array(awkward_graph(2)[0].edges), all_pairs(40)
     graph = graph_of(edges, 40, x=x, directed=directed, edge_time=np.arange(len(edges)) if timed else None)
-    weights = [] if x is None else [part.astype(np.float32) for part in column_weights(x)]
-    evidence = Evidence(graph, Budget(), None if x is None else Content.of(x, *weights, np.eye(30, 5, dtype="f")))
-    found = evidence.of(pairs)
-    assert found.shape == (1600, evidence_width(graph.shape))
+    features = PairFeatures(LinkMethod.blocks_for(graph.shape))
+    table = features.prepare(graph, None if x is None else Content.of(x, *content_weights(x, 5)))
+    found = table(pairs)
+    assert found.shape == (1600, len(set(features.columns)))
     assert np.isfinite(found).all()
-    assert np.allclose(evidence.of(Pairs(pairs.target, pairs.source)), found, atol=1e-5) != directed
-    np.testing.assert_array_equal(evidence.of(pairs[::7]), found[::7])
+    assert np.allclose(table(pairs.flipped()), found, atol=1e-5) != directed
+    np.testing.assert_array_equal(table(pairs[::7]), found[::7])
+    for block in features.blocks[:2]:
+        places = [features.columns.index(f"{block.name}.{column}") for column in block.columns]
+        np.testing.assert_array_equal(found[:, places], block.prepare(graph)(pairs))
 
 
 def test_the_facts_about_a_node_match_networkx():
@@ -72,7 +74,7 @@ def test_a_hubs_prediction_is_a_ridge_regression_on_the_other_columns():
     adjacency, hub = nx.to_numpy_array(reference, nodelist=range(40)), int(graph.degree.argmax())
     others = np.delete(adjacency, hub, axis=1)
     weights = np.linalg.solve(others.T @ others + 3 * graph.degree.mean() * np.eye(39), others.T @ adjacency[:, hub])
-    found = Resemblance(graph, Budget()).describe(pairs_of(*[(node, hub) for node in range(40)])).from_source[-4]
+    found = Resemblance().describer(graph)(pairs_of(*[(node, hub) for node in range(40)])).from_source[-4]
     np.testing.assert_allclose(found, others @ weights, atol=1e-5)
 
 
@@ -86,7 +88,7 @@ def test_a_word_has_lift_only_if_linked_nodes_share_it():
 def test_direction_counts_each_kind_of_triangle():
     reference = nx.gnp_random_graph(20, 0.2, seed=0, directed=True)
     a = nx.to_numpy_array(reference)
-    whole = Direction(graph_of(reference.edges, 20, directed=True), Budget()).describe(all_pairs(20)).whole
+    whole = Direction().describer(graph_of(reference.edges, 20, directed=True))(all_pairs(20)).whole
     np.testing.assert_array_equal(whole[0], a.T.ravel())
     np.testing.assert_allclose(np.expm1(whole[1::2]), np.reshape([a @ a, a.T @ a.T, a @ a.T, a.T @ a], (4, -1)))
 
@@ -94,7 +96,7 @@ def test_direction_counts_each_kind_of_triangle():
 def test_recency_reads_the_order_of_the_times_and_not_their_unit():
     edges, pairs = [(0, 1), (1, 2), (3, 4), (4, 5)], pairs_of((0, 2), (3, 5))
     found, other = (
-        Recency(graph_of(edges, edge_time=times)).describe(pairs) for times in ([1, 2, 3, 4], [-5, 0, 1e9, 2e9])
+        Recency().describer(graph_of(edges, edge_time=times))(pairs) for times in ([1, 2, 3, 4], [-5, 0, 1e9, 2e9])
     )
     np.testing.assert_array_equal(
         np.vstack([*found.whole, *found.from_source]), np.vstack([*other.whole, *other.from_source])
