@@ -24,7 +24,7 @@ from link_moe.experts.registry import expert_class
 from link_moe.files import read_json, write_json
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
-from link_moe.run.cache import kept
+from link_moe.run.storage import kept
 from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.split import Split
 from link_moe.training.trainer import train

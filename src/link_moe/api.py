@@ -1,9 +1,8 @@
-"""Link-moe from Python: `fit`, `load` and the `Mixture` that they return."""
+"""link-moe from Python: `fit`, `load` and the `Mixture` that they return."""
 
+import copy
 import operator
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,22 @@ import numpy as np
 import pandas as pd
 
 from link_moe.errors import LinkMoeError, naming_arguments
+from link_moe.io.output import scored_columns
 from link_moe.io.readers import read_pairs
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
-from link_moe.run.pipeline import run
+from link_moe.run.folder import Run
+from link_moe.run.pipeline import train_run
 from link_moe.run.plan import Plan
-from link_moe.run.view import View
+from link_moe.serving.recommender import recommendations
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.training.scorer import Options
 
 
 class Mixture:
-    """The experts and the gate of a run. Get one from `link_moe.fit` or `link_moe.load`.
+    """The experts and the gate of a run, and its graph, which they encode once.
+
+    Get one from `link_moe.fit` or `link_moe.load`.
 
     Attributes:
         experts: The registry names of its experts.
@@ -31,13 +34,19 @@ class Mixture:
     """
 
     @naming_arguments
-    def __init__(self, run: str | Path, accelerator: str = "cpu") -> None:
-        view = self._view = View.of(run, accelerator=accelerator)
-        self.experts: tuple[str, ...] = tuple(view.experts)
-        self.metrics: dict[str, dict[str, dict[str, float]]] = view.folder.metrics(view.manifest)
+    def __init__(self, run: str | Path | Run, accelerator: str = "cpu") -> None:
+        self._run = run if isinstance(run, Run) else Run.open(run)
+        self._session = self._run.session(accelerator)
+        self.experts: tuple[str, ...] = tuple(self._session.experts)
+        self.metrics: dict[str, dict[str, dict[str, float]]] = copy.deepcopy(self._run.metrics)
 
     def __repr__(self) -> str:
-        return f"Mixture(experts={list(self.experts)}, graph={self._view.graph})"
+        return f"Mixture(experts={list(self.experts)}, graph={self._session.graph})"
+
+    @naming_arguments
+    def save(self, path: str | Path) -> None:
+        """Write a run folder, which `load`, the commands and the analyses open. It must be new or empty."""
+        self._run.save(Path(path))
 
     @naming_arguments
     def score(
@@ -76,23 +85,26 @@ class Mixture:
         """
         if expert is not None and details:
             raise LinkMoeError("--details describes the mixture; leave out --expert")
-        view = self._view.on(graph, features, ReadOptions(encoding=encoding))
-        expert, typed = None if expert is None else view.model_named(expert), view.graph.num_relations > 0
-        if relation is not None and not typed:
-            raise LinkMoeError("the run's links have no types; leave out --relation")
-        written = ReadOptions(format=format, separator=separator, header=header, encoding=encoding)
-        options = replace(written, source=source, target=target, relation=relation)
-        rows = read_pairs(pairs, view.nodes, options, view.reading)
-        indexed = rows.indexed(view.nodes, "is not in the new graph" if view.is_new else "is not in the run's graph")
-        keys, places = np.unique(view.graph.keys(indexed), return_inverse=True)
-        names = [f"{name}_{part}" for name in self.experts for part in ("logit", "weight")] if details else []
+        session = self._run.session_on(self._session, graph, features, ReadOptions(encoding=encoding))
+        expert, served = None if expert is None else session.model_named(expert), session.served
+        rows = read_pairs(pairs, served.nodes, ReadOptions.among(locals()), self._run.split.reading)
+        indexed = rows.indexed(
+            served.nodes, "is not in the new graph" if served.is_new else "is not in the run's graph"
+        )
+        keys, places = np.unique(served.graph.keys(indexed), return_inverse=True)
+        asked, more = served.graph.pairs_of(keys), dict[str, np.ndarray]()
         if details:
-            score, *parts = np.concatenate([np.empty((0, 1 + len(names))), *_detailed(view, keys)])[places].T
+            score, logits, weights, _ = session.score(asked)
+            for column, name in enumerate(self.experts):
+                more |= {
+                    f"{name}_logit": logits[places, column],
+                    f"{name}_weight": weights[places, column].astype(float),
+                }
         else:
-            score, parts = view.logits(view.graph.pairs_of(keys), expert)[places], []
-        columns = dict(zip(("source", "target"), (rows.ids if rows.given is None else rows.given).T, strict=True))
-        columns |= {"score": score} | ({"relation": rows.relations} if typed else {})
-        return pd.DataFrame(columns | dict(zip(names, parts, strict=True))).infer_objects()
+            score = session.logits(asked, expert)
+        columns = scored_columns(served.nodes, indexed, score[places])
+        columns["source"], columns["target"] = (rows.ids if rows.given is None else rows.given).T
+        return pd.DataFrame(columns | more).infer_objects()
 
     @naming_arguments
     def recommend(
@@ -129,8 +141,8 @@ class Mixture:
             encoding: Of those files.
         """
         written = ReadOptions(format=format, separator=separator, header=header, encoding=encoding)
-        recommender = self._view.on(graph, features, written).recommender
-        return recommender.table(top, per_node, for_nodes, missing, logged_progress, relation)
+        session = self._run.session_on(self._session, graph, features, written)
+        return recommendations(session, top, per_node, for_nodes, relation, missing, logged_progress)
 
 
 def load(run: str | Path, accelerator: str = "cpu") -> Mixture:
@@ -140,12 +152,6 @@ def load(run: str | Path, accelerator: str = "cpu") -> Mixture:
         accelerator: Where to score: `cpu`, `cuda`, or `auto` for a GPU if there is one.
     """
     return Mixture(run, accelerator)
-
-
-def _detailed(view: View, keys: np.ndarray) -> Iterator[np.ndarray]:
-    for pairs, opinions in view.predictor.passes(view.graph, keys):
-        parts = np.stack([opinions.logits, opinions.weights], axis=2).reshape(len(pairs), -1)
-        yield np.column_stack([opinions.score, parts])
 
 
 @naming_arguments
@@ -183,7 +189,8 @@ def fit(
         data: A file of links, a split folder, an OGB folder, a dataset's name, a DataFrame of links, a NetworkX
             graph, a SciPy sparse matrix or a PyG `Data`.
         features: A table joined by id, or a matrix whose row i belongs to the id i; in a file or in memory.
-        out: The run folder. One that holds this run, finished or not, is resumed. By default nothing is kept.
+        out: The run folder. One that holds this run, finished or not, is resumed. Without it nothing is written,
+            until `Mixture.save`.
         directed: Whether a link runs from its source to its target; by default as the data say.
         bipartite: Whether sources and targets are two kinds of node, each with its own ids; likewise.
         time: The column of times, by name or by number from 1. The oldest links then train, and later ones test.
@@ -209,8 +216,5 @@ def fit(
     """
     seed, reading = operator.index(seed), ReadOptions.among(locals())
     read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch if out is None else out)
-        plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)
-        run(read, folder, plan, logged_progress)
-        return load(folder)
+    plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)
+    return Mixture(train_run(read, out, plan, logged_progress), accelerator)

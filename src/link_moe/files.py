@@ -1,7 +1,9 @@
 """Writing files whole or not at all, and naming the file when reading one fails."""
 
+import filecmp
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +35,34 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_folder(folder: Path, contents: str, mark: str) -> Iterator[Path]:
+    """A draft that becomes `folder` once it is complete. That must be new or empty, or hold the same already.
+
+    `mark` is a file that such contents have. Without it the refusal comes at once, and it is the last to arrive.
+    """
+    taken = LinkMoeError(f"{folder}: holds something other than {contents}; choose a new or empty folder")
+    with changing(folder):
+        final = folder.resolve()
+        is_empty = not (final.exists() and any(final.iterdir()))
+        if not (is_empty or (final / mark).exists()):
+            raise taken
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{final.name}.", final.parent) as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
+            yield draft
+            if not final.exists():
+                draft.rename(final)
+            elif is_empty:  # the folder itself stays, since a shell may stand in it
+                for path in sorted(draft.iterdir(), key=lambda path: path.name == mark):
+                    path.rename(final / path.name)
+            else:
+                ours, theirs = (sorted(each.relative_to(top) for each in top.rglob("*")) for top in (draft, final))
+                files = [name for name in ours if (draft / name).is_file()]
+                if ours != theirs or filecmp.cmpfiles(draft, final, files, shallow=False)[0] != files:
+                    raise taken
 
 
 def partial_of(path: Path) -> Path:

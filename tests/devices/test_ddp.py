@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from link_moe.progress import logged_progress
-from link_moe.run import pipeline
-from link_moe.run.folder import RunFolder
+from link_moe.run.folder import Run, RunCaches
+from link_moe.run.pipeline import train_run
 from link_moe.run.plan import Plan
-from link_moe.run.run_caches import RunCaches
 from link_moe.training.devices import Ranks
 from tests.devices.support import quiet_trainer
 from tests.devices.two_ranks import MODELS, data_for, groups, measured
@@ -77,11 +76,11 @@ def test_the_ranks_end_equal_and_score_exactly_as_one_process(ranks, folder, spl
 def test_a_run_caches_the_logits_that_the_ranks_gave(ranks, folder, split, tmp_path):
     checkpoints = [folder / f"{name}-of-0.ckpt" for name in ("buddy", "gcn", "ranker")]
     plan = Plan(checkpoints=checkpoints, options={"gate": {"max_epochs": 1}}, lists=False)
-    pipeline.run(lambda: split, tmp_path / "run", plan, logged_progress)
-    caches, run = RunCaches(tmp_path / "run"), RunFolder(tmp_path / "run")
+    train_run(lambda: split, tmp_path / "run", plan, logged_progress)
+    caches, run = RunCaches(tmp_path / "run"), Run.open(tmp_path / "run")
     for name, cached in zip(caches.experts, caches.sets["test"].inputs.logits.T, strict=True):
         assert torch.equal(cached, ranks[1][name]["logits"])
-        figures = run.metrics(run.manifest())["test"][name]
+        figures = run.metrics["test"][name]
         assert ranks[1][name]["figures"] == {f"test/{key}": float(np.float32(figures[key])) for key in figures}
 
 

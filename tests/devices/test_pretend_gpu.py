@@ -98,7 +98,9 @@ def test_a_run_on_another_device_saves_what_the_cpu_scores_alike(split_folder, t
     with pretend_gpu():
         link_moe.fit(split_folder, out=tmp_path / "run", experts="mlp,aa", options=options, accelerator="cuda")
         mixture = link_moe.load(tmp_path / "run", accelerator="cuda")
-        assert {model.device for model in (mixture._view.predictor.gate, *mixture._view.experts.values())} == {DEVICE}
+        assert {
+            model.device for model in (mixture._session.predictor.gate, *mixture._session.predictor.experts.values())
+        } == {DEVICE}
         found = mixture.score(pairs, details=True)
     saved = [torch.load(file, weights_only=True)["state"] for file in tmp_path.rglob("weights-*.pt")]
     assert {tensor.device.type for state in saved for tensor in state.values()} == {"cpu"}

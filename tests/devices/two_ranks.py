@@ -22,7 +22,7 @@ from link_moe.gate.data import GateBatch, GateData
 from link_moe.graph.nodes import NodeIds
 from link_moe.paper.end_to_end import JointBatch
 from link_moe.paper.gate import PaperGate
-from link_moe.tasks.links import split_graph
+from link_moe.tasks.choice import split_graph
 from link_moe.training.batches import TrainingBatch
 from link_moe.training.scorer import AnyModelDDP
 from tests.devices.support import quiet_trainer, small

@@ -18,7 +18,7 @@ from link_moe.experts.ncnc import NCNC
 from link_moe.experts.registry import expert_class
 from link_moe.experts.sage import SAGE
 from link_moe.graph.nodes import NodeIds
-from link_moe.tasks.links import split_graph
+from link_moe.tasks.choice import split_graph
 from link_moe.training.batches import TrainingBatch
 from tests.experts.support import X, built, logits
 from tests.support import BUILT_IN, QUICK, T_EDGES, all_pairs, graph_of, trained

@@ -24,12 +24,11 @@ from pyarrow import parquet
 from scipy import sparse
 
 import link_moe
-from link_moe import LinkMoeError
-from link_moe import api as fitting
+from link_moe import LinkMoeError, api
 from link_moe.cli.main import main
 from link_moe.errors import as_argument
 from link_moe.io.sources import load_split
-from link_moe.tasks import triple_negatives as rivals
+from link_moe.tasks import triples as triple_task
 from tests.io.support import NAMED_SHOP, SHOP
 from tests.support import RING, quick, shared, write_rows
 from tests.typed.graphs import company
@@ -55,7 +54,7 @@ AS_NAMED_SHOP = expected("two-sided", 27, NAMED_SHOP)
 
 
 def described(split):
-    nodes, graph = split.nodes, split.known
+    nodes, graph = split.nodes, split.served.known
     kind = "two-sided" if nodes.side is not None else "directed" if graph.directed else "undirected"
 
     def named(pairs):
@@ -75,7 +74,7 @@ def split_of_fit(data, **flags):
         raise Reached(read())
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Reached) as reached:
-        patch.setattr(fitting, "run", stop) or link_moe.fit(data, **flags)
+        patch.setattr(api, "train_run", stop) or link_moe.fit(data, **flags)
     return reached.value.args[0]
 
 
@@ -244,7 +243,7 @@ def test_28_a_row_without_its_label_is_neither(read, caplog):
 
 def test_28_published_signs():
     split = load_split(shared("data/weighted/bitcoin_alpha.csv.gz"))
-    assert (len(split.nodes), split.known.num_links, len(split.non_links)) == (3_783, 12_769, 1_312)
+    assert (len(split.nodes), split.served.known.num_links, len(split.non_links)) == (3_783, 12_769, 1_312)
 
 
 @pytest.mark.parametrize("write", [nx.write_graphml, nx.write_gexf, nx.write_gml, nx.write_pajek, nx.write_edgelist])
@@ -622,8 +621,8 @@ def test_44_a_spreadsheet_runs_no_id(cli):
 def test_45_split_prints_the_sizes_of_its_files_and_keeps_every_triple(cli, monkeypatch):
     triples = company("")
     whole = split_of_fit(table(triples, "head,kind,tail"), relation="kind")
-    monkeypatch.setattr(rivals, "_MOST_FOR_TESTING", 500)
-    monkeypatch.setattr(rivals, "_MOST_LISTED", 500)
+    monkeypatch.setattr(triple_task, "_MOST_FOR_TESTING", 500)
+    monkeypatch.setattr(triple_task, "_MOST_LISTED", 500)
     for data, out, flags in [("edges.csv", "kg", ["--relation", "kind"]), ("kg", "again", [])]:
         assert f"{out}: 130 training, 7 validation, 15 test links" in cli("split", data, "--out", out, *flags).err
         sizes = [len(Path(out, f"{part}.txt").read_text().splitlines()) for part in ("train", "valid", "test")]

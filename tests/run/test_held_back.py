@@ -9,9 +9,8 @@ import pytest
 import link_moe
 from link_moe import Expert, GateModule, LinkMoeError
 from link_moe.io.sources import load_split
-from link_moe.run.run_caches import RunCaches
+from link_moe.run.folder import RunCaches
 from link_moe.tasks.dataset import ReadOptions
-from link_moe.tasks.links import held_back_split
 from link_moe.tasks.ranking import Role
 from tests.support import all_pairs, as_set, communities, quick, write_rows
 
@@ -58,7 +57,7 @@ def test_a_timed_graph_holds_back_its_latest_links(moments):
     rows = pd.DataFrame(list(communities()[0].edges), columns=["source", "target"])
     rows["time"] = np.random.default_rng(0).integers(moments, size=len(rows))
     split = load_split(rows, reading=ReadOptions(time="time"))
-    inner = held_back_split(split, 0)
+    inner = split.task.held_back(split, 0)
     held = split.graph.link_times[~inner.graph.contains(split.graph.links)]
     assert split.graph.num_links // 20 <= len(held) <= split.graph.num_links / 4
     assert held.min() >= inner.graph.link_times.max() + (moments > 3)

@@ -13,8 +13,8 @@ from link_moe import Expert, GateModule, LinkMoeError
 from link_moe.experts.registry import expert_class
 from link_moe.io.sources import load_split
 from link_moe.run import pipeline
-from link_moe.run.cache import cached, read_cache
-from link_moe.run.run_caches import RunCaches
+from link_moe.run.folder import RunCaches
+from link_moe.run.storage import cached, read_cache
 from link_moe.tasks.ranking import Role
 from tests.support import (
     BUILT_IN,

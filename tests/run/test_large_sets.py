@@ -10,9 +10,9 @@ import pytest
 import link_moe
 from link_moe.experts.ranker import Ranker
 from link_moe.io.sources import load_split
-from link_moe.run import cache
-from link_moe.run.run_caches import RunCaches
-from link_moe.run.storage import DataFiles, digests_of
+from link_moe.run import storage
+from link_moe.run.folder import Run, RunCaches
+from link_moe.run.schema import Started
 from link_moe.tasks import negatives
 from link_moe.tasks.ranking import RankingSet, Role
 from tests.support import as_set, graph_of, pairs_of, quick
@@ -20,7 +20,7 @@ from tests.support import as_set, graph_of, pairs_of, quick
 
 def test_caches_filled_in_chunks_equal_those_filled_at_once(ring_file, monkeypatch):
     whole = link_moe.fit(ring_file, out="whole", **quick("gcn", "katz"))
-    monkeypatch.setattr(cache, "ROWS_PER_CHUNK", 101)
+    monkeypatch.setattr(storage, "ROWS_PER_CHUNK", 101)
     chunked = link_moe.fit(ring_file, out="chunked", **quick("gcn", "katz"))
     for one, other in zip(*(RunCaches(run).sets.values() for run in ("whole", "chunked")), strict=True):
         assert len(one.inputs) > 101
@@ -48,7 +48,7 @@ def test_a_finished_run_frees_its_prepared_graphs_without_the_cycle_collector(ri
 
 def test_a_cache_is_a_mapped_array_that_no_reader_can_change(ring_file, tmp_path):
     valid, path = load_split(ring_file).sets["valid"], tmp_path / "cache.npy"
-    values = cache.cached(path, valid, "model", lambda rows: valid.pairs[rows].array())
+    values = storage.cached(path, valid, "model", lambda rows: valid.pairs[rows].array())
     assert isinstance(values.base, np.memmap)
     values[:] = -1
     np.testing.assert_array_equal(np.load(path), valid.pairs.array())
@@ -64,13 +64,16 @@ def test_the_gates_negatives_avoid_a_validation_set_too_large_for_a_graph(split_
 
 
 @pytest.mark.parametrize("x", [None, np.eye(4)])
-def test_a_set_keeps_a_graph_with_other_nodes_and_features(split_folder, tmp_path, x):
+def test_a_set_keeps_a_graph_with_other_nodes_and_features(split_folder, finished_run, tmp_path, x):
     split, other = load_split(split_folder), graph_of([(0, 1), (2, 3)], x=x)
     extra = {name: RankingSet.of(name, other, {Role.POSITIVE: pairs_of((1, 2))}) for name in ("test", "twin")}
     split = replace(split, sets=split.sets | extra)
-    files = DataFiles(tmp_path, digests_of(split))
-    assert sum("graph" in path.name for path in files.write(split)) == 2
-    found = files.ranking_sets()
+    finished = Run.open(finished_run).manifest
+    run = Run(tmp_path / "run")
+    with run.claimed(split, Started(package_version="0", data="", seed=0, training_digest="")) as digests:
+        run.finish(split, finished.model_copy(update={"digests": digests}), {})
+    assert len(list(tmp_path.glob("run/data/*graph*"))) == 2
+    found = Run.open(tmp_path / "run").split.sets
     assert {name: each.graph.digest for name, each in found.items()} == {
         name: each.graph.digest for name, each in split.sets.items()
     }

@@ -13,9 +13,8 @@ import torch
 import link_moe
 from link_moe import LinkMoeError
 from link_moe.graph.features import Features
-from link_moe.run import models
-from link_moe.run import storage as stored_data
-from link_moe.run.run_caches import RunCaches
+from link_moe.run import models, storage
+from link_moe.run.folder import RunCaches
 from tests.support import LEARNED, QUICK, all_pairs, graph_of, quick
 
 EXPERTS = (*LEARNED, "aa")
@@ -202,6 +201,6 @@ def test_a_stored_graph_keeps_direction_sides_types_and_weights(tmp_path):
         "edge_weight": [2, 3],
     }
     graph = graph_of([(0, 1), (2, 0)], x=Features(np.eye(3)), **kinds)
-    stored_data.write_graph(tmp_path / "graph.npz", graph)
-    found = stored_data.read_graph(tmp_path / "graph.npz", graph.features, graph.digest)
+    storage.write_stored_graph(tmp_path / "graph.npz", graph)
+    found = storage.read_graph(tmp_path / "graph.npz", graph.features, graph.digest)
     assert {name: torch.as_tensor(getattr(found, name)).tolist() for name in kinds} == kinds

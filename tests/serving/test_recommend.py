@@ -13,9 +13,8 @@ import pytest
 
 import link_moe
 from link_moe import LinkMoeError
-from link_moe.graph import Budget
 from link_moe.io.sources import load_split
-from link_moe.serving import lists, predictor, recommender
+from link_moe.serving import list_metrics, lists, predictor, session
 from link_moe.tasks.ranking import Role
 from tests.support import RING, communities, quick, write_rows
 
@@ -238,8 +237,8 @@ def test_the_list_figures_equal_a_count_over_every_pair(finished_run, split_fold
 def test_candidates_and_small_passes_give_the_lists_of_scoring_every_pair(ring, monkeypatch):
     whole = ring.recommend(top=10), ring.recommend(per_node=2)
     monkeypatch.setattr(lists, "MOST_SCORED_WHOLE", 0)
-    monkeypatch.setattr(predictor, "PAIRS_PER_PASS", 100)
-    monkeypatch.setattr(recommender, "_LEAST_TO_THIN", 0)
+    monkeypatch.setattr(session, "PAIRS_PER_PASS", 100)
+    monkeypatch.setattr(session, "_LEAST_TO_THIN", 0)
     for found, expected in zip((ring.recommend(top=10), ring.recommend(per_node=2)), whole, strict=True):
         np.testing.assert_allclose(found.score, expected.score, atol=1e-5)
 
@@ -247,15 +246,12 @@ def test_candidates_and_small_passes_give_the_lists_of_scoring_every_pair(ring, 
 @pytest.mark.slow
 def test_a_ring_of_100_000_nodes_never_scores_every_pair(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    largest = Budget.for_links(10**6)  # which measures the lists on a sample
-    monkeypatch.setattr(Budget, "for_links", lambda _: largest)
-    size, scored, opinions = 100_000, [], predictor.Predictor.opinions
+    monkeypatch.setattr(list_metrics, "most_measured", lambda graph: 250_000)
+    size, scored, combine = 100_000, [], predictor.Predictor.combine
     links = np.array([(node, (node + step) % size) for node in range(size) for step in (1, 2)])
     mixture = link_moe.fit(links, **quick("aa"))
     assert mixture.metrics["test"]["mixture"]["node_recall@10"] > 0.8
-    monkeypatch.setattr(
-        predictor.Predictor, "opinions", lambda *given: scored.append(len(given[2])) or opinions(*given)
-    )
+    monkeypatch.setattr(predictor.Predictor, "combine", lambda *given: scored.append(len(given[2])) or combine(*given))
     assert sorted(mixture.recommend(for_nodes=50, top=2).target) == ["47", "53"]
     assert scored == [99_995]
     assert (mixture.recommend(top=10).num_shared_neighbours == 2).all()

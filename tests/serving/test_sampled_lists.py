@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from link_moe.graph.nodes import NodeIds
-from link_moe.serving.lists import list_figures, listable_keys, sample_of
-from link_moe.tasks.links import split_graph
+from link_moe.serving.list_metrics import list_metrics, listable_keys, sample_of
+from link_moe.tasks.choice import split_graph
 from link_moe.tasks.ranking import Role
 from tests.support import as_set, graph_of
 
@@ -24,7 +24,7 @@ def test_a_sample_holds_its_nodes_whole_lists_and_estimates_the_figures_of_all(d
     assert sample.share == len(expected) / len(keys) == pytest.approx(0.25, abs=0.03)
     noisy = 3 * np.isin(keys, links) + np.random.default_rng(0).normal(size=len(keys))
     exact, estimated = (
-        list_figures(split, each, {"noisy": noisy[keys.searchsorted(each.keys)]})["noisy"] for each in (whole, sample)
+        list_metrics(split, each, {"noisy": noisy[keys.searchsorted(each.keys)]})["noisy"] for each in (whole, sample)
     )
     assert set(exact) - set(estimated) == {f"{name}@{k}" for name in ("precision", "recall") for k in (10, 100)}
     assert estimated == pytest.approx({name: exact[name] for name in estimated}, rel=0.3)

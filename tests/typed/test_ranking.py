@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from link_moe.tasks import triple_negatives as rivals
+from link_moe.tasks import triples as triple_task
 from link_moe.tasks.metrics import evaluate, link_ranks
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.triple_negatives import drawn_by_importance
@@ -47,8 +47,8 @@ def test_a_large_graph_is_validated_on_weighted_rivals_that_give_the_same_ranks_
     graph, whole = (typed_graph(part, 600) for part in (triples[40:], triples))
     table = np.random.default_rng(0).random((600, 3, 600))
     exact = ranked_triples("valid", graph, typed_pairs(triples[:40]), whole)
-    monkeypatch.setattr(rivals, "_MOST_FOR_VALIDATION", 12_000)
-    monkeypatch.setattr(rivals, "_MOST_FOR_TESTING", 12_000)
+    monkeypatch.setattr(triple_task, "_MOST_FOR_VALIDATION", 12_000)
+    monkeypatch.setattr(triple_task, "_MOST_FOR_TESTING", 12_000)
     sampled, tested = (ranked_triples(name, graph, typed_pairs(triples[:40]), whole) for name in ("valid", "test"))
 
     assert len(sampled) < len(exact) / 2

@@ -7,7 +7,7 @@ from link_moe.graph.nodes import NodeIds
 from link_moe.io.readers import read_links, read_pairs
 from link_moe.io.sources import load_split
 from link_moe.io.split_writer import write_split_folder
-from link_moe.tasks import triple_negatives as rivals
+from link_moe.tasks import triples as triple_task
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.ranking import Role
 from tests.support import shared, write_rows
@@ -119,7 +119,7 @@ def test_only_columns_that_nothing_names_are_swapped():
 
 @pytest.mark.parametrize("most_tested", [20_000_000, 1000])
 def test_a_written_split_keeps_every_triple_and_the_names_that_only_the_test_has(tmp_path, monkeypatch, most_tested):
-    monkeypatch.setattr(rivals, "_MOST_FOR_TESTING", most_tested)
+    monkeypatch.setattr(triple_task, "_MOST_FOR_TESTING", most_tested)
     rows = TRIPLES + [(f"loner{n}", f"kind{n}", "city0") for n in range(60)]
     cut = load_split(rows, reading=ReadOptions(relation=2))
     write_split_folder(cut, tmp_path / "kg")

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from link_moe.analysis.benchmark_config import END_TO_END, MIXTURE, Benchmark, Dataset, Method
+from link_moe.analysis.benchmark_config import END_TO_END, Benchmark, Dataset, Method
 from link_moe.analysis.benchmark_results import (
     Result,
     Trial,
@@ -28,21 +28,18 @@ from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class
 from link_moe.files import read_json, reading, write_json, writing
 from link_moe.gate.module import GateModule
-from link_moe.heuristics.triple_scores import heuristic_names
 from link_moe.io.sources import load_split
 from link_moe.paper.baselines import METHODS, method
 from link_moe.paper.end_to_end import EndToEndModule
 from link_moe.paper.gate import PaperGate
 from link_moe.progress import Progress
-from link_moe.run import pipeline
-from link_moe.run.cache import kept
-from link_moe.run.folder import RunFolder
-from link_moe.run.models import Outline, Watcher
-from link_moe.run.pipeline import protocol_of
-from link_moe.run.plan import GATE, Plan, full_options, requested_experts, suited_experts
-from link_moe.run.run_caches import RunCaches
-from link_moe.run.storage import code_digest, read_model
-from link_moe.serving.predictor import with_repeats
+from link_moe.run.folder import RunCaches
+from link_moe.run.models import Outline, Watcher, code_digest
+from link_moe.run.pipeline import train_run
+from link_moe.run.plan import Plan, full_options, requested_experts, suited_experts
+from link_moe.run.schema import GATE, RunProtocol
+from link_moe.run.storage import kept
+from link_moe.serving.predictor import MIXTURE
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.split import Split
@@ -56,9 +53,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # The code behind a result. After an edit of it, the result is made again.
-MEASURING = ("tasks/metrics.py",)
+MEASURING = ("tasks/metrics.py", "tasks/ranking.py")
 COMBINING = (
-    *(*MEASURING, "paper/baselines.py", "paper/gate.py", "gate/data.py", "gate/inputs.py"),
+    *(*MEASURING, "paper/baselines.py", "paper/gate.py", "gate/data.py", "gate/inputs.py", "serving/predictor.py"),
     *("nn/layers.py", "nn/losses.py", "training/trainer.py"),
 )
 _Job = tuple[list[Any], Callable[[], Result]]  # all that a result depends on, and how to make it
@@ -73,17 +70,15 @@ class TrialRunner:
         self.benchmark, self.dataset, self.seed, self.split = benchmark, dataset, seed, split
         if benchmark.gate_links == "train":  # its experts differ, and would replace those of the other protocol
             run = run.with_name(f"{run.name}-held-back")
-        self.folder, self.cache, self.progress = RunFolder(run), cache, progress
+        self.folder, self.cache, self.progress = run, cache, progress
         self.methods = benchmark.methods_on(benchmark.datasets[dataset])
         self.test = split.sets["test"]
         self.data_digest = digest(split.training_digest, self.test.digest)
 
     def complete(self, watcher: Watcher | None = None) -> Trial:
         links = digest(self.split.nodes.digest, self.test.part(Role.POSITIVE).digest, self.test.missed)
-        protocol, results = protocol_of(self.split, self.benchmark.gate_links), self._results(watcher)
-        return Trial(
-            self.dataset, self.seed, self.split.negatives, links, results, protocol["label"], protocol["metric"]
-        )
+        protocol, results = RunProtocol.of(self.split, self.benchmark.gate_links), self._results(watcher)
+        return Trial(self.dataset, self.seed, self.split.negatives, links, results, protocol.label, protocol.metric)
 
     def _results(self, watcher: Watcher | None) -> dict[str, Result]:
         """An index spares a finished trial its run, whose gate another configuration may have replaced since."""
@@ -93,7 +88,7 @@ class TrialRunner:
         self._run(watcher)
         # The run's own models come first: how long they took to train is known only now.
         jobs = {name: self._expert_job(name) for name in self.caches.experts}
-        jobs |= {name: self._heuristic_job(name) for name in heuristic_names(self.split.graph) if name not in jobs}
+        jobs |= {name: self._heuristic_job(name) for name in self.split.task.heuristics.reported if name not in jobs}
         jobs |= {label: self._method_job(label, chosen) for label, chosen in self.methods.items()}
         files = {label: f"{digest(self.data_digest, self.seed, *key)[:24]}.npz" for label, (key, _) in jobs.items()}
         found = {name: kept(self.cache / files[name], read_result, write_result, job[1]) for name, job in jobs.items()}
@@ -102,7 +97,7 @@ class TrialRunner:
         return {label: found[label] for label in rows}
 
     def _request_digest(self) -> str:
-        experts = requested_experts(self.benchmark.experts, self.benchmark.preset, self.split.graph.num_relations > 0)
+        experts = requested_experts(self.benchmark.experts, self.benchmark.preset, self.split.task)
         joined = [name for each in self.methods.values() for name in each.options.get("experts") or []]
         code = {name: code_digest(expert_class(name)) for name in (*experts, *joined)}  # plugins' too
         methods = [(label, each.model_dump()) for label, each in self.methods.items()]
@@ -111,6 +106,7 @@ class TrialRunner:
 
     def _run(self, watcher: Watcher | None) -> None:
         stage_seconds: dict[str, float] = defaultdict(float)
+        trained = []
 
         @contextmanager
         def timed(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
@@ -123,36 +119,32 @@ class TrialRunner:
             """It may wait for a server, which is no cost of the model's."""
             start = time.perf_counter()
             listener = None if watcher is None else watcher(outline, name)
+            trained.append(name)
             stage_seconds[name] -= time.perf_counter() - start
             return listener
 
-        asked, folder = self.benchmark, self.folder
-        earlier = set(folder.path.rglob("*.pt"))
+        asked = self.benchmark
         plan = Plan(asked.experts, asked.preset, self.seed, asked.options, asked.gate_links, lists=False)
-        pipeline.run(lambda: self.split, folder.path, plan, timed, untimed_watcher)
-        self.manifest = folder.manifest()
-        self.models, self.metrics = self.manifest["models"], folder.metrics(self.manifest)
-        trained = [
-            name for name, each in self.models.items() if folder.weights_file(name, each["recipe"]) not in earlier
-        ]
-        self.training_seconds = {name: stage_seconds.get(name) for name in trained}
-        self.caches = RunCaches(str(folder.path), fold=None)
-        logits = {name: self.models[name]["digest"] for name in self.caches.experts}
-        self.caches_digest = digest(logits, self.manifest["heuristics"], self.manifest["digests"]["pairs"])
+        run = train_run(lambda: self.split, self.folder, plan, timed, untimed_watcher)
+        self.models, self.metrics, self.predictor = run.manifest.models, run.metrics, run.predictor(with_experts=False)
+        self.training_seconds = {name: stage_seconds[name] for name in trained}
+        self.caches = RunCaches(str(self.folder), fold=None)
+        logits = {name: self.models[name].digest for name in self.caches.experts}
+        self.caches_digest = digest(logits, run.manifest.heuristics_key, run.manifest.digests.pairs)
 
     def _expert_job(self, name: str) -> _Job:
         logits = self.caches.sets["test"].inputs.logits[:, self.caches.experts.index(name)].numpy()
         facts = {"seconds": self.training_seconds.get(name), "valid": self.metrics["valid"][name]["expected_mrr"]}
-        return [self.models[name]["digest"], source_digest(MEASURING)], partial(self._measured, logits, **facts)
+        return [self.models[name].digest, source_digest(MEASURING)], partial(self._measured, logits, **facts)
 
     def _heuristic_job(self, name: str) -> _Job:
-        scores = self.caches.sets["test"].inputs.heuristics[:, heuristic_names(self.split.graph).index(name)].numpy()
+        scores = self.caches.sets["test"].inputs.heuristics[:, self.split.task.heuristics.reported.index(name)].numpy()
         return [name, digest(scores), source_digest(MEASURING)], partial(self._measured, scores)
 
     def _method_job(self, label: str, chosen: Method) -> _Job:
         name, options = chosen.method, chosen.options
         if name == MIXTURE:
-            return [self.caches_digest, self.models[GATE]["digest"], source_digest(COMBINING)], self._mixture
+            return [self.caches_digest, self.models[GATE].digest, source_digest(COMBINING)], self._mixture
         if name == END_TO_END:
             options = complete_options(name, EndToEndModule, options)
             members = [code_digest(expert_class(expert)) for expert in options["experts"]]
@@ -162,10 +154,8 @@ class TrialRunner:
         return key, partial(self._attempt, label, 1, partial(self._combined, chosen))
 
     def _mixture(self) -> Result:
-        saved = self.models[GATE]
-        gate, _ = read_model(self.folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])
-        logits = gate.score(self.caches.sets["test"].inputs).numpy()
-        return self._mixed(logits, seconds=self.training_seconds.get(GATE))
+        scores = self.predictor.combine(self.test.graph, self.caches.sets["test"].inputs).score
+        return self._measured(scores, seconds=self.training_seconds.get(GATE))
 
     def _combined(self, chosen: Method, advance: Callable[[], None]) -> tuple[np.ndarray, dict[str, float]]:
         combine = method(chosen.method, chosen.options)
@@ -188,7 +178,7 @@ class TrialRunner:
             return Result(reason=str(error))
 
     def _mixed(self, logits: np.ndarray, **facts: Any) -> Result:
-        return self._measured(with_repeats(self.test.graph, self.test.pairs, logits, self.split.repeat_floor), **facts)
+        return self._measured(self.predictor.lifted(self.test.graph, self.test.pairs, logits), **facts)
 
     def _measured(self, scores: np.ndarray, **facts: Any) -> Result:
         return Result(per_link_values(self.test, scores), **facts)
@@ -212,7 +202,7 @@ def run_benchmark(
                 trials.append(runner.complete(watcher))
                 if tracker is not None:
                     runner._run(watcher)  # another configuration may have replaced the gate of a finished trial
-                    tracker.log(runner.folder.path, f"{title}-{folder}", benchmark=_metric_table(trials[-1]))
+                    tracker.log(runner.folder, f"{title}-{folder}", benchmark=_metric_table(trials[-1]))
     tables = {"results.csv": as_csv(trials), "results.md": as_markdown(title, benchmark, trials)}
     with _locked(out / title):
         for name, text in tables.items():

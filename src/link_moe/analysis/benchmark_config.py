@@ -15,11 +15,11 @@ from link_moe.heuristics.scores import HEURISTICS
 from link_moe.paper.baselines import METHODS, method
 from link_moe.paper.end_to_end import EndToEndModule
 from link_moe.run.plan import GATE_LINKS, full_options, requested_experts
+from link_moe.serving.predictor import MIXTURE
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
 from link_moe.training.scorer import Options, complete_options
 
-MIXTURE, END_TO_END = "mixture", "end_to_end"
 METRIC_TITLES = {
     "expected_mrr": "Expected MRR",
     "mrr": "MRR",
@@ -28,6 +28,9 @@ METRIC_TITLES = {
     "auroc": "AUROC",
     "ap": "AP",
 }
+
+
+END_TO_END = "end_to_end"
 
 
 class _Section(BaseModel):

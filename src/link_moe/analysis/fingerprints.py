@@ -26,7 +26,7 @@ from link_moe.io.sources import load_split
 from link_moe.kernels.rows import row_dots, unit_rows
 from link_moe.nn.layers import Dropout, EndProduct, Standardise, mlp
 from link_moe.progress import Progress, logged_progress
-from link_moe.run.cache import kept
+from link_moe.run.storage import kept
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.metrics import AUROC
 from link_moe.tasks.ranking import Role

@@ -11,11 +11,14 @@ from matplotlib.colors import LinearSegmentedColormap, to_hex
 
 from link_moe.analysis import charts
 from link_moe.analysis.charts import ACCENT, GREY
-from link_moe.analysis.study import COSINE, MIXTURE, StoredRun
+from link_moe.analysis.study import COSINE, Study, costs_of, studied_part, study_of
 from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
 from link_moe.analysis.top_links import MISSING, top_links
 from link_moe.errors import LinkMoeError, counted, naming_arguments
 from link_moe.files import changing, writing
+from link_moe.run.folder import Run
+from link_moe.serving.calibration import Calibration
+from link_moe.serving.predictor import MIXTURE
 from link_moe.tasks.ranking import Role
 
 FEWEST_LINKS = 30  # below this, resampling the links gives too narrow an interval
@@ -74,7 +77,7 @@ class Answer:
         return "worse" if other.lead_high < 0 else "level"
 
 
-def render(run: StoredRun) -> str:
+def render(run: Run) -> str:
     environment = Environment(
         loader=PackageLoader("link_moe.analysis"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -90,29 +93,32 @@ def render(run: StoredRun) -> str:
         return environment.get_template("page.html").render(_contents(run))
 
 
-def _contents(run: StoredRun) -> dict[str, Any]:
-    study, ranking_set = run.study, run.study.ranking_set
+def _contents(run: Run) -> dict[str, Any]:
+    study, part, manifest, session = study_of(run), studied_part(run), run.manifest, run.session()
+    ranking_set = study.ranking_set
     k, typed = study.chosen_k(None), ranking_set.pairs.relation is not None
     measure = "MRR" if typed else "expected MRR"
-    comparison, contributions = comparison_table(study, run.metrics), contributions_table(study, run.costs)
+    comparison, contributions = comparison_table(study, run.metrics), contributions_table(study, costs_of(run))
     answer = Answer.of(comparison, study.experts, len(ranking_set.rows(Role.POSITIVE)) + ranking_set.missed)
     colours = charts.colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
     colours.setdefault(answer.heuristic.model, GREY)
     contributions = contributions.sort_values("gain", ascending=False, kind="stable")
     order = [*comparison.model, *(name for name in [COSINE] if name in study.columns)]
     has_lists = any(name.startswith("precision@") for name in comparison)
-    counts = run.manifest["evaluation"][run.part]
+    # Of the models that trained in this run for more than a step or an epoch.
+    curves = {name: rows for name in manifest.models if (rows := run.curves(name)) is not None and len(rows) > 1}
+    counts = manifest.evaluation[part]
     # The metric that the data's own protocol asks for, where that is not the expected MRR.
-    stated = run.manifest.get("protocol", {}).get("metric") or ("mrr" if counts["negatives_per_link"] else None)
+    stated = manifest.protocol.metric or ("mrr" if counts.negatives_per_link else None)
     return {
-        "data": PurePath(run.manifest["data"]).name,  # a report is passed on, and its author's folders are private
-        "manifest": run.manifest,
+        "data": PurePath(manifest.data).name,  # a report is passed on, and its author's folders are private
+        "manifest": manifest,
         "counts": counts,
         "stated": stated if stated in comparison else None,
-        "tested": run.part == "test",
-        "graph": run.caches.sets["valid"].ranking_set.graph,
+        "tested": part == "test",
+        "graph": run.split.graph,
         "new_graph": ranking_set.has_new_nodes and ranking_set.graph,
-        "left_out": [name for name in run.caches.experts if name not in study.experts],
+        "left_out": [name for name in manifest.config.experts if name not in study.experts],
         "missed": ranking_set.missed,
         "typed": typed,
         "noun": "triple" if typed else "pair",
@@ -130,21 +136,21 @@ def _contents(run: StoredRun) -> dict[str, Any]:
         },
         "contributions": contributions,
         "contributions_chart": len(study.experts) > 1 and charts.contributions_chart(contributions, colours, measure),
-        "curves": {name: charts.curves_chart(table, colours.get(name, ACCENT)) for name, table in run.curves.items()},
-        "reliability_chart": run.part == "test" and not typed and _reliability_chart(run),
+        "curves": {name: charts.curves_chart(table, colours.get(name, ACCENT)) for name, table in curves.items()},
+        "reliability_chart": part == "test" and not typed and _reliability_chart(run, study, session.calibration),
         "precision_chart": has_lists and charts.precision_chart(comparison, colours),
-        "top": top_links(run.recommender),
+        "top": top_links(session),
     }
 
 
-def _reliability_chart(run: StoredRun) -> str | None:
+def _reliability_chart(run: Run, study: Study, calibration: Calibration) -> str | None:
     """Only new links of the training graph can check probabilities that were fitted for such links."""
-    test = run.study.ranking_set
-    same_graph = test.graph.digest == run.manifest["digests"]["training-graph"]
+    test = study.ranking_set
+    same_graph = test.graph.digest == run.manifest.digests.training_graph
     if not same_graph or test.graph.contains(test.part(Role.POSITIVE)).any():
         return None
-    scores = run.study.scores[MIXTURE][test.rows(Role.POSITIVE)]
-    return charts.reliability_chart(charts.reliability(run.recommender.calibration, scores, MISSING))
+    scores = study.scores[MIXTURE][test.rows(Role.POSITIVE)]
+    return charts.reliability_chart(charts.reliability(calibration, scores, MISSING))
 
 
 def _number(value: float, form: str = ",.0f") -> str:
@@ -163,7 +169,7 @@ def write_report(run: str | Path, out: str | Path | None = None) -> Path:
     with changing(path):
         if path.is_file() and path.resolve().suffix.lower() not in (".html", ".htm"):
             raise LinkMoeError(f"{path}: the report replaces only an .html file; choose another --out")
-    page = render(StoredRun(run))
+    page = render(Run.open(run))
     with writing(path) as file:
         file.write(page.encode())
     return path

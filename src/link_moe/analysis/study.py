@@ -2,29 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 
 from link_moe.errors import LinkMoeError
-from link_moe.gate.module import GateModule
-from link_moe.heuristics.triple_scores import column_names, heuristic_names
-from link_moe.run.cache import read_cache
-from link_moe.run.folder import RunFolder, read_cost, read_curves
-from link_moe.run.plan import GATE
-from link_moe.run.run_caches import RunCaches
-from link_moe.run.storage import read_model
-from link_moe.run.view import View
-from link_moe.serving.predictor import has_reverse_link, on_the_gates_scale, with_repeats
-from link_moe.serving.recommender import Recommender
+from link_moe.run.folder import Run
+from link_moe.run.schema import GATE
+from link_moe.serving.predictor import MIXTURE, Predictor
 from link_moe.tasks.metrics import link_hits, link_merits
 from link_moe.tasks.ranking import RankingSet, Role
 
-MIXTURE, COSINE = "mixture", "cosine"
+COSINE = "cosine"
 _SMALL_K, _LARGE_K, _MANY_NEGATIVES = 3, 20, 10_000  # the paper's K for its small graphs, and for OGB's
 
 
@@ -74,77 +64,31 @@ class Study:
         return np.pad(per_link.mean(axis=1), (0, self.ranking_set.missed))
 
 
-class StoredRun:
-    """`part` names the held-out set that is studied: `test`, or `valid` if there is none."""
+def studied_part(run: Run) -> str:
+    return "test" if "test" in run.metrics else "valid"
 
-    def __init__(self, run: str | Path) -> None:
-        self.folder = RunFolder(run)
-        self.manifest = self.folder.manifest()
-        self.metrics = self.folder.metrics(self.manifest)
-        self.part = "test" if "test" in self.metrics else "valid"
-        self.caches = RunCaches(str(run), fold=None)
-        # Some cannot score a new graph.
-        self.experts = [name for name in self.caches.experts if name in self.metrics[self.part]]
-        self._columns = [self.caches.experts.index(name) for name in self.experts]
-        self._held_out = self.caches.sets[self.part]
-        saved = self.manifest["models"][GATE]
-        self._gate = read_model(self.folder.weights_file(GATE, saved["recipe"]), GateModule, saved["digest"])[0]
 
-    @cached_property
-    def study(self) -> Study:
-        ranking_set, inputs = self._held_out.ranking_set, self._held_out.inputs
-        heuristics = list(heuristic_names(ranking_set.graph))
-        columns = dict(zip(column_names(ranking_set.graph), inputs.heuristics.double().numpy().T, strict=True))
-        if not ranking_set.graph.num_features:
-            columns.pop(COSINE, None)
-        scores = {MIXTURE: self._mixed(self.experts) if self.part == "test" else self._out_of_fold()}
-        scores |= dict(zip(self.experts, inputs.logits.numpy().T[self._columns], strict=True))
-        scores |= {name: columns[name] for name in heuristics}
-        return Study(ranking_set, self.experts, heuristics, scores, columns, self._weights(), self._mixed)
+def study_of(run: Run) -> Study:
+    """Of the test set or, if there is none, of the validation set. No expert is loaded."""
+    part, predictor = studied_part(run), run.predictor(with_experts=False)
+    cached, experts = run.cached(part), [name for name in predictor.names if name in run.metrics[part]]
+    held_out, inputs = cached.ranking_set, cached.inputs
 
-    @property
-    def costs(self) -> dict[str, dict[str, float]]:
-        found = {name: read_cost(self.folder, self.manifest, name) for name in self.experts}
-        return {name: cost for name, cost in found.items() if cost is not None}
+    def using(allowed: list[str]) -> Predictor:
+        return replace(predictor, left_out=set(predictor.names) - set(allowed))
 
-    @property
-    def curves(self) -> dict[str, pd.DataFrame]:
-        """Of the models that trained in this run for more than a step or an epoch."""
-        found = {name: read_curves(self.folder, self.manifest, name) for name in (*self.caches.experts, GATE)}
-        return {name: curves for name, curves in found.items() if curves is not None and len(curves) > 1}
+    def mixed(allowed: list[str]) -> np.ndarray:
+        return using(allowed).combine(held_out.graph, inputs).score
 
-    @cached_property
-    def recommender(self) -> Recommender:
-        """The one thing here that loads the experts."""
-        return View.of(self.folder.path).recommender
+    scores = using(experts).combine(held_out.graph, inputs, run.logits(GATE, part) if part == "valid" else None)
+    columns = dict(zip(predictor.heuristics.columns, scores.heuristics.T, strict=True))
+    if not held_out.graph.num_features:
+        columns.pop(COSINE, None)
+    weights = using(experts).combine(held_out.graph, inputs.take(held_out.rows(Role.POSITIVE))).weights
+    weights = weights[:, [predictor.names.index(name) for name in experts]].astype(float)
+    by_model = using(experts).by_model(scores)
+    return Study(held_out, experts, list(predictor.heuristics.reported), by_model, columns, weights, mixed)
 
-    def _mixed(self, experts: list[str]) -> np.ndarray:
-        inputs = self._held_out.inputs
-        if experts != self.caches.experts:
-            allowed = torch.tensor([name in experts for name in self.caches.experts])
-            inputs = replace(inputs, available=allowed.expand(len(inputs), -1))
-        return self._amended(self._gate.score(inputs).numpy(), experts)
 
-    def _out_of_fold(self) -> np.ndarray:
-        saved = self.manifest["models"][GATE]
-        path = self.folder.logits_file(GATE, saved["recipe"], self.part)
-        return self._amended(read_cache(path, self._held_out.ranking_set, saved["digest"]), self.experts)
-
-    def _amended(self, mixed: np.ndarray, experts: list[str]) -> np.ndarray:
-        """The gate's scores as the mixture gives them, for ways back along a link and for repeats of one."""
-        config, ranking_set = self.manifest["config"], self._held_out.ranking_set
-        graph, pairs = ranking_set.graph, ranking_set.pairs
-        if config["for_ways_back"] in experts:
-            alone = self._held_out.inputs.logits[:, self.caches.experts.index(config["for_ways_back"])].numpy()
-            mixed = np.where(has_reverse_link(graph, pairs), on_the_gates_scale(graph, alone), mixed)
-        return with_repeats(graph, pairs, mixed, config.get("repeat_floor"))
-
-    def _weights(self) -> np.ndarray:
-        ranking_set = self._held_out.ranking_set
-        links = self._held_out.inputs.take(ranking_set.rows(Role.POSITIVE))
-        with torch.no_grad():
-            weights = torch.cat([self._gate.weights(chunk) for chunk in links.chunks()]).double().numpy()
-        weights = weights[:, self._columns]
-        if (name := self.manifest["config"]["for_ways_back"]) in self.experts:
-            weights[has_reverse_link(ranking_set.graph, links.pairs)] = np.array(self.experts) == name
-        return weights
+def costs_of(run: Run) -> dict[str, dict[str, float]]:
+    return {name: cost for name in run.manifest.config.experts if (cost := run.cost(name)) is not None}

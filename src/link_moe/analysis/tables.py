@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap, norm, sem
 
-from link_moe.analysis.study import COSINE, MIXTURE, StoredRun, Study
+from link_moe.analysis.study import COSINE, Study, costs_of, study_of
+from link_moe.run.folder import Run
+from link_moe.serving.predictor import MIXTURE
 from link_moe.tasks.ranking import Role
 
 GROUPS = 5
@@ -165,8 +167,8 @@ def comparison(run: str | Path) -> pd.DataFrame:
     `low` and `high` bound the 95% interval of `expected_mrr`. `lead` is the mixture's expected MRR less the model's,
     and `lead_low` and `lead_high` bound it, paired by link. Models are ordered by `valid_expected_mrr` within a kind.
     """
-    stored = StoredRun(run)
-    return comparison_table(stored.study, stored.metrics)
+    opened = Run.open(run)
+    return comparison_table(study_of(opened), opened.metrics)
 
 
 def overlap(run: str | Path, k: int | None = None) -> pd.DataFrame:
@@ -174,12 +176,12 @@ def overlap(run: str | Path, k: int | None = None) -> pd.DataFrame:
 
     K is by default 3, or 20 against 10,000 negatives or more. `cosine` is the similarity of the nodes' features.
     """
-    return overlap_table(StoredRun(run).study, k)
+    return overlap_table(study_of(Run.open(run)), k)
 
 
 def heuristic_pairs(run: str | Path, k: int | None = None) -> pd.DataFrame:
     """For each two heuristics, Hits@K of their sum once each is scaled to [0, 1]. The diagonal is each alone."""
-    return pairs_table(StoredRun(run).study, k)
+    return pairs_table(study_of(Run.open(run)), k)
 
 
 def groups(run: str | Path, k: int | None = None) -> pd.DataFrame:
@@ -188,7 +190,7 @@ def groups(run: str | Path, k: int | None = None) -> pd.DataFrame:
     A row has `by` (`cn`, `sp`, `cosine` or `degree`), `group`, its `low` and `high` value, its `links` and their
     `share`, and then `model`, `hits` and `weight`. Equal values stay together, so there may be fewer groups.
     """
-    return groups_table(StoredRun(run).study, k)
+    return groups_table(study_of(Run.open(run)), k)
 
 
 def contributions(run: str | Path) -> pd.DataFrame:
@@ -197,5 +199,5 @@ def contributions(run: str | Path) -> pd.DataFrame:
     `low` and `high` bound the gain's 95% interval, `weight` is the gate's mean weight over the links, and `seconds`
     and `parameters` are the cost. The gate is not retrained. A run's only expert has no gain.
     """
-    stored = StoredRun(run)
-    return contributions_table(stored.study, stored.costs)
+    opened = Run.open(run)
+    return contributions_table(study_of(opened), costs_of(opened))

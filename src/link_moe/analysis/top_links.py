@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
 import numpy as np
-import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,7 +16,8 @@ from link_moe.graph.graph import distinct_keys
 from link_moe.heuristics.candidates import near_pairs
 from link_moe.kernels.nearby import nearby_nodes
 from link_moe.serving.lists import best_overall, without_pairs
-from link_moe.serving.recommender import Recommender, carrying_experts, checkable_evidence
+from link_moe.serving.recommender import explained
+from link_moe.serving.session import Session
 from link_moe.tasks.space import PairSpace
 
 _BETWEEN, _OUTSIDE = "#0d9488", "#c9cedb"
@@ -96,31 +96,22 @@ class TopLinks(NamedTuple):
     owners: int
 
 
-def top_links(recommender: Recommender) -> TopLinks:
-    graph, known, nodes = recommender.graph, recommender.known, recommender.nodes
+def top_links(session: Session) -> TopLinks:
+    graph, known, nodes = session.graph, session.served.known, session.served.nodes
     pairs, owners = shortlist(known)
-    pairs = graph.pairs_of(without_pairs(graph, graph.keys(pairs), recommender.non_links))
+    pairs = graph.pairs_of(without_pairs(graph, graph.keys(pairs), session.served.non_links))
     pairs = pairs[torch.from_numpy(PairSpace(graph).arrived(pairs))]
     sizes = len(pairs), PairSpace(known).count() if owners else len(pairs), owners
     if not len(pairs):
         return TopLinks([], *sizes)
-    opinions = recommender.predictor.opinions(graph, pairs)
-    places = best_overall(opinions.score, _SHOWN).places
+    scores = session.score(pairs)
+    places, _, rank = best_overall(scores.score, _SHOWN)
     best = pairs[torch.from_numpy(places)]
-    source, target = best.ends()
-    columns = {
-        "source": nodes.ids[source],
-        "target": nodes.ids[target],
-        "experts": carrying_experts(list(recommender.predictor.experts), opinions.weights[places]),
-        "picture": [
-            neighbourhood_chart(known.simple(), nodes.ids, *ends, known.directed)
-            for ends in zip(source.tolist(), target.tolist(), strict=True)
-        ],
-    }
-    columns["probability"] = recommender.calibration.probabilities(opinions.score[places], MISSING)
-    if best.relation is not None:
-        columns["relation"] = nodes.relations[best.relation.numpy()]
-    return TopLinks(pd.DataFrame(columns | checkable_evidence(known, nodes, best)).to_dict("records"), *sizes)
+    pictures = [
+        neighbourhood_chart(known.simple(), nodes.ids, u, v, known.directed) for u, v, *_ in best.array().tolist()
+    ]
+    table = explained(session, best, scores.score[places], scores.weights[places], rank, MISSING)
+    return TopLinks(table.assign(picture=pictures).to_dict("records"), *sizes)
 
 
 def shortlist(graph: Graph) -> tuple[Pairs, int]:

@@ -16,9 +16,9 @@ from link_moe.analysis.wandb_client import Client, ModelRun, config_of, confirme
 from link_moe.digests import digest
 from link_moe.errors import one_line
 from link_moe.files import read_json, write_json
-from link_moe.run.folder import RunFolder
+from link_moe.run.folder import Run
 from link_moe.run.models import Outline, Watcher
-from link_moe.run.plan import GATE
+from link_moe.run.schema import GATE
 from link_moe.training.trainer import Row, RowListener
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Receipt:
 
     def __init__(self, outline: Outline, title: str, destination: Any) -> None:
         self.file, self._title = outline.folder / "wandb.json", title[:_LONGEST_TITLE]
-        self._key = digest(destination, title, outline.options, outline.expert_recipes, outline.pair_digests)
+        self._key = digest(destination, title, outline.options, outline.expert_keys, outline.pair_digests)
         saved = self._entries().get(self._key)
         self._entry = self._new_entry() if saved is None else _Entry(**saved)
 
@@ -104,7 +104,7 @@ class Tracker:
         """Whatever is missing from the finished run's group."""
         try:
             if not self._client.disabled:
-                self._log(RunFolder(run), title, tables)
+                self._log(Run.open(run), title, tables)
         except Exception as error:
             cause = one_line(error)
             log.warning("%s: is saved, but was not logged to W&B (%s); repeat the command to try again", run, cause)
@@ -132,8 +132,8 @@ class Tracker:
             self._live = False
             log.warning("cannot log to W&B during training (%s); trying again when the run is saved", one_line(error))
 
-    def _log(self, folder: RunFolder, title: str, tables: dict[str, pd.DataFrame]) -> None:
-        manifest, outline = folder.manifest(), outline_of(folder)
+    def _log(self, finished: Run, title: str, tables: dict[str, pd.DataFrame]) -> None:
+        manifest, outline = finished.manifest.model_dump(), outline_of(finished)
         receipt = Receipt(outline, title, self._client.destination)
         receipt.settle(digest(manifest["models"], manifest["digests"], [table.to_csv() for table in tables.values()]))
         missing = [name for name in self._logged_models(outline) if not receipt.is_sent(name)]
@@ -141,7 +141,7 @@ class Tracker:
             log.info("already logged to W&B as the group %s; delete %s to log it again", receipt.group, receipt.file)
             return
         uploads = []
-        for record in [each for each in records_of(folder, tables) if each.name in missing]:
+        for record in [each for each in records_of(finished, tables) if each.name in missing]:
             run = self._opened(receipt, outline, record.name)
             uploads.append(run.finish(record, title))
             del self._open[receipt.group, record.name]

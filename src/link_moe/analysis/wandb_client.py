@@ -20,12 +20,13 @@ import wandb
 from wandb.apis import public
 from wandb.apis.public import RunNotFoundError
 
-from link_moe.analysis.study import MIXTURE, StoredRun
+from link_moe.analysis.study import costs_of, study_of
 from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
 from link_moe.errors import LinkMoeError, one_line
-from link_moe.run.folder import RunFolder, read_cost, read_curves
+from link_moe.run.folder import Run
 from link_moe.run.models import Outline
-from link_moe.run.plan import GATE
+from link_moe.run.schema import GATE
+from link_moe.serving.predictor import MIXTURE
 from link_moe.training.scorer import MONITOR
 from link_moe.training.trainer import LOSS, Row
 
@@ -102,31 +103,28 @@ class Record:
     files: dict[str, Path] = field(default_factory=dict)
 
 
-def outline_of(folder: RunFolder) -> Outline:
+def outline_of(run: Run) -> Outline:
     """Of a finished run: the one that its watcher was given."""
-    manifest = folder.manifest()
-    data, seed, config = manifest["data"], manifest["seed"], manifest["config"]
-    recipes = {name: manifest["models"][name]["recipe"] for name in config["experts"]}
-    pairs = manifest["digests"]["pairs"]
-    return Outline(folder.path, data, seed, manifest["package_version"], config["options"], recipes, pairs)
+    manifest, config = run.manifest, run.manifest.config
+    keys, pairs = {name: manifest.models[name].key for name in config.experts}, manifest.digests.pairs
+    return Outline(run.path, manifest.data, manifest.seed, manifest.package_version, config.options, keys, pairs)
 
 
 def config_of(outline: Outline, name: str) -> dict[str, Any]:
     config = {"data": outline.data, "seed": outline.seed, "package_version": outline.package_version}
-    return config | {"model": name, "experts": list(outline.expert_recipes), "options": outline.options[name]}
+    return config | {"model": name, "experts": list(outline.expert_keys), "options": outline.options[name]}
 
 
-def records_of(folder: RunFolder, more_tables: dict[str, pd.DataFrame]) -> list[Record]:
+def records_of(run: Run, more_tables: dict[str, pd.DataFrame]) -> list[Record]:
     """The experts', and last the gate's. One that is left out on a new graph has no test figures, gain or weight."""
-    run = StoredRun(folder.path)
-    study, manifest, metrics = run.study, run.manifest, run.metrics
-    experts, added = manifest["config"]["experts"], contributions_table(study, run.costs)
+    study, metrics = study_of(run), run.metrics
+    experts, added = run.manifest.config.experts, contributions_table(study, costs_of(run))
 
     def record(name: str, figures: dict[str, float], **extras: Any) -> Record:
         for part, by_model in metrics.items():
             figures |= _prefixed(part, by_model.get(MIXTURE if name == GATE else name, {}))
-        figures |= _prefixed("cost", read_cost(folder, manifest, name) or {})
-        curves = read_curves(folder, manifest, name)
+        figures |= _prefixed("cost", run.cost(name) or {})
+        curves = run.curves(name)
         return Record(name, [] if curves is None else curves.to_dict("records"), figures, **extras)
 
     tables = {
@@ -138,18 +136,11 @@ def records_of(folder: RunFolder, more_tables: dict[str, pd.DataFrame]) -> list[
     }
     shares = added.set_index("expert")[["gain", "weight"]].to_dict("index")
     found = [record(name, _prefixed("mixture", shares.get(name, {}))) for name in experts]
-    return [*found, record(GATE, {}, tables=tables | more_tables, files=_model_files(folder))]
+    return [*found, record(GATE, {}, tables=tables | more_tables, files=run.files_to_load())]
 
 
 def _prefixed(prefix: str, figures: dict[str, float]) -> dict[str, float]:
     return {f"{prefix}/{name}": value for name, value in figures.items() if pd.notna(value)}
-
-
-def _model_files(folder: RunFolder) -> dict[str, Path]:
-    """What `link_moe.load` reads: no cache, and nothing that the user keeps in the folder."""
-    patterns = ("data/[!.]*", "experts/*/weights-*.pt", "gate/weights-*.pt", "serving/calibration-*")
-    found = [folder.manifest_file, folder.metrics_file, *(file for each in patterns for file in folder.path.glob(each))]
-    return {file.relative_to(folder.path).as_posix(): file for file in found}
 
 
 _PAUSES = (0, 1, 2, 4, 8, 15)  # in seconds: the server may take a while to show what it has accepted

@@ -17,10 +17,10 @@ from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class, expert_names, package_of
 from link_moe.io.formats import PACKINGS, STANDARD_STREAM
 from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph, write_table
-from link_moe.run import pipeline
-from link_moe.run.folder import RunFolder
+from link_moe.run.folder import Run
+from link_moe.run.pipeline import train_run
 from link_moe.run.plan import Plan
-from link_moe.run.view import View
+from link_moe.serving.recommender import recommendations
 from link_moe.tasks.dataset import ReadOptions
 
 if TYPE_CHECKING:
@@ -31,24 +31,24 @@ log = logging.getLogger(__name__)
 
 def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
     tracker = _tracker(wandb)
-    folder = RunFolder(out or Path("runs") / short_name(data))
+    folder = Path(out or Path("runs") / short_name(data))
     given["checkpoints"] = given["checkpoints"] or ()
     plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
-    with tracker.following(folder.path.resolve().name) if tracker else nullcontext() as watcher:
-        pipeline.run(partial(split_by_flags, data, seed=plan.seed, **given), folder.path, plan, progress, watcher)
-        _show_results(folder)
+    with tracker.following(folder.resolve().name) if tracker else nullcontext() as watcher:
+        _show_results(
+            train_run(partial(split_by_flags, data, seed=plan.seed, **given), folder, plan, progress, watcher)
+        )
         if tracker is not None:
-            tracker.log(folder.path, folder.path.resolve().name)
+            tracker.log(folder, folder.resolve().name)
 
 
-def _show_results(folder: RunFolder) -> None:
-    log.info("saved in %s\n", folder.path)
-    manifest = folder.manifest()
-    print_comparison(manifest, folder.metrics(manifest))
+def _show_results(finished: Run) -> None:
+    log.info("saved in %s\n", finished.path)
+    print_comparison(finished.manifest, finished.metrics)
     sys.stdout.flush()
     from link_moe.analysis.report import write_report
 
-    log.info("\nthe report is %s", write_report(folder.path))
+    log.info("\nthe report is %s", write_report(finished.path))
 
 
 def _tracker(project: str | None) -> "Tracker | None":
@@ -63,11 +63,12 @@ def recommend(run: str, out: str | None, graph: str | None, features: str | None
     spare_inputs(out, graph, features)
     spare_run(out, run)
     as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
-    view = View.of(run, accelerator=given["accelerator"]).on(graph, features, ReadOptions.among(given))
+    opened = Run.open(run)
+    session = opened.session_on(opened.session(given["accelerator"]), graph, features, ReadOptions.among(given))
     top, per_node, nodes, missing = (given[name] for name in ("top", "per_node", "for", "missing"))
-    table = view.recommender.table(top, per_node, nodes, missing, progress, relation)
+    table = recommendations(session, top, per_node, nodes, relation, missing, progress)
     if out is not None and as_graph:
-        write_graph(table, view.known, view.nodes, out)
+        write_graph(table, session.served.known, session.served.nodes, out)
     else:
         write_table(table, out)
 

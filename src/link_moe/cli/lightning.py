@@ -27,11 +27,10 @@ from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_spea
 from link_moe.cli.results import print_table, spare_inputs
 from link_moe.errors import LinkMoeError, flags_spelled, one_line
 from link_moe.experts.base import Expert
-from link_moe.experts.registry import expert_class
+from link_moe.experts.registry import expert_class, registered_spelling
 from link_moe.files import changing, reading
-from link_moe.io.output import write_table
-from link_moe.run.plan import registered_spelling
-from link_moe.run.run_caches import RunCaches
+from link_moe.io.output import scored_columns, write_table
+from link_moe.run.folder import RunCaches
 from link_moe.training.data_module import LinkDataModule, data_argument
 from link_moe.training.model_names import MIXTURES, class_path, current_name, registered_name, stored_name
 from link_moe.training.scorer import MONITOR, PairScorer
@@ -236,10 +235,7 @@ class _CLI(LightningCLI):
         [(pairs, logits)] = self._run("predict", kwargs | {"return_predictions": True})
         if not self.trainer.is_global_zero:
             return
-        nodes, (source, target) = self.datamodule.nodes, pairs.ends()
-        table = pd.DataFrame({"source": nodes.ids[source], "target": nodes.ids[target], "score": logits.numpy()})
-        if pairs.relation is not None:
-            table["relation"] = nodes.relations[pairs.relation.numpy()]
+        table = pd.DataFrame(scored_columns(self.datamodule.nodes, pairs, logits.numpy()))
         write_table(table, self._given.out)
 
     @property

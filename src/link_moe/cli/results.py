@@ -6,7 +6,8 @@ from typing import Any
 
 from link_moe.errors import LinkMoeError
 from link_moe.heuristics.triple_scores import TYPED_HEURISTICS
-from link_moe.serving.lists import ROWS_PER_NODE
+from link_moe.run.schema import Lists, Manifest
+from link_moe.serving.list_metrics import ROWS_PER_NODE
 from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
 
 
@@ -18,7 +19,7 @@ def print_table(rows: Sequence[Sequence[str]], numbers: Iterable[int] = ()) -> N
         print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip())
 
 
-def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
+def print_comparison(manifest: Manifest, metrics: dict[str, Any]) -> None:
     """The mixture beside each expert and each heuristic, whether it wins or not."""
     last = "test" if "test" in metrics else "valid"
     hits = max(k for k in HITS_AT if f"hits@{k}" in metrics[last]["mixture"])
@@ -29,14 +30,14 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
         "auroc": "AUROC",
         "ap": "AP",
     }
-    protocol, optimistic = manifest["protocol"], manifest["evaluation"]["valid"]["optimistic"]
+    protocol, optimistic = manifest.protocol, manifest.evaluation["valid"].optimistic
     lead, columns = "expected_mrr", [("valid", "expected_mrr")]
     if HITS_AMONG_50 in metrics[last]["mixture"]:
         lead, columns = "mrr", [("valid", "mrr")]
         titles = {"mrr": "MRR"} | {f"hits@{k}": f"Hits@{k}" for k in (1, 3, 10) if k <= hits}
         titles[HITS_AMONG_50] = "Hits@10 of 50"
-    elif all(protocol["metric"] in figures["mixture"] for figures in metrics.values()):
-        lead = protocol["metric"]
+    elif protocol.metric and all(protocol.metric in figures["mixture"] for figures in metrics.values()):
+        lead = protocol.metric
         titles, columns = {lead: titles.get(lead, lead.capitalize())} | titles, [(last, lead), ("valid", lead)]
     columns = list(dict.fromkeys([*columns, *((last, name) for name in titles)]))
     models = sorted(
@@ -51,32 +52,31 @@ def print_comparison(manifest: dict[str, Any], metrics: dict[str, Any]) -> None:
         rows.append(
             [model, *(f"{100 * metrics[part][model][name]:.2f}" if part != last else "-" for part, name in columns)]
         )
-    print(f"{manifest['data']}, in percent")
+    print(f"{manifest.data}, in percent")
     print_table(rows, numbers=range(1, len(columns) + 1))
     print()
     if optimistic:
         print("* Optimistic: the validation links chose the experts' epochs.")
-    if optimistic and last == "test" and protocol["metric"] is None and not manifest["evaluation"][last]["new_graph"]:
+    if optimistic and last == "test" and protocol.metric is None and not manifest.evaluation[last].new_graph:
         print("  It can still be the lower figure, since its non-links include test links.")
-    print(f"Protocol: {protocol['label']}.")
-    for part, counts in manifest["evaluation"].items():
-        if "entities" in counts:
-            print(f"{part}: {counts['links']:,} triples, each against {counts['entities']:,} tails and heads, filtered")
+    print(f"Protocol: {protocol.label}.")
+    for part, counts in manifest.evaluation.items():
+        if counts.entities:
+            print(f"{part}: {counts.links:,} triples, each against {counts.entities:,} tails and heads, filtered")
             continue
-        negatives = f"{counts['negatives']:,} fixed negatives"
-        if counts["negatives_per_link"]:
-            negatives = f"{counts['negatives_per_link']:,} negatives each, {counts['drawn']}"
-        repeats = f" ({counts['repeats']:,} linked already)" if counts["repeats"] else ""
+        negatives = f"{counts.negatives:,} fixed negatives"
+        if counts.negatives_per_link:
+            negatives = f"{counts.negatives_per_link:,} negatives each, {counts.drawn}"
+        repeats = f" ({counts.repeats:,} linked already)" if counts.repeats else ""
         print(
-            f"{part}: {counts['links']:,} links{repeats} against {negatives}; "
-            f"exp. MRR against {counts['pool']:,} random non-links"
+            f"{part}: {counts.links:,} links{repeats} against {negatives}; "
+            f"exp. MRR against {counts.pool:,} random non-links"
         )
-    if "lists" in manifest["evaluation"][last]:
-        _print_lists(manifest["evaluation"][last], {model: metrics[last][model] for model in models})
+    if lists := manifest.evaluation[last].lists:
+        _print_lists(manifest.evaluation[last].links, lists, {model: metrics[last][model] for model in models})
 
 
-def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -> None:
-    links, lists = counts["links"], counts["lists"]
+def _print_lists(links: int, lists: Lists, figures: dict[str, dict[str, float]]) -> None:
     # A sample of the nodes gives no figure for a short list.
     lengths = dict.fromkeys([next(k for k in (100, 1000, links) if f"precision@{k}" in figures["mixture"]), links])
     columns = [(f"top {length:,}", name, f"{name}@{length}") for length in lengths for name in ("precision", "recall")]
@@ -85,15 +85,15 @@ def _print_lists(counts: dict[str, Any], figures: dict[str, dict[str, float]]) -
     rows += [[model, *(f"{100 * found[key]:.2f}" for _, _, key in columns)] for model, found in figures.items()]
     print("\nRecommended lists, against the test links alone, in percent")
     print_table(rows, numbers=range(1, len(columns) + 1))
-    if lists["candidates"] < lists["possible"] or lists["coverage"] < 1:
+    if lists.candidates < lists.possible or lists.coverage < 1:
         print(
-            f"\nThere are {lists['candidates']:,} candidates among {lists['possible']:,} possible pairs. "
-            f"They cover {lists['coverage']:.1%} of the test links."
+            f"\nThere are {lists.candidates:,} candidates among {lists.possible:,} possible pairs. "
+            f"They cover {lists.coverage:.1%} of the test links."
         )
-    if lists["sampled_nodes"]:
+    if lists.sampled_nodes:
         print(
-            f"The figures are estimates, from the {lists['sampled_candidates']:,} candidates "
-            f"of {lists['sampled_nodes']:,} random nodes."
+            f"The figures are estimates, from the {lists.sampled_candidates:,} candidates "
+            f"of {lists.sampled_nodes:,} random nodes."
         )
 
 

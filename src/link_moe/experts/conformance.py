@@ -15,11 +15,11 @@ from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
-from link_moe.tasks.links import split_graph
+from link_moe.tasks.choice import split_graph
 from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.split import Split
-from link_moe.tasks.triples import ranked_triples
+from link_moe.tasks.triples import TripleTask, ranked_triples
 from link_moe.training.batches import TrainingBatch
 from link_moe.training.data_module import LinkDataModule
 from link_moe.training.scorer import complete_options
@@ -45,7 +45,7 @@ def planted_triples(with_features: bool) -> Split:
     graph, parts = whole.without(held_out), zip(("valid", "test"), held_out.chunks(_HELD_OUT), strict=True)
     nodes = NodeIds(list(map(str, range(NUM_NODES))), relations=map(str, range(_RELATIONS)))
     sets = {name: ranked_triples(name, graph, links, whole) for name, links in parts}
-    return Split("planted triples", nodes, graph, sets, graph, negatives="filtered")
+    return Split("planted triples", TripleTask(), nodes, graph, sets, graph, negatives="filtered")
 
 
 def _groups(with_features: bool, directed: bool) -> Graph:

@@ -15,6 +15,12 @@ def expert_names() -> list[str]:
     return sorted(entry_points(group=GROUP).names)
 
 
+def registered_spelling(name: str) -> str:
+    """`NCN` finds `ncn`."""
+    name = name.strip()
+    return name if name in expert_names() else name.lower()
+
+
 def built_in_names() -> list[str]:
     return sorted(distribution(_OWN_PACKAGE).entry_points.select(group=GROUP).names)
 

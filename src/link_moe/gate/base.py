@@ -1,22 +1,21 @@
 """What the default gate and the paper's have in common."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from link_moe.errors import LinkMoeError, require_positive
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import SparseMatrix
-from link_moe.heuristics.scores import COLUMNS
+from link_moe.heuristics.blocks import block_of, record_of
+from link_moe.heuristics.scores import COLUMNS, LinkHeuristics
 from link_moe.heuristics.triple_scores import TYPED_COLUMNS
 from link_moe.nn.layers import Standardise, one_at_a_time
+from link_moe.tasks.choice import TASKS
 from link_moe.tasks.ranking import RankingSet
 from link_moe.training.devices import ALONE, Ranks
 from link_moe.training.scorer import PairScorer
@@ -87,41 +86,36 @@ class Gate(PairScorer):
         """Float64 log-odds [P] on the CPU, for as many links as non-links."""
         return self._score(inputs, ALONE)
 
-    def gather(
-        self,
-        graph: Graph,
-        pairs: Pairs,
-        heuristics: np.ndarray,
-        logits_of: Callable[[str, Pairs], np.ndarray],
-        available: Tensor | None = None,
-    ) -> GateInputs:
-        """Inputs for scoring, for which `logits_of(expert, pairs)` is asked only about pairs where the expert counts.
+    def mixed(self, inputs: GateInputs) -> tuple[Tensor, Tensor]:
+        """What `score` and `weights` give, from one pass."""
+        scores, weights = [], []
+        with self._evaluating():
+            for chunk in inputs.chunks():
+                shares = self.weights(on_device := chunk.to(self.device))
+                scores.append((shares * self.calibrated(on_device)).sum(dim=1).cpu())
+                weights.append(shares.cpu())
+        return self._require_finite(torch.cat(scores).double()), torch.cat(weights)
 
-        The other logits are NaN, and marked as not available.
-        """
-        assert self.blueprint is not None
-        experts = self.blueprint["experts"]
-        inputs = GateInputs.of(graph, pairs, [np.full(len(pairs), np.nan)] * len(experts), heuristics)
-        inputs = replace(inputs, available=available)
-        if self.top_k is not None and not self._features_read.logits:
-            with self._evaluating():
-                inputs.available = torch.cat([self.weights(each) > 0 for each in inputs.chunks()])
-        for column, name in enumerate(experts):
-            rows = slice(None) if inputs.available is None else inputs.available[:, column]
-            if len(asked := pairs[rows]):
-                inputs.logits[rows, column] = torch.as_tensor(logits_of(name, asked), dtype=inputs.logits.dtype)
-        return inputs
+    def needed(self, inputs: GateInputs) -> Tensor:
+        """Booleans [P, M]: where an expert counts, told before its logits are known."""
+        if self.top_k is None or self._features_read.logits:
+            return inputs.where_available(torch.ones_like(inputs.logits, dtype=torch.bool), False)
+        with self._evaluating():
+            return torch.cat([self.weights(each) > 0 for each in inputs.chunks()])
 
     def training_logits(self, inputs: GateInputs) -> list[Tensor]:
         """With `top_k`, the dense mixture is trained too, or an expert outside the top could never enter it."""
         weightings, logits = self._weightings(inputs), self.calibrated(inputs)
         return [(weights * logits).sum(dim=1) for weights in weightings]
 
-    def adapt(self, experts: list[str], positives: GateInputs, negatives: GateInputs, **facts: Any) -> None:
+    def adapt(
+        self, experts: list[str], positives: GateInputs, negatives: GateInputs, heuristics: LinkHeuristics, **facts: Any
+    ) -> None:
         """Make the layers for these training pairs, and standardise by them."""
         self.construct(
             {
                 "experts": experts,
+                "heuristics": record_of(heuristics),
                 "num_heuristics": positives.heuristics.shape[1],
                 "num_features": 0 if positives.features is None else int(positives.features.matrix.shape[1]),
                 **facts,
@@ -141,7 +135,7 @@ class Gate(PairScorer):
         self.standard_logits = Standardise(experts)
         self.standard_heuristics = Standardise(heuristics)
         read = set(reading.heuristics) & set(self.known_heuristics)
-        names = TYPED_COLUMNS if blueprint.get("num_relations") else COLUMNS
+        names = _heuristics_of(blueprint).columns
         columns = [column for column, name in enumerate(names[:heuristics]) if name in read]
         # Indexing by a list would copy it to the device in every step.
         self.register_buffer("_columns", torch.tensor(columns, dtype=torch.long), persistent=False)
@@ -195,3 +189,13 @@ class Gate(PairScorer):
 
     def _data_digest(self) -> str:
         return self._data.digest
+
+
+def _heuristics_of(blueprint: dict[str, Any]) -> LinkHeuristics:
+    """A blueprint from before the blocks had names meant version 1 of its graph's heuristics."""
+    first: dict[str, Any] = {
+        "name": "triple_heuristics" if blueprint.get("num_relations") else "heuristics",
+        "version": 1,
+        "limits": {},
+    }
+    return block_of(blueprint.get("heuristics", first), (task.heuristics for task in TASKS.values()))

@@ -1,5 +1,6 @@
 """Batches for the gate, from cached sets."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,51 +15,79 @@ from torch import Tensor
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.tasks.ranking import RankingSet, Role
+from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.nn.losses import own_softmax_ranking, softmax_ranking
+from link_moe.tasks.choice import task_of
+from link_moe.tasks.metrics import expected_reciprocal_ranks
+from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
 from link_moe.tasks.triple_negatives import drawn_by_importance
 from link_moe.training.batches import Epochs, WholeSet
 
-_RIVALS = 48
-
-
-def drawn_questions(held_out: CachedSet, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Among the `usable` rows: those of the links [Q], of their rivals [Q, K], and the rivals' weights [Q, K].
-
-    A rival that any expert ranks high is nearly sure to be drawn.
-    """
-    rng, logits, found = np.random.default_rng(0), held_out.inputs.logits.numpy(), []
-    for link, rows in held_out.ranking_set.rivals():
-        if usable[link] and len(rows := rows[usable[rows]]):
-            importance = (1 / rankdata(-logits[rows], axis=0)).max(axis=1)
-            [drawn], [weight] = drawn_by_importance(importance[None], _RIVALS, rng)
-            found.append((link, rows[drawn], weight * held_out.ranking_set.weight[rows[drawn]]))
-    links, rivals, weights = (np.array([each[part] for each in found]) for part in range(3))
-    return links.astype(np.int64), rivals.astype(np.int64).reshape(-1, _RIVALS), weights.reshape(-1, _RIVALS)
-
-
-def owning_links(ranking_set: RankingSet) -> np.ndarray:
-    """For each row, that of a link which it is or rivals, so that a question's rows tend to share a fold."""
-    owner = np.zeros(len(ranking_set), np.int64)
-    for link, rows in ranking_set.rivals():
-        owner[rows] = link
-    links = ranking_set.rows(Role.POSITIVE)
-    owner[links] = links
-    return owner
-
-
 FOLDS = 4
 HELD_BACK = {"valid": "held_back", "gate": "held_back_gate"}  # where a run has them, the gate learns from these instead
-_NEGATIVES_PER_STEP = 4096
+_NEGATIVES_PER_STEP, _NEGATIVES_PER_GROUP = 4096, 48
+_CAPPED = 4  # a step's strongest negatives are often missing links, or a far pair that stands for thousands
 
 
 class GateBatch(NamedTuple):
+    """Links against negatives that they all share, with weights [M]."""
+
     positives: GateInputs
     negatives: GateInputs
-    weight: Tensor  # of the negatives: [M] if they are shared, and [P, K] if each typed link has K of its own
+    weight: Tensor
 
-    def of_questions(self, rows: np.ndarray) -> "GateBatch":
-        rivals = np.arange(len(self.negatives)).reshape(self.weight.shape)[rows].ravel()
-        return GateBatch(self.positives.take(rows), self.negatives.take(rivals), self.weight[rows])
+    def steps(self) -> list["GateBatch"]:
+        count = math.ceil(len(self.negatives) / _NEGATIVES_PER_STEP)
+        parts = min(count, math.ceil(len(self.positives) / _NEGATIVES_PER_STEP))
+        links = [self.positives.take(rows) for rows in np.array_split(np.arange(len(self.positives)), parts)]
+        return [
+            GateBatch(links[step % parts], self.negatives.take(rows), self.weight[rows])
+            for step, rows in enumerate(np.array_split(np.arange(len(self.negatives)), count))
+        ]
+
+    def negatives_weighed_by(self, rows: np.ndarray | slice) -> np.ndarray:
+        """The negatives that these rows of `weight` belong to."""
+        return np.arange(len(self.negatives)).reshape(self.weight.shape)[rows].ravel()
+
+    def loss(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
+        return softmax_ranking(positive, negative, draws, self.weight, _CAPPED)
+
+    def reciprocal_ranks(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
+        return expected_reciprocal_ranks(positive, negative, self.weight, draws)
+
+
+class GroupedBatch(GateBatch):
+    """Each of P links against K negatives of its own ranking group, with weights [P, K]."""
+
+    @classmethod
+    def drawn(cls, held_out: CachedSet, usable: np.ndarray) -> "GroupedBatch":
+        """Among the `usable` rows. A negative that any expert ranks high is nearly sure to be drawn."""
+        rng, logits, found = np.random.default_rng(0), held_out.inputs.logits.numpy(), []
+        for link, rows in QueryGroups(held_out.ranking_set):
+            if usable[link] and len(rows := rows[usable[rows]]):
+                importance = (1 / rankdata(-logits[rows], axis=0)).max(axis=1)
+                [drawn], [weight] = drawn_by_importance(importance[None], _NEGATIVES_PER_GROUP, rng)
+                found.append((link, rows[drawn], weight * held_out.ranking_set.weight[rows[drawn]]))
+        if not found:
+            raise LinkMoeError("the validation triples ask too few questions to train and measure the gate")
+        links, negatives, weights = map(np.array, zip(*found, strict=True))
+        return cls(held_out.inputs.take(links), held_out.inputs.take(negatives.ravel()), torch.tensor(weights).float())
+
+    def steps(self) -> list[GateBatch]:
+        order = np.random.default_rng(0).permutation(len(self.positives))
+        return [
+            GroupedBatch(
+                self.positives.take(rows), self.negatives.take(self.negatives_weighed_by(rows)), self.weight[rows]
+            )
+            for rows in np.array_split(order, math.ceil(len(self.negatives) / _NEGATIVES_PER_STEP))
+        ]
+
+    def loss(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
+        return own_softmax_ranking(positive, negative.view(self.weight.shape), self.weight)
+
+    def reciprocal_ranks(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
+        above = (1 + (negative.view(self.weight.shape) - positive[:, None]).sign()) / 2
+        return 1 / (1 + (self.weight * above).sum(dim=1))
 
 
 class GateData(LightningDataModule):
@@ -68,7 +97,8 @@ class GateData(LightningDataModule):
     `share` replaces all that by the paper's data: that share of the validation links and of their fixed negatives
     trains the gate, and the rest is kept back.
     If the sets hold held-back training links, those play the part of the validation links throughout.
-    A typed link meets its own rivals, with all the experts and again without those `left_out` on unseen nodes.
+    In complete ranking groups a link meets its own negatives, with all the experts and again without those
+    `left_out` on unseen nodes. `heuristics` is the block that the sets' heuristics come from.
     """
 
     def __init__(
@@ -78,6 +108,7 @@ class GateData(LightningDataModule):
         fold: int | None,
         share: float | None = None,
         left_out: Sequence[str] = (),
+        heuristics: LinkHeuristics | None = None,
     ) -> None:
         super().__init__()
         if fold is not None and fold not in range(FOLDS):
@@ -88,20 +119,19 @@ class GateData(LightningDataModule):
         self._links, self._negatives = (sets[other if held_back else name] for name, other in HELD_BACK.items())
         self.fold = fold if share is None else None
         self.share = None if share is None else require_share(share)
-        self.num_relations = self._links.ranking_set.graph.num_relations
-        self._inductive = [name not in left_out or not self.num_relations for name in experts]
-        if self.num_relations and share is not None:
+        self.graph = self._links.ranking_set.graph
+        self.heuristics = heuristics or task_of(self.graph).heuristics()
+        self._is_grouped = self._links.ranking_set.groups.are_complete
+        self._inductive = [name not in left_out or not self._is_grouped for name in experts]
+        if self._is_grouped and share is not None:
             raise LinkMoeError("the paper's recipe is for links without types")
 
     @cached_property
     def whole(self) -> GateBatch:
         """All that the gate trains on."""
         valid, negatives = self._links, self._negatives
-        if self.num_relations:
-            links, rivals, weights = drawn_questions(valid, folds_of(valid.ranking_set) != self.fold)
-            if not len(links):
-                raise LinkMoeError("the validation triples ask too few questions to train and measure the gate")
-            return GateBatch(valid.inputs.take(links), valid.inputs.take(rivals.ravel()), torch.tensor(weights).float())
+        if self._is_grouped:
+            return GroupedBatch.drawn(valid, folds_of(valid.ranking_set) != self.fold)
         if self.share is None:
             links = valid.ranking_set.rows(Role.POSITIVE)
             links = links[fold_of(links) != self.fold]
@@ -138,25 +168,13 @@ class GateData(LightningDataModule):
     @cached_property
     def batches(self) -> list[GateBatch]:
         """Cut once, so that each batch makes its feature products once."""
-        positives, negatives, weight = self.whole
-        steps = -(-len(negatives) // _NEGATIVES_PER_STEP)
-        if self.num_relations:
-            order = np.random.default_rng(0).permutation(len(positives))
-            batches = [self.whole.of_questions(rows) for rows in np.array_split(order, steps)]
-            return batches + [self._on_unseen_nodes(each) for each in batches if len(set(self._inductive)) > 1]
-        some_positives = np.array_split(
-            np.arange(len(positives)), min(steps, -(-len(positives) // _NEGATIVES_PER_STEP))
-        )
-        links = [positives.take(rows) for rows in some_positives]
-        return [
-            GateBatch(links[step % len(links)], negatives.take(rows), weight[rows])
-            for step, rows in enumerate(np.array_split(np.arange(len(negatives)), steps))
-        ]
+        steps = self.whole.steps()
+        return steps + [self._on_unseen_nodes(each) for each in steps if len(set(self._inductive)) > 1]
 
     def _on_unseen_nodes(self, batch: GateBatch) -> GateBatch:
         mask = torch.tensor(self._inductive)
         positives, negatives = (replace(each, available=mask.expand(len(each), -1)) for each in batch[:2])
-        return GateBatch(positives, negatives, batch.weight)
+        return batch._replace(positives=positives, negatives=negatives)
 
     def train_dataloader(self) -> Epochs:
         def shuffled(rng: np.random.Generator) -> Iterator[GateBatch]:
@@ -184,8 +202,7 @@ def fold_of(rows: np.ndarray) -> np.ndarray:
 
 
 def folds_of(ranking_set: RankingSet, rows: slice = slice(None)) -> np.ndarray:
-    typed = ranking_set.pairs.relation is not None
-    return fold_of(owning_links(ranking_set)[rows] if typed else np.arange(*rows.indices(len(ranking_set))))
+    return fold_of(ranking_set.groups.owners(rows))
 
 
 def without_repeats(held_out: CachedSet) -> CachedSet:

@@ -24,7 +24,7 @@ class GateInputs:
 
     Attributes:
         logits: each expert's, [P, M].
-        heuristics: the columns of `heuristics.columns.column_names`, [P, S].
+        heuristics: the columns of the task's block of heuristics, [P, S].
         features: the nodes', from which each pair's x_u * x_v is made only when it is needed.
         available: whether each expert could score each pair, [P, M]; None if all could.
     """

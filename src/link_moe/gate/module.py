@@ -1,8 +1,8 @@
 """The default gate."""
 
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor, nn
@@ -12,11 +12,9 @@ from link_moe.gate.base import Gate
 from link_moe.gate.data import GateBatch
 from link_moe.gate.inputs import GateInputs
 from link_moe.nn.layers import FeatureLinear, rows_of
-from link_moe.nn.losses import even_odds_offset, own_softmax_ranking, softmax_ranking
-from link_moe.tasks.metrics import expected_reciprocal_ranks
+from link_moe.nn.losses import even_odds_offset
 
 _PRIOR_POWER, _PRIOR_STRENGTH = 4.0, 3.0  # an expert's weight starts, and tends to stay, at its MRR to this power
-_CAPPED = 4  # a step's strongest negatives are often missing links, or a far pair that stands for thousands
 _MOST_FALLBACK = 0.8
 _ENOUGH_LINKS = 100
 
@@ -29,7 +27,7 @@ class GateModule(Gate):
     These are equations 2 and 1 of Ma et al. 2024 (arXiv:2402.08583). Here each E_o is first calibrated by a
     learned scale and shift, and the loss is a softmax of each link against the negatives. G then leans toward the best
     single expert, the more the less sure it is to beat that expert. On typed links, f also gets a learned vector for
-    the relation, and a link competes with its own rivals. The gate never calls an expert.
+    the relation, and a link competes with its own negatives. The gate never calls an expert.
 
     Args:
         hidden_dim: The width of each branch.
@@ -106,7 +104,8 @@ class GateModule(Gate):
 
     def setup(self, stage: str) -> None:
         if self.blueprint is None:
-            self.adapt(self._data.experts, *self._data.whole[:2], num_relations=self._data.num_relations)
+            data = self._data
+            self.adapt(data.experts, *data.whole[:2], data.heuristics, num_relations=data.graph.num_relations)
             merit = self._experts_ranks().mean(dim=1).log()
             self.prior.copy_((self._trust * _PRIOR_POWER * (merit - merit.max())).clamp(min=-10))
 
@@ -117,29 +116,23 @@ class GateModule(Gate):
         """A batch comes back in every epoch, so this rank's share of its pairs stays on the device."""
         if not isinstance(batch, GateBatch):
             return batch
-        if batch.weight.ndim == 2 and batch.positives not in self._resident:
-            share = batch.of_questions(np.arange(len(batch.weight))[self._ranks.rows(len(batch.weight))])
-            self._resident |= {whole: own.to(device) for whole, own in zip(batch[:2], share[:2], strict=True)}
-        for inputs in (batch.positives, batch.negatives):
+        own = self._ranks.rows(len(batch.weight))
+        shares: Any = self._ranks.rows(len(batch.positives)), batch.negatives_weighed_by(own)
+        for inputs, rows in zip(batch[:2], shares, strict=True):
             if inputs not in self._resident:
-                self._resident[inputs] = inputs.take(self._ranks.rows(len(inputs))).to(device, non_blocking=True)
-        weight = batch.weight[self._ranks.rows(len(batch.weight))].to(device, non_blocking=True)
-        return GateBatch(self._resident[batch.positives], self._resident[batch.negatives], weight)
+                self._resident[inputs] = inputs.take(rows).to(device, non_blocking=True)
+        weight = batch.weight[own].to(device, non_blocking=True)
+        return type(batch)(self._resident[batch.positives], self._resident[batch.negatives], weight)
 
     def on_fit_end(self) -> None:
         self._resident.clear()
 
     def training_step(self, batch: GateBatch) -> Tensor:
         mixtures = zip(self.training_logits(batch.positives), self.training_logits(batch.negatives), strict=True)
-        loss = torch.stack([self._loss(*logits, batch.weight) for logits in mixtures]).mean()
+        loss = torch.stack([batch.loss(*logits, self.rivals) for logits in mixtures]).mean()
         loss = loss + _PRIOR_STRENGTH * self.preference.square().sum() / len(self._data.whole.positives)
         self._log_loss(loss, len(batch.positives))
         return loss
-
-    def _loss(self, positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
-        if weight.ndim == 2:
-            return own_softmax_ranking(positive, negative.view(weight.shape), weight)
-        return softmax_ranking(positive, negative, self.rivals, weight, _CAPPED)
 
     def on_validation_start(self) -> None:
         if self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking:
@@ -153,7 +146,9 @@ class GateModule(Gate):
         if self.current_epoch + 1 == trainer.max_epochs or self.global_step == trainer.max_steps or trainer.should_stop:
             positives, negatives, weight = self._data.whole
             self.fallback.zero_()
-            self._fall_back(self._reciprocal_ranks(self.score(positives), self.score(negatives)))
+            self._fall_back(
+                self._data.whole.reciprocal_ranks(self.score(positives), self.score(negatives), self.rivals)
+            )
             self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight.flatten())
 
     def configure_optimizers(self) -> Any:
@@ -186,10 +181,5 @@ class GateModule(Gate):
     def _experts_ranks(self) -> Tensor:
         """[M, links]."""
         positives, negatives = (each.where_available(each.logits, -torch.inf).T for each in self._data.whole[:2])
-        return torch.stack([self._reciprocal_ranks(*logits) for logits in zip(positives, negatives, strict=True)])
-
-    def _reciprocal_ranks(self, positive: Tensor, negative: Tensor) -> Tensor:
-        weight = self._data.whole.weight
-        if weight.ndim == 2:
-            return 1 / (1 + (weight * (1 + (negative.view(weight.shape) - positive[:, None]).sign()) / 2).sum(dim=1))
-        return expected_reciprocal_ranks(positive, negative, weight, self.rivals)
+        ranks = partial(self._data.whole.reciprocal_ranks, draws=self.rivals)
+        return torch.stack(list(map(ranks, positives, negatives)))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,35 +11,24 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.dataset import read_dataset
-from link_moe.io.feature_encoders import FeatureEncoder
 from link_moe.io.features import FeatureSource
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.split_folder import DESCRIPTION, FolderFiles, read_split_folder
 from link_moe.io.triple_folder import known_triples, listed_names, read_parts, scorable_triples, typed_graph
 from link_moe.tasks.dataset import ReadOptions, graph_and_non_links
 from link_moe.tasks.ranking import RankingSet
-from link_moe.tasks.split import NON_LINKS, Parts
+from link_moe.tasks.split import NON_LINKS, Parts, ServedGraph, Split
 from link_moe.tasks.triples import triple_sets
 
 
-class NewGraph(NamedTuple):
-    """`held_out` has a folder's `valid` and `test` links."""
-
-    nodes: NodeIds
-    graph: Graph
-    held_out: dict[str, Pairs]
-    non_links: Pairs | None
-
-
-class Template(NamedTuple):
+class Template:
     """What the new graph must be like: a run's graph, its relations, and how its data were read."""
 
-    graph: Graph
-    relations: np.ndarray
-    reading: ReadOptions
-    feature_encoder: FeatureEncoder | None
+    def __init__(self, split: Split) -> None:
+        self.graph, self.relations, self.task = split.graph, split.nodes.relations, split.task
+        self.reading, self.feature_encoder = split.reading, split.feature_encoder
 
-    def read(self, source: Any, features: Any, options: ReadOptions) -> NewGraph:
+    def read(self, source: Any, features: Any, options: ReadOptions) -> ServedGraph:
         """From a file, a table or graph in memory, or a folder's training links. `options` say how it is written."""
         options = replace(options, directed=self.reading.directed, bipartite=self.reading.bipartite)
         if not (isinstance(source, str | Path) and Path(source).is_dir()):
@@ -47,12 +36,12 @@ class Template(NamedTuple):
             options = replace(options, time=self.reading.time)
             data = read_dataset(source, options, self._features(features, options), self.reading, relations)
             graph, non_links = graph_and_non_links(data)
-            return NewGraph(data.nodes, self._checked(graph, data.origin), {}, non_links)
+            return _served(data.nodes, self._checked(graph, data.origin), {}, non_links)
         if self.graph.num_relations:
             return self._typed_folder(Path(source), options)[0]
         parts = self._folder(Path(source), features, options, "--features")
         held_out = {name: part.positives for name, part in (("valid", parts.valid), ("test", parts.test)) if part}
-        return NewGraph(parts.nodes, parts.graph, held_out, parts.non_links)
+        return _served(parts.nodes, parts.graph, held_out, parts.non_links)
 
     def test_sets(self, folder: Path, features: Any, seed: int) -> tuple[dict[str, RankingSet], NodeIds]:
         """A folder's test links on its own training graph, and their ids. Triples are filtered by all its files."""
@@ -61,13 +50,14 @@ class Template(NamedTuple):
             raise LinkMoeError(f"{folder}: --test-graph needs a folder that holds {name}")
         options = replace(self.reading, separator=None, header=None)
         if self.graph.num_relations:
-            (nodes, graph, held_out, _), rows = self._typed_folder(folder, ReadOptions(encoding=options.encoding))
+            new, rows = self._typed_folder(folder, ReadOptions(encoding=options.encoding))
+            nodes, graph = new.nodes, new.graph
             links, missed = known_triples(rows["test"], nodes, "the run and this folder's train.txt lack")
-            known = graph.plus(Pairs.concat(*held_out.values()))
+            known = graph.plus(Pairs.concat(*new.held_out.values()))
             sets = triple_sets("test", graph, links, known, missed + listed_names(folder)["missed"])
         else:
             parts = self._folder(folder, features, options, "--test-features")
-            nodes, sets = parts.nodes, {"test": parts.assembled(seed).sets["test"]}
+            nodes, sets = parts.nodes, {"test": self.task.split(parts, seed).sets["test"]}
         return {name: replace(each, has_new_nodes=True) for name, each in sets.items()}, nodes
 
     def _features(self, source: Any, options: ReadOptions) -> FeatureSource | None:
@@ -83,7 +73,7 @@ class Template(NamedTuple):
         parts = read_split_folder(files, self._features(features, options), heart=False)
         return replace(parts, graph=self._checked(parts.graph, folder, flag))
 
-    def _typed_folder(self, folder: Path, options: ReadOptions) -> tuple[NewGraph, dict[str, IdPairs]]:
+    def _typed_folder(self, folder: Path, options: ReadOptions) -> tuple[ServedGraph, dict[str, IdPairs]]:
         """And the rows that were read. Held-out triples add no entity, or they would change the scores."""
         rows = read_parts(folder, options, needed=("train",))
         nodes = NodeIds.collected([*rows["train"].names, *listed_names(folder)["entities"]], self.relations)
@@ -91,7 +81,7 @@ class Template(NamedTuple):
         others = {name: scorable_triples(each, nodes) for name, each in rows.items() if name != "train"}
         distinct = {name: graph.pairs_of(np.unique(graph.keys(each))) for name, each in others.items() if each}
         non_links = distinct.pop(NON_LINKS, None)
-        return NewGraph(nodes, graph, distinct, non_links), rows
+        return _served(nodes, graph, distinct, non_links), rows
 
     def _checked(self, graph: Graph, origin: object, flag: str = "--features") -> Graph:
         """With features as the run had them. Sparse and dense ones are weighed differently."""
@@ -114,6 +104,10 @@ class Template(NamedTuple):
             x = Features(graph.features.matrix, dense=isinstance(self.graph.features.matrix, np.ndarray))
         kinds: dict[str, Any] = {"directed": graph.directed, "side": graph.side, "edge_time": graph.edge_time}
         return Graph(graph.edge_index, graph.num_nodes, x=x, **kinds)
+
+
+def _served(nodes: NodeIds, graph: Graph, held_out: dict[str, Pairs], non_links: Pairs | None) -> ServedGraph:
+    return ServedGraph(nodes, graph, graph, non_links or graph.pairs_of(np.empty(0, np.int64)), held_out, is_new=True)
 
 
 def _kinds(graph: Graph) -> tuple[bool, bool, bool]:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from link_moe.errors import LinkMoeError
 from link_moe.files import writing
-from link_moe.graph import Graph
+from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.formats import FORMATS, PACKINGS, STANDARD_STREAM, suffixes
 
@@ -168,3 +168,10 @@ def write_graph(new_links: pd.DataFrame, known: Graph, nodes: NodeIds, out: str)
             nx.write_gexf(graph, file)
         else:
             nx.write_graphml_xml(graph, file, edge_id_from_attribute="id")
+
+
+def scored_columns(nodes: NodeIds, pairs: Pairs, scores: np.ndarray) -> dict[str, Any]:
+    """What every table of results starts with: `source`, `target`, `score` and, for typed links, `relation`."""
+    source, target = pairs.ends()
+    columns = {"source": nodes.ids[source], "target": nodes.ids[target], "score": scores}
+    return columns if pairs.relation is None else columns | {"relation": nodes.relations[pairs.relation.numpy()]}

@@ -50,6 +50,8 @@ def read_links(
 
 def read_pairs(source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: ReadOptions = PLAIN) -> IdPairs:
     """Every row of pairs to score, in its order. `like` is how the links among these `nodes` were read."""
+    if options.relation is not None and not len(nodes.relations):
+        raise LinkMoeError("the run's links have no types; leave out --relation")
     ends = str(like.source or 0), str(like.target or 0)
     by_name = not any(map(str.isdecimal, ends)) and are_two_kinds(*ends) is not False
     like = ReadOptions(source=like.source, target=like.target) if by_name else PLAIN

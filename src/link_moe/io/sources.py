@@ -20,13 +20,14 @@ from link_moe.io.new_graph import Template
 from link_moe.io.ogb import is_ogb_folder, read_ogb_folder
 from link_moe.io.readers import own_features
 from link_moe.io.split_folder import DESCRIPTION, FolderFiles, read_split_folder
-from link_moe.io.triple_folder import cut_typed_dataset, is_triple_folder, read_triple_folder
+from link_moe.io.triple_folder import is_triple_folder, read_triple_folder, require_few
+from link_moe.tasks.choice import cut_dataset, task_of
 from link_moe.tasks.dataset import PLAIN, ReadOptions
 from link_moe.tasks.heart import with_generated_negatives
-from link_moe.tasks.links import cut_dataset, cut_graph
+from link_moe.tasks.links import LinkTask
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.split import LEFT_OUT, UNRANKED, Parts, Split
-from link_moe.tasks.triples import cut_triples
+from link_moe.tasks.triples import TripleTask
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +56,13 @@ def load_split(
         raise LinkMoeError("--test-features describes the nodes of a test graph; give that with --test-graph")
     features = own_features(source) if features is None else features
     described = None if features is None else FeatureSource(features, reading.encoding)
-    found, ends = _read(source, described, seed, reading, negatives)
-    if isinstance(found, Parts):
-        is_hard = negatives == "heart" and not found.valid.own_negatives
-        split = (with_generated_negatives(found) if is_hard else found).assembled(seed)
-    else:
-        split = found
-        if features is not None or negatives != "random":
-            flag = "--negatives" if features is None else "--features"
-            raise LinkMoeError(f"{split.name}: {flag} does not apply to typed links")
+    parts, ends = _read(source, described, seed, reading, negatives)
+    if parts.graph.num_relations and (features is not None or negatives != "random"):
+        flag = "--negatives" if features is None else "--features"
+        raise LinkMoeError(f"{parts.name}: {flag} does not apply to typed links")
+    if negatives == "heart" and not parts.valid.own_negatives:
+        parts = with_generated_negatives(parts)
+    split = task_of(parts.graph).split(parts, seed)
     # A new graph must be of the same kind, and pairs may name the columns in either order.
     reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
     if (reading.source, reading.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
@@ -76,8 +75,7 @@ def _tested_on(split: Split, name: str, features: Any, seed: int) -> Split:
     """The data's own test links stay known, under another name."""
     if features is not None and split.graph.features is None:
         raise LinkMoeError(f"{split.name}: has no features; leave out --test-features")
-    template = Template(split.graph, split.nodes.relations, split.reading, split.feature_encoder)
-    sets, nodes = template.test_sets(local_path(name) or Path(name), features, seed)
+    sets, nodes = Template(split).test_sets(local_path(name) or Path(name), features, seed)
     _require_new(split, sets["test"].part(Role.POSITIVE), nodes, name)
     replaced = [key for key in ("test", UNRANKED["test"], LEFT_OUT) if key in split.sets]
     own = Pairs.concat(*(split.sets[key].part(Role.POSITIVE) for key in replaced)) if replaced else None
@@ -108,8 +106,8 @@ def local_path(name: str) -> Path | None:
 
 def _read(
     source: Any, features: FeatureSource | None, seed: int, reading: ReadOptions, negatives: str
-) -> tuple[Parts | Split, tuple[str, str]]:
-    """Typed links come as a whole split. A table also gives the names of its ends."""
+) -> tuple[Parts, tuple[str, str]]:
+    """A table also gives the names of its ends."""
     if isinstance(source, str | Path) and str(source) != STANDARD_STREAM and not Path(source).exists():
         name = str(source)
         source = (name != "demo" and local_path(name)) or _named(name)
@@ -120,10 +118,11 @@ def _read(
         return _read_folder(Path(source), features, reading, negatives), ("", "")
     data = read_dataset(source, reading, features)
     pa.default_memory_pool().release_unused()  # Arrow would keep the table's memory to itself
-    return (cut_typed_dataset if "relation" in data.links else cut_dataset)(data, seed), data.end_names
+    require_few(data.origin, data.nodes)
+    return cut_dataset(data, seed), data.end_names
 
 
-def _read_folder(folder: Path, features: FeatureSource | None, reading: ReadOptions, negatives: str) -> Parts | Split:
+def _read_folder(folder: Path, features: FeatureSource | None, reading: ReadOptions, negatives: str) -> Parts:
     if is_triple_folder(folder):
         _refuse_flags(folder, reading, ("time", "bipartite", "label", "format"), "a folder of typed links")
         return read_triple_folder(folder, reading)
@@ -146,10 +145,10 @@ def _named(name: str) -> Any:
     return found
 
 
-def _cut_named(name: str, dataset: Any, features: FeatureSource | None, seed: int) -> Parts | Split:
+def _cut_named(name: str, dataset: Any, features: FeatureSource | None, seed: int) -> Parts:
     nodes = NodeIds.numbered(dataset.num_nodes)
     if name == "demo-typed":
-        return cut_triples(f"{name} (synthetic)", NodeIds(nodes.ids.tolist(), relations=DEMO_RELATIONS), dataset, seed)
+        return TripleTask().cut(f"{name} (synthetic)", NodeIds(nodes.ids.tolist(), None, DEMO_RELATIONS), dataset, seed)
     if name == "demo":
         name, own = "demo (synthetic)", dataset.features
     else:
@@ -157,7 +156,7 @@ def _cut_named(name: str, dataset: Any, features: FeatureSource | None, seed: in
         own = dataset.x
     given = None if features is None else features.read(nodes.ids)
     x = own if given is None else features_for_numbered(name, nodes, given)
-    parts = cut_graph(name, nodes, Graph(dataset.edge_index, len(nodes), x=x), seed)
+    parts = LinkTask().cut(name, nodes, Graph(dataset.edge_index, len(nodes), x=x), seed)
     return replace(parts, feature_encoder=None if given is None else given.encoder)
 
 

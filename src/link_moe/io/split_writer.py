@@ -1,8 +1,6 @@
 """Writing a split as a split folder, under the original ids."""
 
-import filecmp
 import re
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from pyarrow import compute
 from scipy import sparse
 
 from link_moe.errors import LinkMoeError
-from link_moe.files import PARTIAL_SUFFIX, write_json
+from link_moe.files import write_json, writing_folder
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.split_folder import DESCRIPTION, RECIPE, SIDES, Description, by_place
@@ -34,27 +32,9 @@ def write_split_folder(split: Split, folder: Path) -> None:
         raise LinkMoeError(
             f"{split.name}: a split folder cannot hold {split.official.name}'s protocol; use it as it is"
         )
-    taken = LinkMoeError(f"{folder}: holds something other than this split; choose a new or empty folder")
-    try:
-        final = folder.resolve()
-        present = sorted(path.name for path in final.iterdir()) if final.exists() else []
-        if present and ("train.txt" if split.graph.num_relations else DESCRIPTION) not in present:
-            raise taken
-        final.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{final.name}.", final.parent) as scratch:
-            draft = Path(scratch) / "split"
-            draft.mkdir()
-            _write_files(split, draft)
-            names = sorted(path.name for path in draft.iterdir())
-            if not final.exists():
-                draft.rename(final)
-            elif not present:  # the folder itself stays, since a shell may stand in it
-                for name in names:
-                    (draft / name).rename(final / name)
-            elif filecmp.cmpfiles(draft, final, names, shallow=False)[0] != present or names != present:
-                raise taken
-    except OSError as error:
-        raise LinkMoeError(f"{folder}: cannot be written: {error.strerror or error}") from error
+    mark = "train.txt" if split.graph.num_relations else DESCRIPTION
+    with writing_folder(folder, "this split", mark) as draft:
+        _write_files(split, draft)
 
 
 def _write_files(split: Split, folder: Path) -> None:

@@ -16,9 +16,8 @@ from link_moe.io import limits
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.readers import read_links
 from link_moe.io.split_folder import only_links
-from link_moe.tasks.dataset import Dataset, ReadOptions, graph_and_non_links, graph_of
-from link_moe.tasks.split import NON_LINKS, Split
-from link_moe.tasks.triples import assemble_triples, cut_triples
+from link_moe.tasks.dataset import ReadOptions, graph_of
+from link_moe.tasks.split import NON_LINKS, HeldOut, Parts
 
 log = logging.getLogger(__name__)
 
@@ -30,30 +29,27 @@ def is_triple_folder(folder: Path) -> bool:
     return (folder / "train.txt").exists() and not (folder / "train_pos.txt").exists()
 
 
-def read_triple_folder(folder: Path, reading: ReadOptions) -> Split:
+def read_triple_folder(folder: Path, reading: ReadOptions) -> Parts:
     rows = read_parts(folder, reading, needed=("train", "valid"))
     # Entities that only the test file names stay unknown, or that file would shape the models.
     listed, parts = listed_names(folder), [rows["train"], rows["valid"]]
     entities = chain(listed["entities"], *(part.names for part in parts))
     relations = NodeIds.collected(chain(listed["relations"], *(part.relations for part in parts))).ids
-    _require_few(str(folder), nodes := NodeIds.collected(entities, relations))
+    require_few(str(folder), nodes := NodeIds.collected(entities, relations))
     graph = typed_graph(rows["train"], nodes)
     lacking, fix = "no training or validation triple names", "; for a new graph, use --test-graph"
-    test, missed = known_triples(rows["test"], nodes, lacking, fix) if "test" in rows else (None, 0)
-    valid = typed_graph(rows["valid"], nodes).links
-    split = assemble_triples(str(folder), nodes, graph, valid, test, missed + listed["missed"], graph)
-    return split.knowing(NON_LINKS, scorable_triples(rows.get(NON_LINKS), nodes))
+    test = None
+    if "test" in rows:
+        links, missed = known_triples(rows["test"], nodes, lacking, fix)
+        test = HeldOut(links, missed=missed + listed["missed"])
+    valid, non_links = HeldOut(typed_graph(rows["valid"], nodes).links), scorable_triples(rows.get(NON_LINKS), nodes)
+    return Parts(str(folder), nodes, graph, valid, test, graph, non_links=non_links)
 
 
-def cut_typed_dataset(data: Dataset, seed: int) -> Split:
-    _require_few(data.origin, data.nodes)
-    whole, non_links = graph_and_non_links(data)
-    return cut_triples(data.origin, data.nodes, whole, seed).knowing(NON_LINKS, non_links)
-
-
-def _require_few(origin: str, nodes: NodeIds) -> None:
-    limits.require_at_most(limits.MOST_RELATIONS, len(nodes.relations), "relations", origin)
-    limits.require_at_most(limits.MOST_ENTITIES, len(nodes), "entities", origin)
+def require_few(origin: str, nodes: NodeIds) -> None:
+    if len(nodes.relations):
+        limits.require_at_most(limits.MOST_RELATIONS, len(nodes.relations), "relations", origin)
+        limits.require_at_most(limits.MOST_ENTITIES, len(nodes), "entities", origin)
 
 
 def read_parts(folder: Path, reading: ReadOptions, needed: tuple[str, ...]) -> dict[str, IdPairs]:

@@ -162,7 +162,7 @@ class PaperGate(Gate):
 
         def candidate(setting: Setting) -> PaperGate:
             gate = PaperGate(self.inputs, self.top_k)
-            gate.adapt(data.experts, data.whole.positives, data.whole.negatives, setting=setting)
+            gate.adapt(data.experts, data.whole.positives, data.whole.negatives, data.heuristics, setting=setting)
             return gate
 
         with full_precision():

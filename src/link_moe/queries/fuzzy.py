@@ -20,7 +20,7 @@ from link_moe.queries.beam import Beam
 from link_moe.queries.evaluation import ATTEMPTS_PER_QUERY, TRAINING_SHAPES, answered_queries
 from link_moe.queries.logic import Links, either, link_truths, prior_log_odds, proved, truths
 from link_moe.queries.syntax import Query, Step
-from link_moe.run.storage import read_model, write_model
+from link_moe.run.storage import model_file, read_model, rebuilt, write_model
 from link_moe.training.scorer import PairScorer
 from link_moe.training.trainer import train
 
@@ -151,7 +151,7 @@ class _SampledQueries(LightningDataModule):
 def write_learner(run: Path, origin: str, learner: QueryLearner) -> Path:
     """Takes the place of any earlier weights."""
     learner.construct({"origin": origin})
-    write_model(path := _file(run, origin), learner, {"steps": learner.steps}, origin)
+    write_model(path := _file(run, origin), model_file(learner, {"steps": learner.steps}, origin))
     for outdated in set(path.parent.glob("weights-*.pt")) - {path}:
         with changing(outdated):
             outdated.unlink(missing_ok=True)
@@ -162,7 +162,7 @@ def read_learner(run: Path, origin: str, paths: RelationalPaths) -> QueryLearner
     """None if the nbfnet with the digest `origin`, whose layers are `paths`, has not been trained on queries."""
     if not (path := _file(run, origin)).exists():
         return None
-    learner = read_model(path, partial(QueryLearner, paths))[0]
+    learner = rebuilt(partial(QueryLearner, paths), read_model(path), path)
     if learner.blueprint != {"origin": origin}:
         raise LinkMoeError(f"{path}: was trained from another nbfnet; delete it, or train again")
     return learner

@@ -1,220 +1,399 @@
-"""The run folder: where each file is, and the manifest that vouches for them.
+"""A run, and the manifest that vouches for its files.
 
-The manifest is written when a run starts and again when it ends. Weights and logits are named after their
-recipe, so a finished run stays whole while a change to it is trained, and one rename replaces it by the new one.
+The manifest is written when a run starts and again when it ends. Weights and logits are named after their cache
+key, so a finished run stays whole while a change to it is trained, and one rename replaces it by the new one.
 """
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
-from link_moe.files import PARTIAL_SUFFIX, changing, partial_of, read_json, reading, write_json, writing
+from link_moe.experts.base import Expert
+from link_moe.experts.registry import expert_class, expert_names
+from link_moe.files import PARTIAL_SUFFIX, changing, partial_of, read_json, reading, write_json, writing_folder
+from link_moe.gate.data import GateData
+from link_moe.gate.inputs import CachedSet, GateInputs, select_experts
+from link_moe.gate.module import GateModule
 from link_moe.graph import Graph
-from link_moe.graph.nodes import NodeIds
-from link_moe.run.plan import GATE
-from link_moe.run.storage import DataFiles, digests_of, read_calibration, require_digest
+from link_moe.graph.features import Features
+from link_moe.heuristics.blocks import block_of
+from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.io.new_graph import Template
+from link_moe.io.readers import own_features
+from link_moe.run.layout import (
+    DATA_PATTERNS,
+    ENCODER_PATH,
+    MODEL_FILES,
+    NODES_PATH,
+    SUBFOLDERS,
+    data_files,
+    digests_of,
+    features_path,
+    graph_path,
+    heuristics_path,
+    logits_path,
+    model_path,
+    pairs_path,
+    serving_path,
+)
+from link_moe.run.schema import FORMAT, GATE, Digests, Manifest, Started, Stored, read_manifest, write_manifest
+from link_moe.run.storage import (
+    Compute,
+    cached,
+    chunks_of,
+    kept,
+    model_file,
+    read_cache,
+    read_calibration,
+    read_checked_json,
+    read_curves,
+    read_graph,
+    read_model,
+    read_nodes,
+    read_ranking_set,
+    read_signed,
+    read_stored_features,
+    rebuilt,
+    write_calibration,
+    write_curves,
+    write_model,
+    write_signed,
+)
 from link_moe.serving.calibration import Calibration
-from link_moe.tasks.ranking import RankingSet
+from link_moe.serving.predictor import Predictor
+from link_moe.serving.session import Session
+from link_moe.tasks.choice import TASKS
+from link_moe.tasks.dataset import ReadOptions
+from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import Split
+from link_moe.training.devices import Hardware
+from link_moe.training.scorer import Model, Options, PairScorer
 
-FORMAT = 2  # format 1 lacks only some sets of pairs and some reading options, and so is read as it is
-_SUBFOLDERS = ("data", "experts/*", GATE, "heuristics", "serving")
-_MODEL_FILES = ("weights-*.pt", "curves-*.csv", "cost-*.json")
-_DATA_FILES = ("training-graph.npz", "graph-*.npz", "features-*.npz", "pairs-*.npz")
+Value = TypeVar("Value")
+Metrics = dict[str, dict[str, dict[str, float]]]
 
-Manifest = dict[str, Any]
+MANIFEST, METRICS, _NEXT_METRICS, _LOCK = "manifest.json", "metrics.json", ".metrics-next.json", ".link-moe.lock"
 
 
-class RunFolder:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self.manifest_file = self.path / "manifest.json"
-        self.metrics_file = self.path / "metrics.json"
-        self._next_metrics_file = self.path / ".metrics-next.json"
-        self._lock_file = self.path / ".link-moe.lock"
-        self._data_files: set[Path] = set()
+class Run:
+    """The only reader and writer of a run folder. Without a `path` it holds the same in memory, until it is saved."""
 
-    def weights_file(self, model: str, recipe: str) -> Path:
-        return self._model_folder(model) / f"weights-{recipe[:12]}.pt"
+    def __init__(self, path: str | Path | None = None) -> None:
+        self.path = Path(path or "")
+        self.label = "the mixture" if path is None else str(path)
+        # By file name, each value with the function that would write it.
+        self._memory: dict[str, tuple[Any, Callable[[Path, Any], Any]]] | None = {} if path is None else None
 
-    def logits_file(self, model: str, recipe: str, ranking_set: str) -> Path:
-        return self._model_folder(model) / f"logits-{recipe[:12]}-{ranking_set}.npy"
+    @classmethod
+    def open(cls, path: str | Path) -> "Run":
+        """Of any format, which is migrated in memory."""
+        run = cls(path)
+        if not run.path.is_dir():
+            raise LinkMoeError(f"{path}: no such run folder")
+        _ = run.manifest
+        return run
 
-    def heuristics_file(self, ranking_set: str) -> Path:
-        return self.path / "heuristics" / f"{ranking_set}.npy"
+    # Reading a finished run.
 
-    def serving_file(self, name: str, recipe: str) -> Path:
-        """`lists` or `calibration`, which depend on every model and on the test links."""
-        return self.path / "serving" / f"{name}-{recipe[:12]}.{'json' if name == 'lists' else 'npz'}"
-
-    # Writing.
-
-    @contextmanager
-    def claimed(self, split: Split, seed: int) -> Iterator[None]:
-        """Hold the folder for this split, with its data stored. The system frees the lock of a killed process."""
-        self._earlier_manifest(split, seed)  # a folder that is not ours gets no lock file
-        with ExitStack() as stack:
-            with changing(self.path):
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    stack.enter_context(FileLock(self._lock_file, timeout=0))
-                except Timeout:
-                    raise LinkMoeError(
-                        f"{self.path}: another run is writing to it; wait for that one, or choose another folder"
-                    ) from None
-                self._start(split, seed)
-            yield
-
-    def finish(self, split: Split, seed: int, metrics: dict[str, Any], **record: Any) -> None:
-        """`record` holds `config`, and the recipe and digest of `serving` and of each of `models`."""
-        write_json(self._next_metrics_file, metrics)
-        digests = digests_of(split) | {"metrics": digest(metrics)}
-        self._write_manifest(split, seed, finished=True, digests=digests, **record)
-        with changing(self.path):
-            self._next_metrics_file.replace(self.metrics_file)
-            for file in list(self._outdated(list(split.sets), record)):
-                file.unlink()
-
-    def _start(self, split: Split, seed: int) -> None:
-        earlier, digests = self._earlier_manifest(split, seed), digests_of(split)
-        for folder in _SUBFOLDERS:
-            for file in list(self.path.glob(f"{folder}/.*{PARTIAL_SUFFIX}")):
-                file.unlink()
-        finished = earlier is not None and earlier["finished"]
-        if earlier is not None and finished and self._metrics_file_of(earlier) != self.metrics_file:
-            self._next_metrics_file.replace(self.metrics_file)
-        # Other test pairs overwrite data and caches, so the earlier run ends here.
-        if earlier is None or (finished and _overwrites(digests, earlier["digests"])):
-            self._write_manifest(split, seed, finished=False)
-        self._data_files = DataFiles(self.path / "data", digests).write(split)
-
-    def _earlier_manifest(self, split: Split, seed: int) -> Manifest | None:
-        """Refuses a folder that holds anything but this run."""
-        with reading(self.path, "a folder"):
-            present = set(self.path.iterdir()) if self.path.exists() else set()
-        if self.manifest_file not in present:
-            if present - {self._lock_file, partial_of(self.manifest_file)}:
-                raise LinkMoeError(f"{self.path}: is not empty and holds no run; choose another folder")
-            return None
-        earlier = self._any_manifest()
-        if earlier["seed"] != seed:
-            raise LinkMoeError(f"{self.path}: holds a run with the seed {earlier['seed']}; choose another folder")
-        if earlier["training_digest"] != split.training_digest:
-            raise LinkMoeError(f"{self.path}: holds a run on other data; choose another folder")
-        return earlier
-
-    def _outdated(self, sets: list[str], record: dict[str, Any]) -> Iterator[Path]:
-        """The files of an expert that has left the run stay, so that it can join again untrained."""
-        for name, model in record["models"].items():
-            folder, recipe = self._model_folder(name), model["recipe"]
-            yield from (file for each in _MODEL_FILES for file in folder.glob(each) if recipe[:12] not in file.name)
-            yield from set(folder.glob("logits-*.npy")) - {self.logits_file(name, recipe, each) for each in sets}
-        for pattern in ("serving/lists-*.json", "serving/calibration-*.npz"):
-            yield from (file for file in self.path.glob(pattern) if record["serving"]["recipe"][:12] not in file.name)
-        yield from set(self.path.glob("heuristics/*.npy")) - set(map(self.heuristics_file, sets))
-        yield from {file for each in _DATA_FILES for file in self.path.glob(f"data/{each}")} - self._data_files
-
-    # Reading.
-
+    @cached_property
     def manifest(self) -> Manifest:
-        """Of a finished run."""
-        if not self.path.is_dir():
-            raise LinkMoeError(f"{self.path}: no such run folder")
-        manifest = self._any_manifest()
-        if not manifest["finished"]:
+        if not isinstance(manifest := self._read(MANIFEST, read_manifest), Manifest):
             raise LinkMoeError(f"{self.path}: the run is not finished; repeat its command to resume it")
         return manifest
 
-    def nodes(self, manifest: Manifest) -> NodeIds:
-        return self._data(manifest).nodes()
+    @cached_property
+    def metrics(self) -> Metrics:
+        name = _NEXT_METRICS if self._has_metrics_due(self.manifest) else METRICS
+        return self._read(name, read_checked_json, self.manifest.metrics_digest)
 
-    def feature_encoder(self, manifest: Manifest) -> dict[str, Any] | None:
-        return self._data(manifest).feature_encoder()
+    @cached_property
+    def split(self) -> Split:
+        manifest, digests, config = self.manifest, self.manifest.digests, self.manifest.config
 
-    def graph(self, manifest: Manifest, name: str) -> Graph:
-        """`training-graph` or `serving-graph`."""
-        return self._data(manifest).graphs(manifest["digests"][name])[0]
+        @cache
+        def features(key: str | None) -> Features | None:
+            return None if key is None else self._read(features_path(digests, key), read_stored_features, key)
 
-    def ranking_sets(self, manifest: Manifest) -> dict[str, RankingSet]:
-        """Each on its own graph."""
-        return self._data(manifest).ranking_sets()
+        @cache
+        def graph(key: str) -> Graph:
+            own = features(digests.features_of_graph.get(key, digests.features))
+            return self._read(graph_path(digests, key), read_graph, own, key)
 
-    def calibration(self, manifest: Manifest) -> Calibration:
-        saved = manifest["serving"]
-        return read_calibration(self.serving_file("calibration", saved["recipe"]), saved["digest"])
+        sets = {}
+        for name, expected in digests.pairs.items():
+            own = graph(digests.graph_of_set.get(name, digests.training_graph))
+            sets[name] = self._read(pairs_path(name), read_ranking_set, name, own, expected)
+        return Split(
+            manifest.data,
+            TASKS[manifest.task],
+            self._read(NODES_PATH, read_nodes, digests.nodes),
+            graph(digests.training_graph),
+            sets,
+            graph(digests.serving_graph),
+            manifest.evaluation["valid"].drawn,
+            repeat_floor=config.repeat_floor,
+            reading=ReadOptions(**dict(config.reading)),
+            feature_encoder=self._read(ENCODER_PATH, read_checked_json, key)
+            if (key := digests.feature_encoder)
+            else None,
+        )
 
-    def metrics(self, manifest: Manifest) -> dict[str, Any]:
-        metrics = read_json(path := self._metrics_file_of(manifest))
-        require_digest(path, digest(metrics), manifest["digests"]["metrics"])
-        return metrics
+    @cached_property
+    def heuristics(self) -> LinkHeuristics:
+        return block_of(self.manifest.config.heuristics, [TASKS[self.manifest.task].heuristics])
 
-    def _metrics_file_of(self, manifest: Manifest) -> Path:
+    def predictor(self, accelerator: str = "cpu", with_experts: bool = True) -> Predictor:
+        """Without its experts it can still combine their cached logits."""
+        device, config, serving = Hardware.chosen(accelerator).device, self.manifest.config, self.manifest.serving
+        return Predictor(
+            TASKS[self.manifest.task],
+            self.heuristics,
+            {name: self._model(name, self._expert_class(name)).to(device) for name in config.experts if with_experts},
+            self._model(GATE, GateModule).to(device),
+            config.reverse_links_expert,
+            config.repeat_floor,
+            self._read(serving_path("calibration", serving.key), read_calibration, serving.digest),
+        )
+
+    def session(self, accelerator: str = "cpu") -> Session:
+        return Session(self.predictor(accelerator), self.split.served, self.manifest.seed)
+
+    def session_on(self, own: Session, graph: Any, features: Any, options: ReadOptions) -> Session:
+        """On a new graph, with the experts that can score unseen nodes. Without one, the run's `own` session."""
+        if graph is None:
+            if features is not None:
+                raise LinkMoeError("--features describes the nodes of a new graph; give that with --graph")
+            return own
+        if features is not None and own.graph.features is None:
+            raise LinkMoeError(f"{self.label}: the run learned without features; leave out --features")
+        predictor = own.predictor.for_unseen_nodes(self.label)
+        if features is None and own.graph.features is not None:
+            features = own_features(graph)
+        return Session(predictor, Template(self.split).read(graph, features, options), own.seed)
+
+    def cached(self, name: str) -> CachedSet:
+        """One of the scored sets, with the experts' logits and the heuristics."""
+        held_out, config = self.split.sets[name], self.manifest.config
+        unable = config.left_out_on_new_nodes if held_out.has_new_nodes else []
+        logits = [None if expert in unable else self.logits(expert, name) for expert in config.experts]
+        table = self._read(heuristics_path(name), read_cache, held_out, self.manifest.heuristics_key)
+        return CachedSet(held_out, GateInputs.of(held_out.graph, held_out.pairs, logits, table))
+
+    def logits(self, model: str, name: str) -> np.ndarray:
+        """Of an expert or, for `valid`, of the gate's fold models."""
+        stored = self.manifest.models[model]
+        return self._read(logits_path(model, stored.key, name), read_cache, self.split.sets[name], stored.digest)
+
+    def curves(self, model: str) -> pd.DataFrame | None:
+        """None for a model that was trained elsewhere. No score depends on this or on the cost, so no digest does."""
+        return self._training_log(model, "curves", read_curves)
+
+    def cost(self, model: str) -> dict[str, float] | None:
+        """`seconds` of training and the number of `parameters`."""
+        return self._training_log(model, "cost", read_json)
+
+    def files_to_load(self) -> dict[str, Path]:
+        """By name, what `link_moe.load` reads: no cache, and nothing that the user keeps in the folder."""
+        patterns = (
+            MANIFEST,
+            METRICS,
+            "data/[!.]*",
+            "experts/*/weights-*.pt",
+            "gate/weights-*.pt",
+            "serving/calibration-*",
+        )
+        return {file.relative_to(self.path).as_posix(): file for each in patterns for file in self.path.glob(each)}
+
+    def save(self, path: Path) -> None:
+        """The folder must be new or empty."""
+        if self._memory is None and path.resolve() == self.path.resolve():
+            return
+        with writing_folder(path, "this run", MANIFEST) as draft:
+            for name, (value, write) in (self._memory or {}).items():
+                write(draft / name, value)
+            if self._memory is None:
+                with reading(self.path, "a run folder"):
+                    for file in [file for folder in SUBFOLDERS for file in self.path.glob(f"{folder}/[!.]*")]:
+                        (copy := draft / file.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copyfile(file, copy)
+                if Run.open(self.path).manifest != self.manifest:
+                    raise LinkMoeError(f"{self.path}: the run has changed since it was loaded; load it again")
+                write_json(draft / METRICS, self.metrics)
+                write_manifest(draft / MANIFEST, self.manifest.model_copy(update={"format_version": FORMAT}))
+
+    # Training it.
+
+    @contextmanager
+    def claimed(self, split: Split, started: Started) -> Iterator[Digests]:
+        """Hold the folder for this split, with its data stored. The system frees the lock of a killed process."""
+        digests = digests_of(split)
+        with ExitStack() as stack:
+            if self._memory is None:
+                self._earlier(started)  # a folder that is not ours gets no lock file
+                with changing(self.path):
+                    self.path.mkdir(parents=True, exist_ok=True)
+                    try:
+                        stack.enter_context(FileLock(self.path / _LOCK, timeout=0))
+                    except Timeout:
+                        raise LinkMoeError(
+                            f"{self.path}: another run is writing to it; wait for that one, or choose another folder"
+                        ) from None
+                    self._start(started, digests)
+            for name, (value, write) in data_files(split, digests).items():
+                self._write(name, write, value)
+            yield digests
+
+    def trained(self, name: str, key: str, model_class: Callable[..., Model]) -> tuple[Model, str] | None:
+        """The model with this cache key and its digest, if the folder has it."""
+        if self._memory is not None or not (path := self.path / model_path(name, key, "weights")).exists():
+            return None
+        saved = read_model(path)
+        return rebuilt(model_class, saved, path), saved["digest"]
+
+    def keep_model(self, name: str, key: str, model: PairScorer, options: Options) -> str:
+        """Returns its digest."""
+        self._write(model_path(name, key, "weights"), write_model, saved := model_file(model, options, key))
+        return saved["digest"]
+
+    def keep_training_log(self, name: str, key: str, curves: pd.DataFrame, cost: dict[str, float]) -> None:
+        self._write(model_path(name, key, "curves"), write_curves, curves)
+        self._write(model_path(name, key, "cost"), write_json, cost)
+
+    def kept_logits(self, name: str, stored: Stored, held_out: RankingSet, compute: Compute) -> np.ndarray:
+        return self._kept_rows(logits_path(name, stored.key, held_out.name), held_out, stored.digest, compute)
+
+    def kept_heuristics(self, key: str, held_out: RankingSet, compute: Compute) -> np.ndarray:
+        return self._kept_rows(heuristics_path(held_out.name), held_out, key, compute)
+
+    def kept_lists(self, key: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        return self._kept(serving_path("lists", key), read_signed, write_signed, measure)
+
+    def kept_calibration(self, key: str, make: Callable[[], Calibration]) -> Calibration:
+        return self._kept(serving_path("calibration", key), read_calibration, write_calibration, make)
+
+    def finish(self, split: Split, manifest: Manifest, metrics: Metrics) -> None:
+        self._write(_NEXT_METRICS if self._memory is None else METRICS, write_json, metrics)
+        self._write(MANIFEST, write_manifest, manifest)
+        if self._memory is None:
+            with changing(self.path):
+                (self.path / _NEXT_METRICS).replace(self.path / METRICS)
+                for file in self._outdated(split, manifest):
+                    file.unlink()
+
+    def _start(self, started: Started, digests: Digests) -> None:
+        earlier = self._earlier(started)
+        for file in [file for folder in SUBFOLDERS for file in self.path.glob(f"{folder}/.*{PARTIAL_SUFFIX}")]:
+            file.unlink()
+        if isinstance(earlier, Manifest) and self._has_metrics_due(earlier):
+            (self.path / _NEXT_METRICS).replace(self.path / METRICS)
+        # Other test pairs overwrite data and caches, so the earlier run ends here.
+        if earlier is None or (isinstance(earlier, Manifest) and _overwrites(digests, earlier.digests)):
+            write_manifest(self.path / MANIFEST, started)
+
+    def _earlier(self, started: Started) -> Started | None:
+        """Refuses a folder that holds anything but this run."""
+        with reading(self.path, "a folder"):
+            present = {path.name for path in self.path.iterdir()} if self.path.exists() else set()
+        if MANIFEST not in present:
+            if present - {_LOCK, partial_of(Path(MANIFEST)).name}:
+                raise LinkMoeError(f"{self.path}: is not empty and holds no run; choose another folder")
+            return None
+        earlier = read_manifest(self.path / MANIFEST)
+        if earlier.seed != started.seed:
+            raise LinkMoeError(f"{self.path}: holds a run with the seed {earlier.seed}; choose another folder")
+        if earlier.training_digest != started.training_digest:
+            raise LinkMoeError(f"{self.path}: holds a run on other data; choose another folder")
+        return earlier
+
+    def _outdated(self, split: Split, manifest: Manifest) -> set[Path]:
+        """The files of an expert that has left the run stay, so that it can join again untrained."""
+        patterns = ["serving/lists-*.json", "serving/calibration-*.npz", "heuristics/*.npy"]
+        patterns += [f"data/{each}" for each in DATA_PATTERNS]
+        current = [serving_path(kind, manifest.serving.key) for kind in ("lists", "calibration")]
+        current += [*data_files(split, manifest.digests), *map(heuristics_path, split.sets)]
+        for name, stored in manifest.models.items():
+            patterns += [logits_path(name, "*", "*"), *(model_path(name, "*", kind) for kind in MODEL_FILES)]
+            current += [logits_path(name, stored.key, each) for each in split.sets]
+            current += [model_path(name, stored.key, kind) for kind in MODEL_FILES]
+        return {file for each in patterns for file in self.path.glob(each)} - {self.path / name for name in current}
+
+    def _has_metrics_due(self, manifest: Manifest) -> bool:
         """A kill just after the manifest was written leaves its metrics waiting to be renamed."""
-        waiting = self._next_metrics_file
-        is_due = waiting.exists() and digest(read_json(waiting)) == manifest["digests"]["metrics"]
-        return waiting if is_due else self.metrics_file
+        waiting = self.path / _NEXT_METRICS
+        return self._memory is None and waiting.exists() and digest(read_json(waiting)) == manifest.metrics_digest
 
-    def _any_manifest(self) -> Manifest:
-        manifest = read_json(self.manifest_file)
-        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
-            raise LinkMoeError(f"{self.manifest_file}: not the manifest of a link-moe run")
-        if not 1 <= manifest["format_version"] <= FORMAT:
-            raise LinkMoeError(
-                f"{self.manifest_file}: format {manifest['format_version']} is unknown to this release, "
-                f"which reads formats 1 to {FORMAT}; upgrade link-moe"
-            )
-        claimed = manifest.pop("digest", None)
-        require_digest(self.manifest_file, digest(manifest), claimed)
-        return manifest
+    def _model(self, name: str, model_class: Callable[..., Model]) -> Model:
+        stored = self.manifest.models[name]
+        file = model_path(name, stored.key, "weights")
+        return rebuilt(model_class, self._read(file, read_model, stored.digest), self.path / file)
 
-    def _write_manifest(self, split: Split, seed: int, **fields: Any) -> None:
-        manifest = {
-            "format_version": FORMAT,
-            "package_version": version("link-moe"),
-            "data": split.name,
-            "seed": seed,
-            "training_digest": split.training_digest,
-            **fields,
-        }
-        write_json(self.manifest_file, manifest | {"digest": digest(manifest)})
+    def _expert_class(self, name: str) -> type[Expert]:
+        if name not in expert_names():
+            package = self.manifest.models[name].package
+            raise LinkMoeError(f"{self.label}: its expert {name!r} is not installed; install the package {package}")
+        return expert_class(name)
 
-    def _model_folder(self, model: str) -> Path:
-        return self.path / GATE if model == GATE else self.path / "experts" / model
+    def _training_log(self, model: str, kind: str, read: Callable[[Path], Value]) -> Value | None:
+        name = model_path(model, self.manifest.models[model].key, kind)
+        exists = (self.path / name).exists() if self._memory is None else name in self._memory
+        return self._read(name, read) if exists else None
 
-    def _data(self, manifest: Manifest) -> DataFiles:
-        return DataFiles(self.path / "data", manifest["digests"])
+    # In the folder, or in memory.
 
+    def _read(self, name: str, read: Callable[..., Value], *arguments: Any) -> Value:
+        return read(self.path / name, *arguments) if self._memory is None else self._memory[name][0]
 
-def _overwrites(digests: dict[str, Any], earlier: dict[str, Any]) -> bool:
-    changed = any(earlier["pairs"].get(name, each) != each for name, each in digests["pairs"].items())
-    return changed or digests["serving-graph"] != earlier["serving-graph"]
+    def _write(self, name: str, write: Callable[[Path, Value], Any], value: Value) -> Value:
+        if self._memory is None:
+            write(self.path / name, value)
+        else:
+            self._memory[name] = value, write
+        return value
 
+    def _kept(
+        self, name: str, read: Callable[[Path], Value], write: Callable[[Path, Value], None], make: Callable[[], Value]
+    ) -> Value:
+        return kept(self.path / name, read, write, make) if self._memory is None else self._write(name, write, make())
 
-def write_training_log(folder: RunFolder, name: str, recipe: str, curves: pd.DataFrame, cost: dict[str, float]) -> None:
-    with writing(_file(folder, name, recipe, "curves", ".csv")) as file:
-        file.write(curves.to_csv(index=False).encode())
-    write_json(_file(folder, name, recipe, "cost", ".json"), cost)
+    def _kept_rows(self, name: str, held_out: RankingSet, model: str, compute: Compute) -> np.ndarray:
+        if self._memory is None:
+            return cached(self.path / name, held_out, model, compute)
+        rows = np.concatenate([compute(some) for some in chunks_of(held_out)], dtype=np.float64)
+        return self._write(name, lambda path, rows: cached(path, held_out, model, rows.__getitem__), rows)
 
 
-def read_curves(folder: RunFolder, manifest: Manifest, name: str) -> pd.DataFrame | None:
-    """The table of `Curves`, or None for a model that was trained elsewhere."""
-    path = _file(folder, name, manifest["models"][name]["recipe"], "curves", ".csv")
-    with reading(path, "CSV"):
-        return pd.read_csv(path, engine="pyarrow") if path.exists() else None
+class RunCaches(GateData):
+    """The cached logits and heuristics of a run, to train a gate on. No expert is loaded.
+
+    Args:
+        source: The folder of a finished `link-moe run`.
+        fold: Which quarter of the validation links (0 to 3) is kept back to measure the gate; null for none.
+        share: The paper's data in place of a fold: train on this share of the validation links and their negatives.
+        experts: Combine only these of the run's experts.
+    """
+
+    def __init__(
+        self, source: str, fold: int | None = 0, share: float | None = None, experts: list[str] | None = None
+    ) -> None:
+        run = Run.open(source)
+        names, sets = run.manifest.config.experts, {name: run.cached(name) for name in run.split.scored_sets}
+        if experts is not None:  # choosing copies the logits
+            names, sets = select_experts(names, sets, experts)
+        super().__init__(names, sets, fold, share, run.manifest.config.left_out_on_new_nodes, run.heuristics)
+        if self.fold is not None and self.fold >= len(self._links.ranking_set.rows(Role.POSITIVE)):
+            raise LinkMoeError(f"{source}: has too few validation links for a fold {fold}; choose a lower one")
+        self.nodes = run.split.nodes
 
 
-def read_cost(folder: RunFolder, manifest: Manifest, name: str) -> dict[str, float] | None:
-    """`seconds` of training and the number of `parameters`, or None likewise."""
-    path = _file(folder, name, manifest["models"][name]["recipe"], "cost", ".json")
-    return read_json(path) if path.exists() else None
-
-
-def _file(folder: RunFolder, name: str, recipe: str, kind: str, suffix: str) -> Path:
-    return folder.weights_file(name, recipe).with_name(f"{kind}-{recipe[:12]}{suffix}")
+def _overwrites(digests: Digests, earlier: Digests) -> bool:
+    changed = any(earlier.pairs.get(name, each) != each for name, each in digests.pairs.items())
+    return changed or digests.serving_graph != earlier.serving_graph

@@ -1,27 +1,32 @@
-"""A run's models: each is found in the folder, or else is gathered or trained, and saved there."""
+"""A run's models, which it trains or gathers from the checkpoints of `link-moe fit`."""
 
+import inspect
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from importlib.metadata import version
+from functools import partial
+from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+import torch
 from lightning import LightningDataModule
 
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
-from link_moe.experts.registry import expert_class
-from link_moe.run.checkpoints import Checkpoint, read_checkpoints
-from link_moe.run.folder import RunFolder, write_training_log
-from link_moe.run.plan import GATE, Plan, requested_experts
-from link_moe.run.storage import code_digest, read_model, weights_digest, write_model
+from link_moe.experts.registry import expert_class, package_of
+from link_moe.files import reading
+from link_moe.run.folder import Run
+from link_moe.run.plan import Plan, requested_experts
+from link_moe.run.schema import GATE, Stored
+from link_moe.run.storage import model_file, rebuilt
 from link_moe.tasks.split import Split
 from link_moe.training.devices import Hardware
-from link_moe.training.scorer import Model, Options, PairScorer, complete_options
+from link_moe.training.model_names import GROUP, current_name
+from link_moe.training.scorer import CHECKPOINT_FORMAT, Model, Options, PairScorer, complete_options
 from link_moe.training.trainer import Curves, RowListener, train
 
 log = logging.getLogger(__name__)
@@ -36,7 +41,7 @@ class Outline:
     seed: int
     package_version: str
     options: dict[str, Options]  # each expert's, and the gate's
-    expert_recipes: dict[str, str]
+    expert_keys: dict[str, str]
     pair_digests: dict[str, str]
 
 
@@ -61,25 +66,25 @@ def checked(plan: Plan) -> Plan:
 
 
 class Models:
-    """`records` holds each model's recipe and digest, for the manifest."""
+    """Each model of a run is found there, or else is gathered or trained and kept there.
 
-    def __init__(self, folder: RunFolder, plan: Plan) -> None:
-        self.folder, self.plan = folder, plan
+    `stored` holds each one's cache key and digest, for the manifest.
+    """
+
+    def __init__(self, run: Run, plan: Plan) -> None:
+        self.run, self.plan = run, plan
         self.hardware = Hardware.chosen(plan.accelerator, plan.precision)
-        self.records: dict[str, dict[str, str]] = {}
+        self.checkpoints = read_checkpoints(plan.checkpoints)
+        self.stored: dict[str, Stored] = {}
         self._listener_for: Callable[[str], RowListener | None] = lambda name: None
 
     def report_to(self, watcher: Watcher, split: Split, learned: Split, options: dict[str, Options]) -> None:
         """Tell it of every training from now on. The experts train on `learned`, and the sets of `split` are scored."""
         experts, data_digest = [name for name in options if name != GATE], learned.training_digest
-        recipes = {name: self._recipe(name, expert_class(name), options[name], data_digest) for name in experts}
+        keys = {name: self._key(name, expert_class(name), options[name], data_digest) for name in experts}
         pairs = {name: ranking_set.digest for name, ranking_set in split.sets.items()}
-        outline = Outline(self.folder.path, split.name, self.plan.seed, version("link-moe"), options, recipes, pairs)
+        outline = Outline(self.run.path, split.name, self.plan.seed, version("link-moe"), options, keys, pairs)
         self._listener_for = partial(watcher, outline)
-
-    def require_same_data(self, split: Split) -> None:
-        for checkpoint in self.checkpoints.values():
-            checkpoint.require_data(split.training_digest, split.name)
 
     def trained(
         self,
@@ -90,44 +95,93 @@ class Models:
         data_digest: str,
         advance: Callable[[], None],
     ) -> Model:
-        """On the plan's device. The recipe leaves the hardware out, so that a run resumes on any."""
-        if name in self.checkpoints:
-            return cast(Model, self._gathered(self.checkpoints[name], data_digest).to(self.hardware.device))
-        seed, recipe = derived_seed(self.plan.seed, name), self._recipe(name, model_class, options, data_digest)
-        path = self.folder.weights_file(name, recipe)
-        if path.exists():
+        """On the plan's device. The cache key leaves the hardware out, so that a run resumes on any."""
+        key, found = self._key(name, model_class, options, data_digest), None
+        if checkpoint := self.checkpoints.get(name):
+            log.info("taking %s from %s", name, checkpoint.path)
+            found = cast(Model, checkpoint.expert), self.run.keep_model(name, key, checkpoint.expert, options)
+        else:
             try:
-                model, model_digest = read_model(path, model_class)
+                if found := self.run.trained(name, key, model_class):
+                    log.info("%s is already trained", name)
             except LinkMoeError as error:
                 log.warning("%s; training it again", error)
-            else:
-                log.info("%s is already trained", name)
-                self.records[name] = {"recipe": recipe, "digest": model_digest}
-                return model.to(self.hardware.device)
-        curves, start = Curves(self._listener_for(name)), time.perf_counter()
-        model = train(partial(model_class, **options), data, seed, advance, callbacks=[curves], hardware=self.hardware)
-        cost = {"seconds": time.perf_counter() - start, "parameters": sum(each.numel() for each in model.parameters())}
-        write_training_log(self.folder, name, recipe, curves.table(), cost)
-        self.records[name] = {"recipe": recipe, "digest": write_model(path, model, options, recipe)}
-        return model
+        if found is None:
+            curves, start = Curves(self._listener_for(name)), time.perf_counter()
+            make, seed = partial(model_class, **options), derived_seed(self.plan.seed, name)
+            model = train(make, data, seed, advance, callbacks=[curves], hardware=self.hardware)
+            cost = {"seconds": time.perf_counter() - start, "parameters": sum(map(torch.numel, model.parameters()))}
+            self.run.keep_training_log(name, key, curves.table(), cost)
+            found = model, self.run.keep_model(name, key, model, options)
+        self.stored[name] = Stored(key=key, digest=found[1], package=None if name == GATE else package_of(name))
+        return found[0].to(self.hardware.device)
 
-    @cached_property
-    def checkpoints(self) -> dict[str, Checkpoint]:
-        return read_checkpoints(self.plan.checkpoints)
+    def _key(self, name: str, model_class: type[PairScorer], options: Options, data_digest: str) -> str:
+        given = self.checkpoints.get(name)
+        origin = derived_seed(self.plan.seed, name) if given is None else model_file(given.expert, None, None)["digest"]
+        return digest(name, options, origin, data_digest, code_digest(model_class))
 
-    def _recipe(self, name: str, model_class: type[PairScorer], options: Options, data_digest: str) -> str:
-        if (given := self.checkpoints.get(name)) is not None:
-            return digest(name, given.options, weights_digest(given.expert), data_digest, code_digest(model_class))
-        return digest(name, options, derived_seed(self.plan.seed, name), data_digest, code_digest(model_class))
 
-    def _gathered(self, checkpoint: Checkpoint, data_digest: str) -> Expert:
-        checkpoint.require_data(data_digest, "the data")
-        name, options, expert = checkpoint.name, checkpoint.options, checkpoint.expert
-        recipe = self._recipe(name, type(expert), options, data_digest)
-        log.info("taking %s from %s", name, checkpoint.path)
-        saved = write_model(self.folder.weights_file(name, recipe), expert, options, recipe)
-        self.records[name] = {"recipe": recipe, "digest": saved}
-        return expert
+def code_digest(model_class: type[PairScorer]) -> str:
+    """Of link-moe's version and of the files that define the class, so that an edited model is trained again."""
+    files = [Path(inspect.getfile(base)) for base in model_class.__mro__ if issubclass(base, PairScorer)]
+    return digest(version("link-moe"), *(np.fromfile(file, np.uint8) for file in files))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    name: str
+    options: Options
+    data_digest: str
+    expert: Expert
+
+    def require_data(self, training_digest: str, data: str) -> None:
+        """Another split's held-out links may have been this expert's training links."""
+        if self.data_digest != training_digest:
+            raise LinkMoeError(
+                f"{self.path}: was not trained on this split of {data}; "
+                "give `fit` and `run` the same data, features and seed"
+            )
+
+
+def read_checkpoints(paths: Iterable[str | Path] | str | Path) -> dict[str, Checkpoint]:
+    """By registry name. Reading executes nothing from the files."""
+    found: dict[str, Checkpoint] = {}
+    for path in [paths] if isinstance(paths, str | Path) else paths:
+        checkpoint = _read(Path(path))
+        if earlier := found.get(checkpoint.name):
+            raise LinkMoeError(f"{path}: holds {checkpoint.name}, as {earlier.path} does; a run takes each expert once")
+        found[checkpoint.name] = checkpoint
+    return found
+
+
+def _read(path: Path) -> Checkpoint:
+    with reading(path, "a checkpoint of `link-moe fit`"):
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        header = saved.get("link_moe") if isinstance(saved, dict) else None
+        if not isinstance(header, dict) or header.get("format") != CHECKPOINT_FORMAT:
+            raise LinkMoeError(f"{path}: is not a checkpoint of `link-moe fit` in format {CHECKPOINT_FORMAT}")
+        name = _registry_name(path, header["model"])
+        try:
+            options = complete_options(name, expert_class(name), saved.get("hyper_parameters", {}))
+        except LinkMoeError as error:
+            raise LinkMoeError(f"{path}: {error}") from error
+        expert = rebuilt(expert_class(name), header | {"options": options, "state": saved["state_dict"]}, path)
+        return Checkpoint(path, name, options, header["data"], expert)
+
+
+def _registry_name(path: Path, stored: str) -> str:
+    """A plugin's checkpoint may record the name of its class."""
+    entries = entry_points(group=GROUP)
+    if (name := current_name(stored)) in entries.names:
+        return name
+    names = sorted({entry.name for entry in entries if entry.attr == stored})
+    if not names:
+        raise LinkMoeError(f"{path}: holds a {stored!r}, which is not an installed expert")
+    if len(names) > 1:
+        raise LinkMoeError(f"{path}: holds a {stored!r}, which could be any of the experts {', '.join(names)}")
+    return names[0]
 
 
 def _require_same_options(checkpoint: Checkpoint, given: Options) -> None:

@@ -8,11 +8,12 @@ from pathlib import Path
 import torch
 
 from link_moe.errors import LinkMoeError, unknown_name
-from link_moe.experts.base import Expert
 from link_moe.experts.memory import too_large
-from link_moe.experts.registry import built_in_names, expert_class, expert_names
+from link_moe.experts.registry import built_in_names, expert_class, expert_names, registered_spelling
 from link_moe.gate.module import GateModule
 from link_moe.graph import Graph
+from link_moe.run.schema import GATE
+from link_moe.tasks.split import Task
 from link_moe.training.scorer import Options, complete_options
 
 log = logging.getLogger(__name__)
@@ -40,30 +41,22 @@ class Plan:
 
 
 PRESETS = {
-    "fast": ("ranker", "buddy"),
+    "fast": (),  # the task's
     "full": tuple(built_in_names()),
     "paper": ("ncn", "ncnc", "neognn", "buddy", "mlp", "node2vec", "seal", "gcn", "nbfnet", "peg"),
 }
-TYPED_PRESETS = PRESETS | {"fast": ("ranker", "nbfnet", "complex")}
-GATE = "gate"
 
 
-def requested_experts(experts: str | Sequence[str] | None, preset: str, typed: bool = False) -> list[str]:
+def requested_experts(experts: str | Sequence[str] | None, preset: str, task: Task | None = None) -> list[str]:
     if preset not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
     if experts is None:
-        return list((TYPED_PRESETS if typed else PRESETS)[preset])
+        return list(PRESETS[preset] or (task.default_experts if task else ()))
     listed = experts.split(",") if isinstance(experts, str) else experts
     names = list(dict.fromkeys(registered_spelling(name) for name in listed if name.strip()))
     if not names:
         raise LinkMoeError("no expert was named")
     return names
-
-
-def registered_spelling(name: str) -> str:
-    """`NCN` finds `ncn`."""
-    name = name.strip()
-    return name if name in expert_names() else name.lower()
 
 
 def suited_experts(
@@ -93,15 +86,6 @@ def suited_experts(
     if not suited:
         raise LinkMoeError(f"{data}: none of the preset's experts is left")
     return suited
-
-
-def left_out_on_new_nodes(experts: Mapping[str, Expert], run: str) -> tuple[str, ...]:
-    names = tuple(name for name, expert in experts.items() if not expert._scores_unseen_nodes)
-    if len(names) == len(experts):
-        raise LinkMoeError(f"{run}: none of its experts ({', '.join(names)}) can score unseen nodes; add ranker")
-    if names:
-        log.warning("on the new graph the mixture leaves out %s, which cannot score unseen nodes", ", ".join(names))
-    return names
 
 
 def check_options(given: Mapping[str, Options]) -> None:

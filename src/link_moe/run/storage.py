@@ -1,13 +1,18 @@
-"""The files of a run."""
+"""The files of a run besides its manifest: JSON, plain arrays and tensors, so that opening one executes nothing.
 
-import inspect
-from collections.abc import Callable
-from functools import cache
-from importlib.metadata import version
+The strings here are stored names. Every reader checks what it read against a digest.
+"""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 
@@ -18,12 +23,63 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
 from link_moe.serving.calibration import Calibration
-from link_moe.serving.serving import ListReport
 from link_moe.tasks.ranking import RankingSet
-from link_moe.tasks.split import Split
-from link_moe.training.scorer import Model, PairScorer
+from link_moe.training.scorer import Model, Options, PairScorer
+
+log = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
+Compute = Callable[[slice], np.ndarray]  # the values of some rows of a set
 
 _KIND = "part of a run"
+ROWS_PER_CHUNK = 2**21
+_MAPPED = os.name != "nt"  # Windows can neither replace nor delete a file that is mapped
+_MISMATCHES = {"graph": "another graph", "pairs": "other pairs, or another order of them", "model": "another model"}
+
+
+def require_digest(path: Path, found: str, expected: str | None) -> None:
+    if found != expected:
+        raise LinkMoeError(f"{path}: the file is damaged or belongs to another run; its digest has changed")
+
+
+def kept(
+    path: Path, read: Callable[[Path], Value], write: Callable[[Path, Value], None], make: Callable[[], Value]
+) -> Value:
+    """For a file that is named after its cache key."""
+    if path.exists():
+        try:
+            return read(path)
+        except LinkMoeError as error:
+            log.warning("%s; computing it again", error)
+    write(path, value := make())
+    return value
+
+
+# JSON.
+
+
+def read_checked_json(path: Path, expected: str) -> Any:
+    require_digest(path, digest(value := read_json(path)), expected)
+    return value
+
+
+def write_signed(path: Path, value: dict[str, Any]) -> None:
+    """With its own digest inside."""
+    write_json(path, value | {"digest": digest(value)})
+
+
+def unsigned(path: Path, saved: dict[str, Any]) -> dict[str, Any]:
+    claimed = saved.pop("digest", None)
+    require_digest(path, digest(saved), claimed)
+    return saved
+
+
+def read_signed(path: Path) -> dict[str, Any]:
+    with reading(path, _KIND):
+        return unsigned(path, read_json(path))
+
+
+# The data.
 
 
 def write_nodes(path: Path, nodes: NodeIds) -> None:
@@ -33,7 +89,8 @@ def write_nodes(path: Path, nodes: NodeIds) -> None:
 
 def read_nodes(path: Path, expected: str) -> NodeIds:
     with reading(path, _KIND):
-        nodes = NodeIds(**read_json(path))
+        saved = read_json(path)
+        nodes = NodeIds(saved["ids"], saved["side"], saved["relations"])
         require_digest(path, nodes.digest, expected)
     return nodes
 
@@ -46,7 +103,7 @@ def write_features(path: Path, features: Features) -> None:
         write_arrays(path, {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr, "shape": rows.shape})
 
 
-def read_features(path: Path, expected: str) -> Features:
+def read_stored_features(path: Path, expected: str) -> Features:
     with reading(path, _KIND):
         saved = read_arrays(path)
         matrix = saved.get("dense")
@@ -58,194 +115,115 @@ def read_features(path: Path, expected: str) -> Features:
     return features
 
 
-def write_graph(path: Path, graph: Graph) -> None:
-    """The names are the arguments of `Graph`."""
+def write_stored_graph(path: Path, graph: Graph) -> None:
     sizes = {"num_nodes": graph.num_nodes, "num_relations": graph.num_relations, "directed": graph.directed}
-    tensors = {name: getattr(graph, name) for name in ("edge_index", "edge_type", "edge_weight", "edge_time", "side")}
-    write_arrays(path, sizes | tensors)
+    links = {"edge_type": graph.edge_type, "edge_weight": graph.edge_weight, "edge_time": graph.edge_time}
+    write_arrays(path, sizes | links | {"edge_index": graph.edge_index, "side": graph.side})
 
 
 def read_graph(path: Path, features: Features | None, expected: str) -> Graph:
     with reading(path, _KIND):
-        graph = Graph(x=features, **read_arrays(path))
+        saved = read_arrays(path)
+        graph = Graph(
+            saved["edge_index"],
+            saved["num_nodes"],
+            x=features,
+            directed=saved["directed"],
+            side=saved.get("side"),
+            edge_type=saved.get("edge_type"),
+            num_relations=saved["num_relations"],
+            edge_weight=saved.get("edge_weight"),
+            edge_time=saved.get("edge_time"),
+        )
         require_digest(path, graph.digest, expected)
     return graph
 
 
-def write_ranking_set(path: Path, ranking_set: RankingSet) -> None:
-    names = ("name", "role", "weight", "own_negatives", "missed", "fold", "has_new_nodes")
-    fields = {name: getattr(ranking_set, name) for name in names}
-    write_arrays(path, fields | {"pairs": ranking_set.pairs.array()})
+def write_ranking_set(path: Path, held_out: RankingSet) -> None:
+    rows = {"pairs": held_out.pairs.array(), "role": held_out.role, "weight": held_out.weight}
+    facts = {
+        "own_negatives": held_out.own_negatives,
+        "missed": held_out.missed,
+        "has_new_nodes": held_out.has_new_nodes,
+    }
+    write_arrays(path, rows | facts)
 
 
-def read_ranking_set(path: Path, graph: Graph, expected: str) -> RankingSet:
+def read_ranking_set(path: Path, name: str, graph: Graph, expected: str) -> RankingSet:
     with reading(path, _KIND):
-        saved: dict[str, Any] = read_arrays(path)
-        ranking_set = RankingSet(graph=graph, pairs=Pairs.from_array(saved.pop("pairs")), **saved)
-        require_digest(path, ranking_set.digest, expected)
-    return ranking_set
+        saved = read_arrays(path)
+        rest = (saved[key] for key in ("role", "weight", "own_negatives", "missed", "has_new_nodes"))
+        held_out = RankingSet(name, graph, Pairs.from_array(saved["pairs"]), *rest)
+        require_digest(path, held_out.digest, expected)
+    return held_out
+
+
+# The calibration.
+
+_CALIBRATION = ("links", "others", "others_weight", "open_pairs", "open_weight", "num_known", "num_tested")
+
+
+def calibration_digest(calibration: Calibration) -> str:
+    return digest(*_calibration_values(calibration))
 
 
 def write_calibration(path: Path, calibration: Calibration) -> None:
-    write_arrays(path, vars(calibration) | {"digest": calibration.digest})
+    arrays = dict(zip(_CALIBRATION, _calibration_values(calibration), strict=True))
+    write_arrays(path, arrays | {"digest": calibration_digest(calibration)})
 
 
 def read_calibration(path: Path, expected: str | None = None) -> Calibration:
     with reading(path, _KIND):
         saved = read_arrays(path)
-        claimed, calibration = saved.pop("digest"), Calibration(**saved)
-        require_digest(path, calibration.digest, expected or claimed)
+        calibration = Calibration(*(saved[name] for name in _CALIBRATION))
+        require_digest(path, calibration_digest(calibration), expected or saved["digest"])
     return calibration
 
 
-def write_list_report(path: Path, report: ListReport) -> None:
-    write_json(path, vars(report) | {"digest": digest(vars(report))})
+def _calibration_values(each: Calibration) -> tuple[Any, ...]:
+    return (
+        each.links,
+        each.others,
+        each.others_weight,
+        each.open_pairs,
+        each.open_weight,
+        each.num_known,
+        each.num_tested,
+    )
 
 
-def read_list_report(path: Path) -> ListReport:
-    with reading(path, _KIND):
-        saved = read_json(path)
-        claimed = saved.pop("digest")
-        require_digest(path, digest(saved), claimed)
-        return ListReport(**saved)
+# Models.
 
 
-def require_digest(path: Path, found: str, expected: str) -> None:
-    if found != expected:
-        raise LinkMoeError(f"{path}: the file is damaged or belongs to another run; its digest has changed")
+def model_file(model: PairScorer, options: Options | None, key: str | None) -> dict[str, Any]:
+    """What a file of weights holds, with its `digest`. The cache key tells apart models without weights."""
+    state = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+    saved = {"recipe": key, "options": options, "blueprint": model.blueprint, "state": state}
+    return saved | {"digest": _digest_of(saved)}
 
 
-_RECIPE = "feature-recipe.json"
-
-
-def digests_of(split: Split) -> dict[str, Any]:
-    """For the manifest. A set is on the training graph, and a graph has its features, unless these say otherwise."""
-    graph, usual = split.graph, _features_digest(split.graph)
-    return {
-        "nodes": split.nodes.digest,
-        "features": usual,
-        "feature-recipe": split.feature_encoder and digest(split.feature_encoder),
-        "training-graph": graph.digest,
-        "serving-graph": split.serving_graph.digest,
-        "pairs": {name: ranking_set.digest for name, ranking_set in split.sets.items()},
-        "graph-of-set": {name: each.graph.digest for name, each in split.sets.items() if each.graph is not graph},
-        "features-of-graph": {
-            key: _features_digest(each) for key, each in _graphs(split).items() if _features_digest(each) != usual
-        },
-    }
-
-
-class DataFiles:
-    """Every file is checked against `digests` when it is read."""
-
-    def __init__(self, folder: Path, digests: dict[str, Any]) -> None:
-        self.folder, self.digests = folder, digests
-
-    def write(self, split: Split) -> set[Path]:
-        """Returns the files."""
-        graphs = _graphs(split)
-        features = {each.features.digest: each.features for each in graphs.values() if each.features is not None}
-        jobs: list[tuple[Any, Path, Any]] = [(write_nodes, self.folder / "nodes.json", split.nodes)]
-        jobs += [(write_features, self._features_file(key), each) for key, each in features.items()]
-        jobs += [(write_graph, self._graph_file(key), each) for key, each in graphs.items()]
-        jobs += [(write_ranking_set, self._pairs_file(name), each) for name, each in split.sets.items()]
-        jobs += [(write_json, self.folder / _RECIPE, split.feature_encoder)] * bool(split.feature_encoder)
-        for write, path, value in jobs:
-            write(path, value)
-        return {path for _, path, _ in jobs}
-
-    def nodes(self) -> NodeIds:
-        return read_nodes(self.folder / "nodes.json", self.digests["nodes"])
-
-    def feature_encoder(self) -> dict[str, Any] | None:
-        if not (expected := self.digests["feature-recipe"]):
-            return None
-        recipe = read_json(self.folder / _RECIPE)
-        require_digest(self.folder / _RECIPE, digest(recipe), expected)
-        return recipe
-
-    def graphs(self, *keys: str) -> list[Graph]:
-        """By their digests. What several of them share is read once."""
-
-        @cache
-        def features(key: str | None) -> Features | None:
-            return None if key is None else read_features(self._features_file(key), key)
-
-        @cache
-        def graph(key: str) -> Graph:
-            own = self.digests["features-of-graph"].get(key, self.digests["features"])
-            return read_graph(self._graph_file(key), features(own), key)
-
-        return [graph(key) for key in keys]
-
-    def ranking_sets(self) -> dict[str, RankingSet]:
-        sets, own = self.digests["pairs"], self.digests["graph-of-set"]
-        graphs = self.graphs(*(own.get(name, self.digests["training-graph"]) for name in sets))
-        return {
-            name: read_ranking_set(self._pairs_file(name), graph, sets[name])
-            for name, graph in zip(sets, graphs, strict=True)
-        }
-
-    def _graph_file(self, key: str) -> Path:
-        known_as = (name for name in ("serving-graph", "training-graph") if self.digests[name] == key)
-        return self.folder / f"{next(known_as, f'graph-{key[:12]}')}.npz"
-
-    def _features_file(self, key: str) -> Path:
-        return self.folder / ("features.npz" if key == self.digests["features"] else f"features-{key[:12]}.npz")
-
-    def _pairs_file(self, name: str) -> Path:
-        return self.folder / f"pairs-{name}.npz"
-
-
-def _graphs(split: Split) -> dict[str, Graph]:
-    graphs = [split.graph, split.serving_graph, *(each.graph for each in split.sets.values())]
-    return {graph.digest: graph for graph in graphs}
-
-
-def _features_digest(graph: Graph) -> str | None:
-    return None if graph.features is None else graph.features.digest
-
-
-def code_digest(model_class: type[PairScorer]) -> str:
-    """Of link-moe's version and of the files that define the class, so that an edited model is trained again."""
-    files = [Path(inspect.getfile(base)) for base in model_class.__mro__ if issubclass(base, PairScorer)]
-    return digest(version("link-moe"), *(np.fromfile(file, np.uint8) for file in files))
-
-
-def write_model(path: Path, model: PairScorer, options: dict[str, Any], recipe: str) -> str:
-    """Returns the model's digest. The recipe tells apart models without weights."""
-    saved: dict[str, Any] = {
-        "recipe": recipe,
-        "options": options,
-        "blueprint": model.blueprint,
-        "state": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
-    }
-    saved["digest"] = _digest_of(saved)
+def write_model(path: Path, saved: dict[str, Any]) -> None:
     with writing(path) as file:
         torch.save(saved, file)
-    return saved["digest"]
 
 
-def read_model(path: Path, model_class: Callable[..., Model], expected: str | None = None) -> tuple[Model, str]:
-    """The model, ready to score, and its digest."""
+def read_model(path: Path, expected: str | None = None) -> dict[str, Any]:
     with reading(path, "a model's weights"):
         saved = torch.load(path, map_location="cpu", weights_only=True)
         require_digest(path, _digest_of(saved), expected or saved["digest"])
-        return rebuilt(model_class, saved["options"], saved["blueprint"], saved["state"]), saved["digest"]
+    return saved
 
 
-def rebuilt(
-    model_class: Callable[..., Model], options: dict[str, Any], blueprint: dict[str, Any], state: dict[str, Any]
-) -> Model:
-    with torch.random.fork_rng(devices=[]):
-        model = model_class(**options)
-        model.construct(blueprint)
-    model.load_state_dict(state)
+def rebuilt(model_class: Callable[..., Model], saved: Mapping[str, Any], origin: Path) -> Model:
+    """Ready to score."""
+    with reading(origin, "a model's weights"), torch.random.fork_rng(devices=[]):
+        model = model_class(**saved["options"])
+        try:
+            model.construct(saved["blueprint"])
+        except LinkMoeError as error:
+            raise LinkMoeError(f"{origin}: {error}") from error
+        model.load_state_dict(saved["state"])
     return model.eval()
-
-
-def weights_digest(model: PairScorer) -> str:
-    return _digest_of({"recipe": None, "options": None, "blueprint": model.blueprint, "state": model.state_dict()})
 
 
 def _digest_of(saved: dict[str, Any]) -> str:
@@ -253,3 +231,68 @@ def _digest_of(saved: dict[str, Any]) -> str:
     layout = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in state.items()}
     contents = (state[name].cpu().contiguous().flatten().view(torch.uint8).numpy() for name in sorted(state))
     return digest(saved["recipe"], saved["options"], saved["blueprint"], layout, *contents)
+
+
+def write_curves(path: Path, curves: pd.DataFrame) -> None:
+    with writing(path) as file:
+        file.write(curves.to_csv(index=False).encode())
+
+
+def read_curves(path: Path) -> pd.DataFrame:
+    with reading(path, "CSV"):
+        return pd.read_csv(path, engine="pyarrow")
+
+
+# Caches of logits and heuristics: float64 rows as `.npy`, and then their key as JSON, so that one rename commits both.
+
+
+class StaleCacheError(LinkMoeError):
+    """The file is sound, but was made for something else."""
+
+
+def read_cache(path: Path, ranking_set: RankingSet, model: str) -> np.ndarray:
+    """Mapped into memory, except on Windows. Writing to the array never reaches the file."""
+    with reading(path, "a cache"), path.open("rb") as file:
+        if _MAPPED:
+            values: Any = np.lib.format.open_memmap(path, "c")
+            file.seek(values.offset + values.nbytes)
+        else:
+            values = np.lib.format.read_array(file)
+        saved = json.load(file)
+        for part, expected in _key(ranking_set, model).items():
+            if saved[part] != expected:
+                raise StaleCacheError(f"{path}: the cache was made for {_MISMATCHES[part]}")
+        if values.dtype != np.float64 or saved["contents"] != hashlib.sha256(values.data).hexdigest():
+            raise LinkMoeError(f"{path}: the cache is damaged; its digest has changed")
+    return np.asarray(values)
+
+
+def cached(path: Path, ranking_set: RankingSet, model: str, compute: Compute) -> np.ndarray:
+    """The values in `path` if they are the right ones; else `compute(rows)` fills the file, some rows at a time."""
+    if path.exists():
+        try:
+            return read_cache(path, ranking_set, model)
+        except StaleCacheError:
+            pass
+        except LinkMoeError as error:
+            log.warning("%s; computing it again", error)
+    contents = hashlib.sha256()
+    # Through the file and not a map: on a full disk, writing to a map kills the process.
+    with writing(path) as file:
+        for rows in chunks_of(ranking_set):
+            chunk = np.ascontiguousarray(compute(rows), np.float64)
+            if not rows.start:
+                header = np.lib.format.header_data_from_array_1_0(chunk)
+                np.lib.format.write_array_header_1_0(file, header | {"shape": (len(ranking_set), *chunk.shape[1:])})
+            file.write(chunk.data)
+            contents.update(chunk.data)
+        file.write(json.dumps(_key(ranking_set, model) | {"contents": contents.hexdigest()}).encode())
+    return read_cache(path, ranking_set, model)
+
+
+def chunks_of(ranking_set: RankingSet) -> list[slice]:
+    return [slice(start, start + ROWS_PER_CHUNK) for start in range(0, max(len(ranking_set), 1), ROWS_PER_CHUNK)]
+
+
+def _key(ranking_set: RankingSet, model: str) -> dict[str, str]:
+    return {"graph": ranking_set.graph.digest, "pairs": ranking_set.pairs.digest, "model": model}

@@ -1,12 +1,11 @@
 """From a score to the chance that a pair is a missing link."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_expit
-
-from link_moe.digests import digest
 
 _KNOTS = (0.2, 0.5, 0.8)  # quantiles of the links' scores
 _STIFFNESS, _PULL = 3.0, 0.1
@@ -33,10 +32,7 @@ class Calibration:
     open_weight: np.ndarray
     num_known: int
     num_tested: int
-
-    @property
-    def digest(self) -> str:
-        return digest(*vars(self).values())
+    _fitted: dict[float, Callable] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def expected_missing(self, missing: float) -> float:
         """How many links are missing, if they are that share of all links."""
@@ -44,6 +40,12 @@ class Calibration:
 
     def probabilities(self, scores: np.ndarray, missing: float) -> np.ndarray:
         """They rise with the score, and over all open pairs add up to the number of missing links."""
+        if missing not in self._fitted:
+            self._fitted.clear()
+            self._fitted[missing] = self._fit(missing)
+        return self._fitted[missing](scores)
+
+    def _fit(self, missing: float) -> Callable[[np.ndarray], np.ndarray]:
         num_missing = self.expected_missing(missing)
         level, *slopes = self._curve(len(self.links) / (len(self.links) + self.num_tested + num_missing))
         # Fewer links are missing from the serving graph than from the training graph.
@@ -55,7 +57,7 @@ class Calibration:
         # Its extra links also lift the scores, by as much as makes the probabilities add up.
         reach = np.abs(self.open_pairs).max() + (abs(level) + 50) / min(slopes)
         lift = brentq(lambda lift: self.open_weight @ chance(self.open_pairs - lift) - num_missing, -reach, reach)
-        return chance(scores - lift)
+        return lambda scores: chance(scores - lift)
 
     def _curve(self, labelled: float) -> np.ndarray:
         """The level and the slopes of the log-odds of a true link, by maximum likelihood.

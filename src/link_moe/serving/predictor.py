@@ -1,53 +1,31 @@
-"""Trained experts and their gate, and the one function that makes their final score.
+"""Trained experts and their gate, and the one function that makes their final score."""
 
-The random split of a directed graph holds a link out together with its reverse. So no validation link is the way back
-along a training link, though in real use those are often the likeliest of all.
-
-No model learns from such a pair, so what it says of one is a guess. The mixture adds what the training years show.
-"""
-
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
+from link_moe.errors import LinkMoeError
 from link_moe.experts.base import Expert
-from link_moe.experts.registry import expert_class
+from link_moe.gate.base import Gate
 from link_moe.gate.inputs import GateInputs
-from link_moe.gate.module import GateModule
-from link_moe.graph import Budget, Graph, Pairs
-from link_moe.heuristics.triple_scores import heuristic_column, heuristic_table
-from link_moe.tasks.split import Split
+from link_moe.graph import Graph, Pairs
+from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.serving.calibration import Calibration
+from link_moe.tasks.split import Task
 
+log = logging.getLogger(__name__)
+
+MIXTURE = "mixture"
 _MOST_RETURNED = 0.95
+_reciprocity: WeakKeyDictionary[Graph, float] = WeakKeyDictionary()
 
 
-def expert_for_reverse_links(split: Split, experts: list[str]) -> str | None:
-    """The expert that alone scores such pairs, or None if the gate does."""
-    able = [name for name in experts if expert_class(name).learns_reciprocity]
-    return able[0] if able and split.hides_reverse_links else None
-
-
-def has_reverse_link(graph: Graph, pairs: Pairs) -> np.ndarray:
-    return graph.contains(pairs.flipped())
-
-
-def on_the_gates_scale(graph: Graph, logits: np.ndarray) -> np.ndarray:
-    """The expert's log-odds are against all missing links, and the gate's against those without a reverse."""
-    return logits - np.log1p(-min(has_reverse_link(graph, graph.links).mean(), _MOST_RETURNED))
-
-
-def with_repeats(graph: Graph, pairs: Pairs, logits: np.ndarray, floor: float | None) -> np.ndarray:
-    """Every link of the graph scores above `Split.repeat_floor`, whatever its label. Other pairs keep their logits."""
-    return logits if floor is None else np.where(graph.contains(pairs), np.logaddexp(logits, floor), logits)
-
-
-PAIRS_PER_PASS = 2**18
-
-
-class Opinions(NamedTuple):
+class Scores(NamedTuple):
     """The mixture's score [P], each expert's logit and weight [P, M], and the heuristics [P, S].
 
     The logit is NaN where a sparse gate did not ask the expert, or where it was left out.
@@ -61,61 +39,91 @@ class Opinions(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictor:
-    experts: dict[str, Expert]
-    gate: GateModule
-    budget: Budget
-    for_ways_back: str | None = None
+    """All that was learned. It belongs to no graph and no folder.
+
+    Attributes:
+        experts: by registry name. `combine` needs none of them.
+        reverse_links_expert: alone scores a pair whose reverse is a link. A random split holds a link out together
+            with its reverse, so the gate never meets such a pair, though in real use those are often the likeliest.
+        repeat_floor: where a link can happen again, every link of the graph scores above it. No model learns from
+            such a pair, so this adds what the training years show.
+        left_out: the experts that may not be used, as on nodes that they have not seen.
+    """
+
+    task: Task
+    heuristics: LinkHeuristics
+    experts: Mapping[str, Expert]
+    gate: Gate
+    reverse_links_expert: str | None = None
     repeat_floor: float | None = None
-    left_out: tuple[str, ...] = ()  # the experts that cannot score this graph
+    calibration: Calibration | None = None
+    left_out: Collection[str] = ()
 
-    def alone(self, name: str, graph: Graph, pairs: Pairs) -> np.ndarray:
-        """The logits of one expert or heuristic."""
-        if name in self.experts:
-            return self.experts[name].score(graph, pairs).numpy()
-        return heuristic_column(name, graph, pairs, self.budget)
+    @property
+    def names(self) -> list[str]:
+        """Of the experts, in the order of the gate's columns."""
+        assert self.gate.blueprint is not None
+        return self.gate.blueprint["experts"]
 
-    def opinions(self, graph: Graph, pairs: Pairs) -> Opinions:
-        table = heuristic_table(graph, pairs, self.budget)
-        usable = torch.tensor([name not in self.left_out for name in self.experts]).expand(len(pairs), -1)
-        available = usable if self.left_out else None
-        inputs = self.gate.gather(graph, pairs, table, lambda name, asked: self.alone(name, graph, asked), available)
-        score, weights = self._mixed(inputs)
-        found = Opinions(score, inputs.logits.numpy(), weights, table)
-        if (
-            self.for_ways_back
-            and self.for_ways_back not in self.left_out
-            and (back := has_reverse_link(graph, pairs)).any()
-        ):
-            column = list(self.experts).index(self.for_ways_back)
-            found.logits[back, column] = self.alone(self.for_ways_back, graph, pairs[torch.from_numpy(back)])
-            found.score[back] = on_the_gates_scale(graph, found.logits[back, column])
-            found.weights[back] = np.arange(len(self.experts)) == column
-        return found._replace(score=with_repeats(graph, pairs, found.score, self.repeat_floor))
+    def combine(self, graph: Graph, inputs: GateInputs, gated: np.ndarray | None = None) -> Scores:
+        """The only final score: metrics, analyses, `score` and `recommend` all come from here.
 
-    def passes(
-        self, graph: Graph, keys: np.ndarray, advance: Callable[[], None] = lambda: None
-    ) -> Iterator[tuple[Pairs, Opinions]]:
-        """For the pairs with these `Graph.keys`, as many at a time as keep the memory bounded."""
-        for start in range(0, len(keys), PAIRS_PER_PASS):
-            pairs = graph.pairs_of(keys[start : start + PAIRS_PER_PASS])
-            yield pairs, self.opinions(graph, pairs)
-            advance()
+        `gated` takes the place of the gate's own scores, for pairs that it has trained on. Its weights are then NaN.
+        """
+        logits = inputs.logits.numpy()
+        if gated is None:
+            score, weights = (each.numpy() for each in self.gate.mixed(self.usable(inputs)))
+        else:
+            score, weights = gated, np.full(logits.shape, np.nan, np.float32)
+        if (rows := self.reverse_links(graph, inputs.pairs)).any():
+            column = self.names.index(str(self.reverse_links_expert))
+            # The expert's log-odds are against all missing links, and the gate's against those without a reverse.
+            score = np.where(rows, logits[:, column] - np.log1p(-min(_share_returned(graph), _MOST_RETURNED)), score)
+            weights[rows] = np.arange(len(self.names)) == column
+        return Scores(self.lifted(graph, inputs.pairs, score), logits, weights, inputs.heuristics.numpy())
 
-    def forget_graphs(self) -> None:
-        """Free what the experts have prepared, to make room for another graph."""
-        for expert in self.experts.values():
-            expert._prepared_graphs.clear()
+    def by_model(self, scores: Scores) -> dict[str, np.ndarray]:
+        """The scores of the mixture, of each usable expert and of each heuristic that ranks alone."""
+        experts = {
+            name: row for name, row in zip(self.names, scores.logits.T, strict=True) if name not in self.left_out
+        }
+        return (
+            {MIXTURE: scores.score} | experts | dict(zip(self.heuristics.reported, scores.heuristics.T, strict=False))
+        )
 
-    def _mixed(self, inputs: GateInputs) -> tuple[np.ndarray, np.ndarray]:
-        """What `gate.score` and `gate.weights` give, from one pass through the gate."""
-        gate, scores, weights = self.gate, [], []
-        with gate._evaluating():
-            for chunk in inputs.chunks():
-                shares = gate.weights(on_device := chunk.to(gate.device))
-                scores.append((shares * gate.calibrated(on_device)).sum(dim=1).cpu())
-                weights.append(shares.cpu())
-        return gate._require_finite(torch.cat(scores).double()).numpy(), torch.cat(weights).numpy()
+    def lifted(self, graph: Graph, pairs: Pairs, score: np.ndarray) -> np.ndarray:
+        if self.repeat_floor is None:
+            return score
+        return np.where(graph.contains(pairs), np.logaddexp(score, self.repeat_floor), score)
+
+    def reverse_links(self, graph: Graph, pairs: Pairs) -> np.ndarray:
+        """Booleans [P]: the pairs that `reverse_links_expert` scores."""
+        if self.reverse_links_expert is None or self.reverse_links_expert in self.left_out:
+            return np.zeros(len(pairs), bool)
+        return graph.contains(pairs.flipped())
+
+    def usable(self, inputs: GateInputs) -> GateInputs:
+        if not self.left_out:
+            return inputs
+        mask = torch.tensor([name not in self.left_out for name in self.names]).expand(len(inputs), -1)
+        return replace(inputs, available=inputs.where_available(mask, False))
+
+    def for_unseen_nodes(self, origin: str) -> "Predictor":
+        unable = [name for name, expert in self.experts.items() if not expert._scores_unseen_nodes]
+        if len(unable) == len(self.experts):
+            raise unable_on_unseen_nodes(origin, unable)
+        if unable:
+            log.warning(
+                "on the new graph the mixture leaves out %s, which cannot score unseen nodes", ", ".join(unable)
+            )
+        return replace(self, left_out=unable)
 
 
-def count_passes(keys: np.ndarray) -> int:
-    return -(-len(keys) // PAIRS_PER_PASS)
+def unable_on_unseen_nodes(origin: str, experts: list[str]) -> LinkMoeError:
+    return LinkMoeError(f"{origin}: none of its experts ({', '.join(experts)}) can score unseen nodes; add ranker")
+
+
+def _share_returned(graph: Graph) -> float:
+    if graph not in _reciprocity:
+        _reciprocity[graph] = graph.contains(graph.links.flipped()).mean()
+    return _reciprocity[graph]

@@ -2,63 +2,105 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
-from link_moe.tasks.dataset import Dataset, graph_and_non_links
+from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.kernels.distance import distances
+from link_moe.kernels.nearby import path_nodes
+from link_moe.kernels.neighbours import neighbour_counts
+from link_moe.kernels.rows import row_dots, unit_rows
+from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace
-from link_moe.tasks.split import HeldOut, Parts, Split, assemble, require_non_links
-from link_moe.tasks.triples import assemble_triples
+from link_moe.tasks.split import HeldOut, Parts, Task, in_one_cell, require_non_links, seen_in_training
 
 log = logging.getLogger(__name__)
 
-_VALID_PERCENT, _TEST_PERCENT = 5, 10
-_LEAST_LINKS, _LEAST_HELD_OUT = 20, 2
 _TRAIN, _VALID, _TEST = range(3)
+_LEAST_POOL, _MOST_POOL = 20_000, 200_000
+_MOST_NAMES = 5
 
 
-def cut_dataset(data: Dataset, seed: int) -> Parts:
-    whole, non_links = graph_and_non_links(data)
-    parts = cut_graph(data.origin, data.nodes, whole, seed)
-    return replace(parts, non_links=non_links, feature_encoder=data.feature_encoder)
+class LinkTask(Task):
+    """A held-out link is ranked against fixed negatives, and against a large pool for the expected MRR."""
+
+    name = "links"
+    heuristics = LinkHeuristics
+    default_experts = ("ranker", "buddy")
+    link_noun, pair_noun = "link", "pair"
+    candidates = "those near in the graph, by PageRank or in an embedding"
+
+    def describe(self, graph: Graph) -> str:
+        return f"{graph.num_features:,} features"
+
+    def evidence(self, graph: Graph, nodes: NodeIds, pairs: Pairs) -> dict[str, Any]:
+        """Neighbours, paths and distances ignore the links' direction."""
+        (shared, inner), hops = path_nodes(graph, pairs, _MOST_NAMES), distances(graph, pairs)
+        columns = {
+            "distance": pd.array(np.where(np.isfinite(hops), hops, np.nan), dtype="Int64"),
+            "num_shared_neighbours": neighbour_counts(graph, pairs)[:, 0].astype(np.int64),
+            "shared_neighbours": _named(nodes, shared),
+            "path_through": _named(nodes, np.where(hops[:, None] == 3, inner, -1)),
+        }
+        if graph.directed:
+            columns["reverse_is_link"] = graph.contains(pairs.flipped())
+        if graph.features is not None:
+            rows = unit_rows(graph.features.matrix)
+            columns["feature_similarity"] = row_dots(rows, rows, pairs).round(3)
+        return columns
+
+    def relations(self, nodes: NodeIds, name: str | None) -> range:
+        if name is not None:
+            raise LinkMoeError("the run's links have no types; leave out --relation")
+        return range(0)
+
+    def _cut(self, name: str, nodes: NodeIds, whole: Graph, sizes: list[int], rng: np.random.Generator) -> Parts:
+        require_non_links(name, whole)
+        times = whole.link_times
+        part = _at_random(whole, sizes, rng) if times is None else _by_time(name, times, sizes)
+        valid, test = (whole.links[torch.from_numpy(part == each)] for each in (_VALID, _TEST))
+        held_out = Pairs.concat(valid, test)
+        graph, known, left_out = whole.without(held_out), whole, None
+        if times is not None:
+            left_out = held_out[torch.from_numpy(~PairSpace(graph).arrived(held_out))]
+            valid, test = _without_newcomers(name, graph, valid, test)
+            known = graph.plus(Pairs.concat(valid, test))
+            require_non_links(f"{name}, among the nodes that have training links", known)
+        negatives = known.keys(PairSpace(known).sample(len(valid) + len(test), rng, distinct=True))
+        cut = max(len(negatives) * len(valid) // (len(valid) + len(test)), 1)  # fewer only where non-links run out
+        # Sorted, as a split folder's are, so that the folder of this split trains the same models.
+        for_valid, for_test = (graph.pairs_of(np.sort(keys)) for keys in np.split(negatives, [cut]))
+        return Parts(name, nodes, graph, HeldOut(valid, for_valid), HeldOut(test, for_test), whole, left_out=left_out)
+
+    def _ranking_sets(self, parts: Parts, seed: int) -> dict[str, RankingSet]:
+        graph, valid, test = parts.graph, parts.valid, parts.test
+        seen = seen_in_training(graph, valid.positives)
+        available = require_non_links(parts.name, seen)
+        rng = np.random.default_rng(derived_seed(seed, "validation pool"))
+        pool = PairSpace(seen).sample(min(_pool_size(valid, 20), available // 2), rng, distinct=True)
+        sets = {"valid": _ranking_set("valid", graph, valid, pool, available)}
+        if test is not None:
+            known = (test.graph or seen).plus(test.positives)
+            available, rng = (
+                require_non_links(parts.name, known),
+                np.random.default_rng(derived_seed(seed, "test pool")),
+            )
+            pool = test.pool or PairSpace(known).sample(_pool_size(test, 100), rng, distinct=True)
+            sets["test"] = _ranking_set("test", test.graph or graph, test, pool, available)
+        return sets
+
+    def _held_out(self, graph: Graph, links: Pairs, rng: np.random.Generator) -> HeldOut:
+        return HeldOut(links, PairSpace(graph.plus(links)).sample(len(links), rng, distinct=True))
 
 
-def split_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Split:
-    return cut_graph(name, nodes, whole, seed).assembled(seed)
-
-
-def cut_graph(name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
-    """Hold out 5% and 10% of the links, each with one fixed negative, and serve on them all."""
-    if whole.num_links < _LEAST_LINKS:
-        raise LinkMoeError(f"{name}: found {counted(whole.num_links, 'link')}; at least {_LEAST_LINKS} are needed")
-    require_non_links(name, PairSpace(whole).count())
-    rng = np.random.default_rng(derived_seed(seed, "split"))
-    part = _at_random(whole, rng) if whole.link_times is None else _by_time(name, whole.link_times)
-    valid, test = (whole.links[torch.from_numpy(part == each)] for each in (_VALID, _TEST))
-    held_out = Pairs.concat(valid, test)
-    graph, known, left_out = whole.without(held_out), whole, None
-    if whole.link_times is not None:
-        left_out = held_out[torch.from_numpy(~PairSpace(graph).arrived(held_out))]
-        valid, test = _without_newcomers(name, graph, valid, test)
-        known = graph.plus(Pairs.concat(valid, test))
-        require_non_links(f"{name}, among the nodes that have training links", PairSpace(known).count())
-    negatives = known.keys(PairSpace(known).sample(len(valid) + len(test), rng, distinct=True))
-    cut = max(len(negatives) * len(valid) // (len(valid) + len(test)), 1)  # fewer only where non-links run out
-    # Sorted, as a split folder's are, so that the folder of this split trains the same models.
-    for_valid, for_test = (graph.pairs_of(np.sort(keys)) for keys in np.split(negatives, [cut]))
-    return Parts(name, nodes, graph, HeldOut(valid, for_valid), HeldOut(test, for_test), whole, left_out=left_out)
-
-
-def _held_out_sizes(num_links: int) -> list[int]:
-    return [max(num_links * percent // 100, _LEAST_HELD_OUT) for percent in (_VALID_PERCENT, _TEST_PERCENT)]
-
-
-def _at_random(whole: Graph, rng: np.random.Generator) -> np.ndarray:
+def _at_random(whole: Graph, wanted: list[int], rng: np.random.Generator) -> np.ndarray:
     """Each link's part. A link and its reverse go together, since either gives the other away."""
     pair, sizes = np.arange(whole.num_links), np.ones(whole.num_links, np.int64)
     if whole.directed:
@@ -66,7 +108,7 @@ def _at_random(whole: Graph, rng: np.random.Generator) -> np.ndarray:
         _, pair, sizes = np.unique(ends[0] * whole.num_nodes + ends[1], return_inverse=True, return_counts=True)
     order = rng.permutation(len(sizes))
     dealt = np.cumsum(sizes[order])
-    num_valid, num_test = _held_out_sizes(whole.num_links)
+    num_valid, num_test = wanted
     last_valid = dealt.searchsorted(num_valid)
     last_test = dealt.searchsorted(dealt[last_valid] + num_test)
     part = np.full(len(sizes), _TRAIN, np.int8)
@@ -75,7 +117,7 @@ def _at_random(whole: Graph, rng: np.random.Generator) -> np.ndarray:
     return part[pair]
 
 
-def _by_time(name: str, times: np.ndarray) -> np.ndarray:
+def _by_time(name: str, times: np.ndarray, wanted: list[int]) -> np.ndarray:
     """Each link's part. The cuts fall between two times, as near to their shares as ties allow."""
     moments, counts = np.unique(times, return_counts=True)
     if len(moments) < 3:
@@ -84,7 +126,7 @@ def _by_time(name: str, times: np.ndarray) -> np.ndarray:
             "at least 3 are needed to train, validate and test in order of time"
         )
     later = len(times) - np.cumsum(counts)
-    num_valid, num_test = _held_out_sizes(len(times))
+    num_valid, num_test = wanted
     last_train = np.abs(later[:-2] - num_valid - num_test).argmin()
     last_valid = last_train + 1 + np.abs(later[last_train + 1 : -1] - num_test).argmin()
     part = moments[[last_train, last_valid]].searchsorted(times)
@@ -107,36 +149,17 @@ def _without_newcomers(name: str, graph: Graph, valid: Pairs, test: Pairs) -> li
     return kept
 
 
-_PERCENT, _LEAST, _MOST = 5, 4, 100_000
-_LARGEST_SHARE = 0.25
+def _pool_size(held_out: HeldOut, per_negative: int) -> int:
+    negatives = held_out.own_negatives or len(held_out.negatives or ())
+    return int(np.clip(per_negative * negatives, _LEAST_POOL, _MOST_POOL))
 
 
-def held_back_split(split: Split, seed: int) -> Split:
-    """A split of the training graph alone, whose `valid` links are the held-back ones.
-
-    The experts train on it, so those links are in none of their graphs, labels or precomputation.
-    """
-    rng, whole = np.random.default_rng(derived_seed(seed, "held-back links")), split.graph
-    links = whole.links[torch.from_numpy(np.sort(_chosen(whole, rng)))]
-    rest = whole.without(links)
-    present = torch.from_numpy(PairSpace(rest).present)
-    links = links[present[links.source] & present[links.target]]
-    if min(len(links), rest.num_links) < 2:
-        raise LinkMoeError(f"{split.name}: too few training links can be held back; use --gate-links valid")
-    if whole.num_relations:
-        return assemble_triples(split.name, split.nodes, rest, links, None, 0, whole)
-    negatives = PairSpace(rest.plus(links)).sample(len(links), rng, distinct=True)
-    inner = assemble(split.name, split.nodes, rest, HeldOut(links, negatives), None, seed)
-    return replace(inner, serving_graph=whole)
+def _ranking_set(name: str, graph: Graph, held_out: HeldOut, pool: Pairs, num_non_links: int) -> RankingSet:
+    assert held_out.negatives is not None
+    parts = {Role.POSITIVE: held_out.positives, Role.NEGATIVE: held_out.negatives, Role.POOL: pool}
+    ranking_set = RankingSet.of(name, graph, parts, num_non_links)
+    return replace(ranking_set, own_negatives=held_out.own_negatives, missed=held_out.missed)
 
 
-def _chosen(graph: Graph, rng: np.random.Generator) -> np.ndarray:
-    """Rows of `graph.links`: at random, or in a timed graph the latest."""
-    count = min(max(graph.num_links * _PERCENT // 100, _LEAST), _MOST)
-    order, times = rng.permutation(graph.num_links), graph.link_times
-    if times is None:
-        return order[:count]
-    latest = order[np.argsort(-times[order], kind="stable")[:count]]
-    # Links of one moment, such as the co-authors of a paper, give each other away. So they go together if they can.
-    together = np.flatnonzero(times >= times[latest[-1]])
-    return together if len(together) <= _LARGEST_SHARE * graph.num_links else latest
+def _named(nodes: NodeIds, rows: np.ndarray) -> list[str]:
+    return [in_one_cell(nodes.ids[node] for node in row if node >= 0) for row in rows.tolist()]

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from link_moe.tasks.ranking import RankingSet, Role
+from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
 
 HITS_AT = (1, 3, 10, 20, 50, 100)
 HITS_AMONG_50 = "hits@10_of_50"
@@ -51,7 +51,7 @@ class RankingMetric(Metric):
         return self.of(dim_zero_cat(self.positive), dim_zero_cat(self.negative))
 
     def of(self, positive: Tensor, negative: Tensor) -> Tensor:
-        """The figure of these float64 scores alone, whatever `update` was given."""
+        """The metric of these float64 scores alone, whatever `update` was given."""
         return self.terms(positive, negative).mean()
 
     def terms(self, positive: Tensor, negative: Tensor) -> Tensor:
@@ -123,8 +123,8 @@ def evaluate(ranking_set: RankingSet, scores: Tensor) -> dict[str, float]:
 
 
 def link_terms(ranking_set: RankingSet, scores: Tensor) -> dict[str, np.ndarray]:
-    """What each figure is the mean of: a term for each link, and a zero for each that no model can score."""
-    if ranking_set.pairs.relation is not None:
+    """What each metric is the mean of: a term for each link, and a zero for each that no model can score."""
+    if ranking_set.groups.are_complete:
         terms = {name: both.mean(axis=1) for name, both in _filtered_terms(ranking_set, scores).items()}
     else:
         positive, negative, pool = _by_role(ranking_set, scores)
@@ -137,46 +137,46 @@ def link_terms(ranking_set: RankingSet, scores: Tensor) -> dict[str, np.ndarray]
 
 def link_ranks(ranking_set: RankingSet, scores: Tensor) -> Tensor:
     """Each link's rank against its negatives, [links, 1], or a typed link's among tails and among heads, [links, 2]."""
-    if ranking_set.pairs.relation is not None:
-        return torch.from_numpy(1 + filtered_rivals(ranking_set, scores)[0])
+    if ranking_set.groups.are_complete:
+        return torch.from_numpy(1 + filtered_counts(ranking_set, scores)[0])
     return 1 + _beaten_by(*_by_role(ranking_set, scores)[:2])[:, None]
 
 
 def link_hits(ranking_set: RankingSet, scores: Tensor, k: int) -> Tensor:
     """Each link's term of Hits@K, in the same shape."""
-    if ranking_set.pairs.relation is not None:
+    if ranking_set.groups.are_complete:
         return link_ranks(ranking_set, scores) <= k
     return HitsAtK(k).per_positive(*_by_role(ranking_set, scores)[:2])[:, None]
 
 
 def link_merits(ranking_set: RankingSet, scores: Tensor) -> Tensor:
     """Each link's term of the expected MRR, in the same shape."""
-    if ranking_set.pairs.relation is not None:
+    if ranking_set.groups.are_complete:
         return 1 / link_ranks(ranking_set, scores)
     positive, negative, pool = _by_role(ranking_set, scores)
     return ExpectedMRR(negative.shape[-1]).per_positive(positive, pool)[:, None]
 
 
-def filtered_rivals(ranking_set: RankingSet, scores: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """For typed links, [links, 2] each: the rivals that outscore the link, a tie counting one half, and all rivals."""
+def filtered_counts(ranking_set: RankingSet, scores: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """For triples, [links, 2] each: the negatives that outscore the link, a tie counting one half, and all of them."""
     values = scores.detach().cpu().double().numpy()
     if not np.isfinite(values).all():
         raise ValueError("A score is not finite.")
-    links, beaten, rivals = ranking_set.rows(Role.POSITIVE), [], []
-    for link, rows in ranking_set.rivals():
+    links, beaten, negatives = ranking_set.rows(Role.POSITIVE), [], []
+    for link, rows in QueryGroups(ranking_set):
         own, theirs, weight = values[link], values[rows], ranking_set.weight[rows]
         beaten.append((weight @ (theirs > own) + weight @ (theirs >= own)) / 2)
-        rivals.append(weight.sum())
-    return np.reshape(beaten, (2, len(links))).T, np.reshape(rivals, (2, len(links))).T
+        negatives.append(weight.sum())
+    return np.reshape(beaten, (2, len(links))).T, np.reshape(negatives, (2, len(links))).T
 
 
 def _filtered_terms(ranking_set: RankingSet, scores: Tensor) -> dict[str, np.ndarray]:
     """Every entity is ranked, so nothing hangs on a draw of negatives, and the expected MRR is the MRR."""
-    beaten, rivals = filtered_rivals(ranking_set, scores)
-    share, entities = beaten / np.maximum(rivals, 1), ranking_set.graph.num_nodes
+    beaten, negatives = filtered_counts(ranking_set, scores)
+    share, entities = beaten / np.maximum(negatives, 1), ranking_set.graph.num_nodes
     terms = {"mrr": 1 / (1 + beaten), "expected_mrr": 1 / (1 + beaten)}
     terms |= {f"hits@{k}": 1 + beaten <= k for k in HITS_AT if k < entities}
-    # The chance that at most 9 of 49 rivals, drawn with replacement, outscore the link.
+    # The chance that at most 9 of 49 negatives, drawn with replacement, outscore the link.
     return terms | {HITS_AMONG_50: bdtr(9, 49, share.clip(0, 1)), "auroc": 1 - share}
 
 

@@ -15,7 +15,9 @@ from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace, among_sorted, keys_that
 from link_moe.tasks.split import Split
 
+NEGATIVES = 40_000
 _TOP_SHARE, _NEAR_SHARE = 0.4, 0.35
+_MOST_AS_GRAPH = 2**21
 
 
 class Strata:
@@ -24,23 +26,22 @@ class Strata:
     def __init__(self, graph: Graph, known: Graph | None = None) -> None:
         self.known = known or graph
         found = near_pairs(graph)
-        usable = keys_that(
-            graph, found.keys, lambda pairs: ~self.known.contains(pairs) & PairSpace(self.known).arrived(pairs)
-        )
+        self._space = PairSpace(self.known)
+        usable = keys_that(graph, found.keys, self._space.allows)
         self._listed = found.keys[usable & found.is_top], found.keys[usable & ~found.is_top]
-        self._num_far = PairSpace(self.known).count() - int(usable.sum())
+        self._num_far = self._space.count() - int(usable.sum())
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Pairs, np.ndarray]:
         """About `count` distinct pairs in a random order, and weights that add up to the number of non-links."""
         total = self._num_far + sum(map(len, self._listed))
         if total <= count:
-            return PairSpace(self.known).sample(count, rng, distinct=True), np.ones(total)
+            return self._space.sample(count, rng, distinct=True), np.ones(total)
         top, near = (
             rng.choice(keys, min(len(keys), int(share * count) + 1), replace=False)
             for keys, share in zip(self._listed, (_TOP_SHARE, _NEAR_SHARE), strict=True)
         )
         wanted = max(count - len(top) - len(near), 1)
-        uniform = PairSpace(self.known).sample(min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
+        uniform = self._space.sample(min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
         far = self.known.keys(uniform)
         for listed in self._listed:
             far = far[~among_sorted(far, listed)]
@@ -50,16 +51,13 @@ class Strata:
         return self.known.pairs_of(np.concatenate([top, near, far]))[torch.from_numpy(order)], weight[order]
 
 
-NEGATIVES = 40_000
-_MOST_AS_GRAPH = 2**21
-
-
 def gate_negatives(split: Split, seed: int) -> RankingSet:
     """By strata. The gate is measured against the validation set's negatives and pool, so it trains on neither.
 
-    On typed links it learns from each link's own rivals, and these serve only to turn scores into probabilities.
+    Where the ranking groups are complete it learns from those, and these serve only to turn scores into probabilities.
     """
-    measured = split.sets["valid"].pairs[: 0 if split.graph.num_relations else None]
+    valid = split.sets["valid"]
+    measured = valid.pairs[: 0 if valid.groups.are_complete else None]
     # Those of a large set are dropped after the draw, since a graph of them all would take gigabytes.
     taken = split.seen.plus(measured) if len(measured) <= _MOST_AS_GRAPH else split.seen
     if not PairSpace(taken).count():

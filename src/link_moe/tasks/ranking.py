@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -11,6 +12,10 @@ import torch
 from link_moe.digests import digest
 from link_moe.graph import Graph, Pairs
 from link_moe.tasks.triple_negatives import NegativeSample
+
+# How much of a validation set chooses an epoch.
+_POSITIVES, _POOL, _OWN_NEGATIVES = 5_000, 10_000, 200_000
+_TRIPLES, _NEGATIVE_TRIPLES = 500, 100_000
 
 
 class Role(IntEnum):
@@ -28,7 +33,6 @@ class RankingSet:
         weight: how many pairs of the graph each one stands for, [P].
         own_negatives: K if each positive has K negatives of its own, in the positives' order; 0 if shared.
         missed: positives left out because no model can score them. They count as ranked nowhere.
-        fold: the fold of the training links that `graph` lacks, if any.
         has_new_nodes: whether `graph` is another one, whose nodes no model has seen.
     """
 
@@ -39,7 +43,6 @@ class RankingSet:
     weight: np.ndarray
     own_negatives: int = 0
     missed: int = 0
-    fold: int | None = None
     has_new_nodes: bool = False
 
     @classmethod
@@ -58,35 +61,14 @@ class RankingSet:
     def part(self, role: Role) -> Pairs:
         return self.pairs[torch.from_numpy(self.rows(role))]
 
-    @cached_property
-    def questions(self) -> np.ndarray:
-        """For typed pairs, [2, P]: a number for each (head, relation, ?), and one for each (?, relation, tail).
-
-        A link's rivals are the negatives that answer one of its two questions.
-        """
-        assert self.pairs.relation is not None
-        return np.stack(self.pairs.ends()) * self.graph.num_relations + self.pairs.relation.numpy()
-
-    def rivals(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each typed link's row with the rows of its rival tails, and then each with those of its rival heads."""
-        links = self.rows(Role.POSITIVE)
-        for asked, rows in zip(self.questions, self._negatives_by_question, strict=True):
-            bounds = asked[rows].searchsorted([asked[links], asked[links] + 1])
-            yield from ((link, rows[start:end]) for link, start, end in zip(links, *bounds, strict=True))
-
-    @cached_property
-    def _negatives_by_question(self) -> list[np.ndarray]:
-        rows = self.rows(Role.NEGATIVE)
-        return [rows[asked[rows].argsort(kind="stable")] for asked in self.questions]
+    @property
+    def groups(self) -> "Groups":
+        """Which negatives each positive competes with."""
+        return (QueryGroups if self.pairs.relation is not None else OwnGroups if self.own_negatives else Groups)(self)
 
     def rows_keeping(self, positives: np.ndarray, pool_size: int | None = None) -> np.ndarray:
         """The rows left with only the `positives`-th positives, and an even share of the pool."""
-        negatives, pool = self.rows(Role.NEGATIVE), self.rows(Role.POOL)
-        if self.own_negatives:
-            negatives = negatives.reshape(-1, self.own_negatives)[positives].ravel()
-        elif self.pairs.relation is not None:
-            links = self.rows(Role.POSITIVE)[positives]
-            negatives = negatives[np.any([np.isin(each[negatives], each[links]) for each in self.questions], axis=0)]
+        negatives, pool = self.groups.negatives_of(positives), self.rows(Role.POOL)
         if pool_size is not None and pool_size < len(pool):
             pool = pool[np.arange(pool_size) * len(pool) // pool_size]
         return np.concatenate([self.rows(Role.POSITIVE)[positives], negatives, pool])
@@ -100,22 +82,76 @@ class RankingSet:
 
     @cached_property
     def digest(self) -> str:
-        facts = [self.own_negatives, self.missed, self.fold, *[True] * self.has_new_nodes]
+        facts = [self.own_negatives, self.missed, None, *[True] * self.has_new_nodes]  # as stored digests have them
         return digest(self.graph.digest, self.pairs.digest, self.role, self.weight, facts)
 
 
-_POSITIVES, _POOL = 5_000, 10_000
-_OWN_NEGATIVES = 200_000
-_TRIPLES, _RIVAL_TRIPLES = 500, 100_000
+class Groups:
+    """A positive competes with the negatives of its ranking group. Here there is one group, which all share."""
+
+    # Whether a group holds every negative of its link, or a weighted sample of them all.
+    are_complete: ClassVar[bool] = False
+
+    def __init__(self, of: RankingSet) -> None:
+        self.set, self.positives, self.negatives = of, of.rows(Role.POSITIVE), of.rows(Role.NEGATIVE)
+
+    def negatives_of(self, positives: np.ndarray) -> np.ndarray:
+        """The rows that the `positives`-th positives compete with."""
+        return self.negatives
+
+    def owners(self, rows: slice) -> np.ndarray:
+        """For each of these rows, the one that it goes with when the set is cut into folds."""
+        return np.arange(*rows.indices(len(self.set)))
+
+    def thinned(self) -> RankingSet:
+        """Enough of the set to choose an epoch by, which needs less precision than a reported metric."""
+        return self._some(_POSITIVES, max(_POOL, 2 * len(self.negatives)))
+
+    def _some(self, count: int, pool_size: int | None = None) -> RankingSet:
+        chosen = np.random.default_rng(0).permutation(len(self.positives))[:count]
+        return self.set.take(self.set.rows_keeping(chosen, pool_size))
 
 
-def thinned(valid: RankingSet) -> RankingSet:
-    rng, links = np.random.default_rng(0), valid.rows(Role.POSITIVE)
-    if valid.pairs.relation is not None:
-        some = valid.take(valid.rows_keeping(rng.permutation(len(links))[:_TRIPLES]))
-        weight = NegativeSample(some.graph, _RIVAL_TRIPLES / some.weight.sum()).weights(some.pairs)
+class OwnGroups(Groups):
+    """A group for each link, as in HeaRT."""
+
+    def negatives_of(self, positives: np.ndarray) -> np.ndarray:
+        return self.negatives.reshape(-1, self.set.own_negatives)[positives].ravel()
+
+    def thinned(self) -> RankingSet:
+        return self._some(min(_POSITIVES, max(_OWN_NEGATIVES // self.set.own_negatives, 1)), _POOL)
+
+
+class QueryGroups(Groups):
+    """A group for each (head, relation, ?), and one for each (?, relation, tail). So a triple is in two."""
+
+    are_complete = True
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each positive's row with the rows of its other tails, and then each with those of its other heads."""
+        for group in self._numbers():
+            rows = self.negatives[group[self.negatives].argsort(kind="stable")]
+            bounds = group[rows].searchsorted([group[self.positives], group[self.positives] + 1])
+            yield from ((link, rows[start:end]) for link, start, end in zip(self.positives, *bounds, strict=True))
+
+    def negatives_of(self, positives: np.ndarray) -> np.ndarray:
+        links = self.positives[positives]
+        return self.negatives[np.any([np.isin(each[self.negatives], each[links]) for each in self._numbers()], axis=0)]
+
+    def owners(self, rows: slice) -> np.ndarray:
+        owner = np.zeros(len(self.set), np.int64)
+        for link, negatives in self:
+            owner[negatives] = link
+        owner[self.positives] = self.positives
+        return owner[rows]
+
+    def thinned(self) -> RankingSet:
+        some = self._some(_TRIPLES)
+        weight = NegativeSample(some.graph, _NEGATIVE_TRIPLES / some.weight.sum()).weights(some.pairs)
         weight = np.where(some.role == Role.POSITIVE, 1.0, np.maximum(weight, some.weight) * (weight > 0))
         return replace(some, weight=weight).take(np.flatnonzero(weight))
-    most = min(_POSITIVES, max(_OWN_NEGATIVES // max(valid.own_negatives, 1), 1))
-    shared = 0 if valid.own_negatives else len(valid.rows(Role.NEGATIVE))
-    return valid.take(valid.rows_keeping(rng.permutation(len(links))[:most], max(_POOL, 2 * shared)))
+
+    def _numbers(self) -> np.ndarray:
+        """Each row's two groups, [2, P]."""
+        rows = self.set.pairs.array().T
+        return rows[:2] * self.set.graph.num_relations + rows[2]

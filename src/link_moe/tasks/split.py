@@ -1,16 +1,19 @@
-"""A graph cut into training links and held-out sets."""
+"""A task, and the split that it makes of a graph: training links and held-out sets."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
+from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.tasks.dataset import PLAIN, ReadOptions
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace
@@ -46,8 +49,9 @@ OGB = (
 )
 
 
-_LEAST_POOL, _MOST_POOL = 20_000, 200_000
-_LEAST_NON_LINKS = 4
+_LEAST_LINKS, _LEAST_HELD_OUT, _LEAST_NON_LINKS = 20, 2, 4
+_VALID_PERCENT, _TEST_PERCENT = 5, 10
+_LEAST_HELD_BACK, _MOST_HELD_BACK, _LARGEST_HELD_BACK_SHARE = 4, 100_000, 0.25
 
 # Sets that no model scores, and that only keep pairs off the lists.
 LEFT_OUT = "left_out"  # links that are in no part
@@ -61,11 +65,41 @@ class HeldOut:
     """What a reader found for validation or for testing. The attributes are those of `RankingSet`."""
 
     positives: Pairs
-    negatives: Pairs
+    negatives: Pairs | None = None  # the task finds those of triples
     pool: Pairs | None = None
     own_negatives: int = 0
     missed: int = 0
     graph: Graph | None = None  # for test pairs that are not scored on the training graph
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The links of a split as a reader found them or a task cut them. The attributes are those of `Split`."""
+
+    name: str
+    nodes: NodeIds
+    graph: Graph
+    valid: HeldOut
+    test: HeldOut | None
+    serving_graph: Graph
+    negatives: str = "random"
+    left_out: Pairs | None = None  # known links that are in no part
+    official: Official | None = None
+    repeat_floor: float | None = None
+    non_links: Pairs | None = None
+    feature_encoder: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ServedGraph:
+    """A graph to score on, and what else is known of its pairs. Neither `known` links nor `non_links` are listed."""
+
+    nodes: NodeIds
+    graph: Graph
+    known: Graph  # with the held-out links, if they are a run's own
+    non_links: Pairs
+    held_out: dict[str, Pairs]
+    is_new: bool = False  # whether its nodes are others than the models saw
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +118,7 @@ class Split:
     """
 
     name: str
+    task: "Task"
     nodes: NodeIds
     graph: Graph
     sets: dict[str, RankingSet]
@@ -102,11 +137,11 @@ class Split:
     @cached_property
     def seen(self) -> Graph:
         """The pairs that sampled negatives avoid. Sparing the test links too would label them on a dense graph."""
-        return _seen(self.graph, held_out_links(self.sets, "valid"))
+        return seen_in_training(self.graph, held_out_links(self.sets, "valid"))
 
     @property
     def hides_reverse_links(self) -> bool:
-        """Whether each link was kept with its reverse, so that the split cannot show a missing way back."""
+        """Whether each link was kept with its reverse, so that the split cannot show a missing reverse link."""
         return _hides_reverse_links(self.graph, self.sets["valid"].part(Role.POSITIVE))
 
     @property
@@ -114,12 +149,16 @@ class Split:
         return any(each.has_new_nodes for each in self.sets.values())
 
     @cached_property
-    def known(self) -> Graph:
-        return with_held_out(self.serving_graph, self.sets.values())
+    def served(self) -> ServedGraph:
+        sets, graph = {name: each for name, each in self.sets.items() if not each.has_new_nodes}, self.serving_graph
+        links = Pairs.concat(*(each.part(Role.POSITIVE) for each in sets.values()))
+        known = graph if graph.contains(links).all() else graph.plus(links)
+        held_out = {part: held_out_links(sets, part) for part in UNRANKED if part in sets}
+        return ServedGraph(self.nodes, graph, known, self.non_links, held_out)
 
     @property
     def non_links(self) -> Pairs:
-        return known_non_links(self.sets)
+        return self.sets[NON_LINKS].pairs if NON_LINKS in self.sets else self.sets["valid"].pairs[:0]
 
     @property
     def scored_sets(self) -> dict[str, RankingSet]:
@@ -146,45 +185,103 @@ class Split:
         return sum(self.sets[name].missed for name in (part, UNRANKED[part]) if name in self.sets)
 
 
+class Task(ABC):
+    """What is predicted, and how that is split, measured and explained. It is chosen once, and a run stores its name.
+
+    Direction, sides and time are values of the graph, which `space` reads. They make no other task.
+
+    Attributes:
+        heuristics: the pair features that the gate reads.
+        default_experts: those of the preset `fast`.
+        link_noun, pair_noun: for messages.
+        candidates: how those of a list are found, in words.
+    """
+
+    name: ClassVar[str]
+    space: ClassVar[type[PairSpace]] = PairSpace
+    heuristics: ClassVar[type[LinkHeuristics]]
+    default_experts: ClassVar[tuple[str, ...]]
+    link_noun: ClassVar[str]
+    pair_noun: ClassVar[str]
+    candidates: ClassVar[str]
+
+    def cut(self, name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
+        """Hold out 5% and 10% of the links, and serve on them all."""
+        if whole.num_links < _LEAST_LINKS:
+            found = counted(whole.num_links, self.link_noun)
+            raise LinkMoeError(f"{name}: found {found}; at least {_LEAST_LINKS} are needed")
+        sizes = [max(whole.num_links * percent // 100, _LEAST_HELD_OUT) for percent in (_VALID_PERCENT, _TEST_PERCENT)]
+        return self._cut(name, nodes, whole, sizes, np.random.default_rng(derived_seed(seed, "split")))
+
+    def split(self, parts: Parts, seed: int) -> Split:
+        """With the sampled sets that the parts lack."""
+        sizes = {"training": parts.graph.num_links, "validation": len(parts.valid.positives)}
+        if min(sizes.values()) < _LEAST_HELD_OUT:
+            found = " and ".join(counted(size, f"{part} {self.link_noun}") for part, size in sizes.items())
+            raise LinkMoeError(f"{parts.name}: found {found}; at least {_LEAST_HELD_OUT} of each are needed")
+        passed_on = ("name", "nodes", "graph", "serving_graph", "negatives", "official", "repeat_floor")
+        facts = {name: getattr(parts, name) for name in (*passed_on, "feature_encoder")}
+        split = Split(task=self, sets=self._ranking_sets(parts, seed), **facts)
+        return split.knowing(LEFT_OUT, parts.left_out).knowing(NON_LINKS, parts.non_links)
+
+    def held_back(self, split: Split, seed: int) -> Split:
+        """A split of the training graph alone, so that the gate needs no validation link.
+
+        Its `valid` links are held back. The experts train on it, so those are in none of their graphs or labels.
+        """
+        rng, whole = np.random.default_rng(derived_seed(seed, "held-back links")), split.graph
+        links = whole.links[torch.from_numpy(np.sort(_to_hold_back(whole, rng)))]
+        rest = whole.without(links)
+        links = links[torch.from_numpy(self.space(rest).arrived(links))]
+        if min(len(links), rest.num_links) < _LEAST_HELD_OUT:
+            raise LinkMoeError(f"{split.name}: too few training links can be held back; use --gate-links valid")
+        return self.split(Parts(split.name, split.nodes, rest, self._held_out(rest, links, rng), None, whole), seed)
+
+    @abstractmethod
+    def describe(self, graph: Graph) -> str:
+        """What it has besides nodes and links: `480 features`."""
+
+    @abstractmethod
+    def evidence(self, graph: Graph, nodes: NodeIds, pairs: Pairs) -> dict[str, Any]:
+        """What a person can check about each pair, as columns of a table."""
+
+    @abstractmethod
+    def relations(self, nodes: NodeIds, name: str | None) -> range:
+        """Those that a list is for: all, or the one with this name."""
+
+    @abstractmethod
+    def _cut(self, name: str, nodes: NodeIds, whole: Graph, sizes: list[int], rng: np.random.Generator) -> Parts: ...
+
+    @abstractmethod
+    def _ranking_sets(self, parts: Parts, seed: int) -> dict[str, RankingSet]: ...
+
+    def _held_out(self, graph: Graph, links: Pairs, rng: np.random.Generator) -> HeldOut:
+        return HeldOut(links)
+
+
+def _to_hold_back(graph: Graph, rng: np.random.Generator) -> np.ndarray:
+    """Rows of `graph.links`: at random, or in a timed graph the latest."""
+    count = min(max(graph.num_links * _VALID_PERCENT // 100, _LEAST_HELD_BACK), _MOST_HELD_BACK)
+    order, times = rng.permutation(graph.num_links), graph.link_times
+    if times is None:
+        return order[:count]
+    latest = order[np.argsort(-times[order], kind="stable")[:count]]
+    # Links of one moment, such as the co-authors of a paper, give each other away. So they go together if they can.
+    together = np.flatnonzero(times >= times[latest[-1]])
+    return together if len(together) <= _LARGEST_HELD_BACK_SHARE * graph.num_links else latest
+
+
+def in_one_cell(names: Iterable[str]) -> str:
+    """For one cell of a table. A name that holds a semicolon or a quote is quoted as in CSV."""
+    return "; ".join('"' + name.replace('"', '""') + '"' if ";" in name or '"' in name else name for name in names)
+
+
 def held_out_links(sets: Mapping[str, RankingSet], part: str) -> Pairs:
     """All those of `valid` or `test`, also where its figures come from a sample."""
     return Pairs.concat(*(sets[name].part(Role.POSITIVE) for name in (part, UNRANKED[part]) if name in sets))
 
 
-def known_non_links(sets: Mapping[str, RankingSet]) -> Pairs:
-    return sets[NON_LINKS].pairs if NON_LINKS in sets else sets["valid"].pairs[:0]
-
-
-def with_held_out(graph: Graph, sets: Iterable[RankingSet]) -> Graph:
-    """The graph and the links of these sets, or the graph itself if it has them."""
-    links = Pairs.concat(*(each.part(Role.POSITIVE) for each in sets if not each.has_new_nodes))
-    return graph if graph.contains(links).all() else graph.plus(links)
-
-
-def assemble(name: str, nodes: NodeIds, graph: Graph, valid: HeldOut, test: HeldOut | None, seed: int) -> Split:
-    """Add the sampled sets to what a reader found."""
-    if graph.num_links < 2 or len(valid.positives) < 2:
-        raise LinkMoeError(
-            f"{name}: found {counted(graph.num_links, 'training link')} and "
-            f"{counted(len(valid.positives), 'validation link')}; at least 2 of each are needed"
-        )
-    seen = _seen(graph, valid.positives)
-    available = PairSpace(seen).count()
-    require_non_links(name, available)
-    rng = np.random.default_rng(derived_seed(seed, "validation pool"))
-    pool = PairSpace(seen).sample(min(_pool_size(valid, 20), available // 2), rng, distinct=True)
-    sets = {"valid": _pair_set("valid", graph, replace(valid, pool=pool), available)}
-    if test is not None:
-        known = (test.graph or seen).plus(test.positives)
-        require_non_links(name, PairSpace(known).count())
-        if test.pool is None:
-            rng = np.random.default_rng(derived_seed(seed, "test pool"))
-            test = replace(test, pool=PairSpace(known).sample(_pool_size(test, 100), rng, distinct=True))
-        sets["test"] = _pair_set("test", test.graph or graph, test, PairSpace(known).count())
-    return Split(name, nodes, graph, sets, graph)
-
-
-def _seen(graph: Graph, valid: Pairs) -> Graph:
+def seen_in_training(graph: Graph, valid: Pairs) -> Graph:
     seen = graph.plus(valid)
     return seen.plus(graph.links.flipped()) if _hides_reverse_links(graph, valid) else seen
 
@@ -196,42 +293,9 @@ def _hides_reverse_links(graph: Graph, valid: Pairs) -> bool:
     return bool(in_training and not held_out)
 
 
-def require_non_links(name: str, available: int) -> None:
-    if available < _LEAST_NON_LINKS:
+def require_non_links(name: str, known: Graph) -> int:
+    """Returns how many there are."""
+    if (available := PairSpace(known).count()) < _LEAST_NON_LINKS:
         found = counted(available, "missing link") if available else "no missing link"
         raise LinkMoeError(f"{name}: the graph has {found}; at least {_LEAST_NON_LINKS} are needed")
-
-
-def _pool_size(held_out: HeldOut, per_negative: int) -> int:
-    return int(np.clip(per_negative * (held_out.own_negatives or len(held_out.negatives)), _LEAST_POOL, _MOST_POOL))
-
-
-def _pair_set(name: str, graph: Graph, held_out: HeldOut, non_links: int) -> RankingSet:
-    assert held_out.pool is not None
-    parts = {Role.POSITIVE: held_out.positives, Role.NEGATIVE: held_out.negatives, Role.POOL: held_out.pool}
-    ranking_set = RankingSet.of(name, graph, parts, non_links)
-    return replace(ranking_set, own_negatives=held_out.own_negatives, missed=held_out.missed)
-
-
-@dataclass(frozen=True)
-class Parts:
-    """The attributes are those of `Split`."""
-
-    name: str
-    nodes: NodeIds
-    graph: Graph
-    valid: HeldOut
-    test: HeldOut | None
-    serving_graph: Graph
-    negatives: str = "random"
-    left_out: Pairs | None = None  # known links that are in no part
-    official: Official | None = None
-    repeat_floor: float | None = None
-    non_links: Pairs | None = None
-    feature_encoder: dict[str, Any] | None = None
-
-    def assembled(self, seed: int) -> Split:
-        split = assemble(self.name, self.nodes, self.graph, self.valid, self.test, seed)
-        passed_on = ("serving_graph", "negatives", "official", "repeat_floor", "feature_encoder")
-        split = replace(split, **{name: getattr(self, name) for name in passed_on})
-        return split.knowing(LEFT_OUT, self.left_out).knowing(NON_LINKS, self.non_links)
+    return available

@@ -11,7 +11,7 @@ from link_moe.graph.nodes import NodeIds
 from link_moe.io.readers import read_pairs
 from link_moe.io.sources import load_split
 from link_moe.tasks.dataset import ReadOptions
-from link_moe.tasks.ranking import RankingSet, Role, thinned
+from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import Split
 from link_moe.training.batches import Epochs, WholeSet, link_batches
 from link_moe.training.devices import Ranks
@@ -115,7 +115,7 @@ class LinkDataModule(LightningDataModule):
     def val_dataloader(self) -> WholeSet:
         valid = self.split.sets["valid"]
         if self.trainer is not None and self.trainer.state.fn == TrainerFn.FITTING:
-            valid = thinned(valid)
+            valid = valid.groups.thinned()
         return WholeSet(valid)
 
     def test_dataloader(self) -> WholeSet:

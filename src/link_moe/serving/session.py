@@ -1,0 +1,133 @@
+"""A predictor at work on one graph."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from link_moe.digests import derived_seed
+from link_moe.errors import LinkMoeError, unknown_name
+from link_moe.experts.base import EncodedGraph
+from link_moe.experts.registry import registered_spelling
+from link_moe.gate.inputs import GateInputs
+from link_moe.graph import Pairs
+from link_moe.graph.graph import distinct_keys
+from link_moe.progress import Progress
+from link_moe.serving.calibration import Calibration
+from link_moe.serving.lists import Listing, best_overall, best_per_node
+from link_moe.serving.predictor import Predictor, Scores
+from link_moe.tasks.negatives import NEGATIVES, Strata
+from link_moe.tasks.split import ServedGraph, require_non_links
+
+PAIRS_PER_PASS = 2**18
+_LEAST_TO_THIN = 2_000_000
+
+
+class Session:
+    """Owns all that is prepared or encoded for its graph. That is done once, when it is first needed."""
+
+    def __init__(self, predictor: Predictor, served: ServedGraph, seed: int = 0) -> None:
+        self.predictor, self.served, self.graph, self.seed = predictor, served, served.graph, seed
+        usable = (name for name in predictor.experts if name not in predictor.left_out)
+        self.experts = {name: EncodedGraph(predictor.experts[name], self.graph) for name in usable}
+
+    def score(self, pairs: Pairs) -> Scores:
+        return Scores(*map(np.concatenate, zip(*map(self._scores, _passes(pairs)), strict=True)))
+
+    def logits(self, pairs: Pairs, model: str | None = None) -> np.ndarray:
+        """Of the mixture, or of one expert or heuristic."""
+        return np.concatenate(
+            [self._alone(model, some) if model else self._scores(some).score for some in _passes(pairs)]
+        )
+
+    def model_named(self, name: str) -> str:
+        """One of the usable experts, or a heuristic."""
+        name, known = registered_spelling(name), {*self.experts, *self.predictor.heuristics.reported}
+        if name in self.predictor.left_out:
+            raise LinkMoeError(f"the expert {name!r} cannot score unseen nodes; choose from {', '.join(sorted(known))}")
+        if name not in known:
+            raise unknown_name("expert of this run", name, known)
+        return name
+
+    def passes(self, keys: np.ndarray, label: str, progress: Progress) -> Iterator[tuple[Pairs, Scores]]:
+        """For the pairs with these `Graph.keys`, as many at a time as keep the memory bounded."""
+        with progress(label, math.ceil(len(keys) / PAIRS_PER_PASS)) as advance:
+            for start in range(0, len(keys), PAIRS_PER_PASS):
+                pairs = self.graph.pairs_of(keys[start : start + PAIRS_PER_PASS])
+                yield pairs, self._scores(pairs)
+                advance()
+
+    def top(
+        self, keys: np.ndarray, count: int, owners: np.ndarray | None, progress: Progress
+    ) -> tuple[Listing, Pairs, np.ndarray, np.ndarray]:
+        """The best `count` of these candidates, in all or for each of `owners`.
+
+        The listing points into the pairs, scores and weights that come with it. Beaten pairs are dropped on the way,
+        so that memory follows the list.
+        """
+
+        def listed(keys: np.ndarray, scores: np.ndarray) -> Listing:
+            if owners is None:
+                return best_overall(scores, count)
+            return best_per_node(self.graph, self.graph.pairs_of(keys), scores, owners, count)
+
+        held = [[keys[:0], np.empty(0), np.empty((0, len(self.predictor.names)), np.float32)]]
+        for pairs, scores in self.passes(keys, "scoring", progress):
+            held.append([self.graph.keys(pairs), scores.score, scores.weights])
+            if sum(len(part[0]) for part in held[1:]) > max(len(held[0][0]), _LEAST_TO_THIN):
+                columns = list(map(np.concatenate, zip(*held, strict=True)))
+                kept = distinct_keys(listed(*columns[:2]).places)  # in the keys' order, which settles ties
+                held = [[column[kept] for column in columns]]
+        keys, score, weights = map(np.concatenate, zip(*held, strict=True))
+        return listed(keys, score), self.graph.pairs_of(keys), score, weights
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """For a new graph the run's curve is moved, until the probabilities add up to that graph's missing links."""
+        assert self.predictor.calibration is not None
+        if not self.served.is_new:
+            return self.predictor.calibration
+        require_non_links("--graph", self.graph)
+        scores, weight = self.open_pairs()
+        return replace(
+            self.predictor.calibration, open_pairs=scores, open_weight=weight, num_known=self.graph.num_links
+        )
+
+    def open_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scores of a sample of the pairs that could be listed, and how many each stands for."""
+        graph, rng = self.graph, np.random.default_rng(derived_seed(self.seed, "open pairs"))
+        pairs, weight = Strata(graph, self.served.known).draw(NEGATIVES, rng)
+        is_open = ~np.isin(graph.keys(pairs), graph.keys(self.served.non_links))
+        if not is_open.any():  # every pair is labelled, so there is nothing to list either
+            is_open[:] = True
+        return self.logits(pairs[is_open]), weight[is_open]
+
+    def _scores(self, pairs: Pairs) -> Scores:
+        predictor = self.predictor
+        inputs = GateInputs.of(
+            self.graph, pairs, [np.full(len(pairs), np.nan)] * len(predictor.names), self._table(pairs)
+        )
+        asked = predictor.gate.needed(predictor.usable(inputs))
+        for column, name in enumerate(predictor.names):
+            rows = asked[:, column]
+            if name == predictor.reverse_links_expert:
+                rows = rows | torch.from_numpy(predictor.reverse_links(self.graph, pairs))
+            if rows.any():
+                inputs.logits[rows, column] = self.experts[name].score(pairs[rows])
+        return predictor.combine(self.graph, inputs if asked.all() else replace(inputs, available=asked))
+
+    def _alone(self, name: str, pairs: Pairs) -> np.ndarray:
+        if name in self.experts:
+            return self.experts[name].score(pairs).numpy()
+        return self.predictor.heuristics.column(name, self.graph, pairs)
+
+    @cached_property
+    def _table(self) -> Callable[[Pairs], np.ndarray]:
+        return self.predictor.heuristics.prepare(self.graph)
+
+
+def _passes(pairs: Pairs) -> list[Pairs]:
+    return list(pairs.chunks(PAIRS_PER_PASS)) or [pairs]
