@@ -27,7 +27,7 @@ def measured(run: QueriedRun, given: argparse.Namespace) -> pd.DataFrame:
 
     def figures(engines: dict[str, Engine]) -> pd.DataFrame:
         start = time.process_time()
-        table = run.figures(engines, given.part, given.per_shape, logged_progress)
+        table = run.metrics(engines, given.part, given.per_shape, logged_progress)
         print(f"{'; '.join(engines)}: {time.process_time() - start:.0f} CPU s", file=sys.stderr)
         return table
 

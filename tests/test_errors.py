@@ -15,7 +15,7 @@ from link_moe.errors import as_argument, flags_spelled
 from tests.support import RING, write_rows
 
 SOURCE = Path(link_moe.__file__).parent
-ONLY_ON_THE_COMMAND_LINE = {"--wandb", "--datasets"}
+ONLY_ON_THE_COMMAND_LINE = {"--wandb"}
 
 
 def flags_in_messages():

@@ -38,7 +38,17 @@ def four_links(missed=0):
 
     scores = {"mixture": mixed("ab")} | experts | {name: columns[name] for name in ("cn", "sp")}
     weights = np.array([[1, 0], [0.5, 0.5], [0.25, 0.75], [0, 1]])
-    return Study(ranking_set, ["a", "b"], ["cn", "sp"], scores, columns, weights, mixed)
+    return Study(
+        ranking_set,
+        ["a", "b"],
+        ["cn", "sp"],
+        scores,
+        columns,
+        weights,
+        mixed,
+        {"a": {"seconds": 2.0, "parameters": 7}},
+        {},
+    )
 
 
 def test_overlap_by_hand():
@@ -68,7 +78,7 @@ def test_groups_by_hand():
 
 def test_contributions_by_hand():
     # A link above the pool's one pair has the merit 1, and one below it 1/3, as both negatives then beat it.
-    table = contributions_table(four_links(), {"a": {"seconds": 2.0, "parameters": 7}}).set_index("expert")
+    table = contributions_table(four_links()).set_index("expert")
     assert table.alone.tolist() == pytest.approx([2 / 3, 5 / 6])
     assert table.gain.tolist() == pytest.approx([1 / 6, 1 / 3])
     assert table.weight.tolist() == [0.4375, 0.5625]

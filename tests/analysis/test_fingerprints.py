@@ -18,6 +18,7 @@ from link_moe.analysis.perturbations import PERTURBATIONS
 from link_moe.analysis.profile import merges, reading, write_heat_map
 from link_moe.graph import Pairs
 from link_moe.io.sources import load_split
+from link_moe.tasks.triples import TripleTask
 from tests.support import as_set, graph_of
 
 REPLACING = ["NoNodeFtrs", "RandFtrs", "NodeDeg"]
@@ -164,4 +165,4 @@ def test_refusals_come_before_any_training(refusal, split_folder):
     assert "untested: has no test links" in refusal("profile", split_folder, "untested")
     assert not Path("runs").exists()
     with pytest.raises(LinkMoeError, match="has typed links"):
-        checked_split(replace(load_split(split_folder), graph=graph_of([(0, 1)], edge_type=[0])))
+        checked_split(replace(load_split(split_folder), task=TripleTask()))

@@ -28,7 +28,7 @@ def server(monkeypatch, tmp_path):
         )
         import wandb
 
-        monkeypatch.setattr("link_moe.analysis.wandb_client._PAUSES", (0,))
+        monkeypatch.setattr("link_moe.analysis.tracking._PAUSES", (0,))
         monkeypatch.setattr("link_moe.analysis.report.render", lambda run: "")
         yield server
         wandb.teardown()
@@ -105,7 +105,7 @@ def test_what_the_server_refused_is_sent_by_the_next_attempt(server, log, refuse
     assert_is_whole(server)
 
 
-@pytest.mark.parametrize(("lost", "cause"), [({"summary": {}}, "figures"), ({"state": "running"}, "end of the run")])
+@pytest.mark.parametrize(("lost", "cause"), [({"summary": {}}, "metrics"), ({"state": "running"}, "end of the run")])
 def test_a_stream_that_broke_after_the_curves_is_not_taken_as_sent(server, log, lost, cause):
     def lose(request, body):
         if request == "Run":
@@ -118,7 +118,7 @@ def test_a_stream_that_broke_after_the_curves_is_not_taken_as_sent(server, log, 
 
 
 def test_a_server_that_is_slow_to_show_an_upload_is_asked_again(server, log, monkeypatch):
-    monkeypatch.setattr("link_moe.analysis.wandb_client._PAUSES", (0, 0))
+    monkeypatch.setattr("link_moe.analysis.tracking._PAUSES", (0, 0))
     states = iter(["running", "finished"])
 
     def lag(request, body):

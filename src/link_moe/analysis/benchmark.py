@@ -14,15 +14,7 @@ import pandas as pd
 from filelock import FileLock
 
 from link_moe.analysis.benchmark_config import END_TO_END, Benchmark, Dataset, Method
-from link_moe.analysis.benchmark_results import (
-    Result,
-    Trial,
-    as_csv,
-    as_markdown,
-    per_link_values,
-    read_result,
-    write_result,
-)
+from link_moe.analysis.benchmark_results import Result, Trial, as_csv, as_markdown, per_link_values
 from link_moe.digests import derived_seed, digest, source_digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class
@@ -84,14 +76,14 @@ class TrialRunner:
         """An index spares a finished trial its run, whose gate another configuration may have replaced since."""
         index = self.cache / f"index-{self._request_digest()[:16]}.json"
         with suppress(LinkMoeError):
-            return {label: read_result(self.cache / file) for label, file in read_json(index).items()}
-        self._run(watcher)
+            return {label: Result.read(self.cache / file) for label, file in read_json(index).items()}
+        self.train(watcher)
         # The run's own models come first: how long they took to train is known only now.
         jobs = {name: self._expert_job(name) for name in self.caches.experts}
         jobs |= {name: self._heuristic_job(name) for name in self.split.task.heuristics.reported if name not in jobs}
         jobs |= {label: self._method_job(label, chosen) for label, chosen in self.methods.items()}
         files = {label: f"{digest(self.data_digest, self.seed, *key)[:24]}.npz" for label, (key, _) in jobs.items()}
-        found = {name: kept(self.cache / files[name], read_result, write_result, job[1]) for name, job in jobs.items()}
+        found = {name: kept(self.cache / files[name], Result.read, Result.write, job[1]) for name, job in jobs.items()}
         rows = dict.fromkeys([*self.methods, *jobs])
         write_json(index, {label: files[label] for label in rows})
         return {label: found[label] for label in rows}
@@ -104,7 +96,7 @@ class TrialRunner:
         asked = experts, self.benchmark.options, self.benchmark.gate_links, methods
         return digest(self.data_digest, self.seed, *asked, code, source_digest())
 
-    def _run(self, watcher: Watcher | None) -> None:
+    def train(self, watcher: Watcher | None) -> None:
         stage_seconds: dict[str, float] = defaultdict(float)
         trained = []
 
@@ -173,12 +165,10 @@ class TrialRunner:
         try:
             with self.progress(label, steps) as advance:
                 logits, routing = fit(advance)
-            return self._mixed(logits, seconds=time.perf_counter() - start, routing=routing)
+            scores = self.predictor.lifted(self.test.graph, self.test.pairs, logits)
+            return self._measured(scores, seconds=time.perf_counter() - start, routing=routing)
         except LinkMoeError as error:
             return Result(reason=str(error))
-
-    def _mixed(self, logits: np.ndarray, **facts: Any) -> Result:
-        return self._measured(self.predictor.lifted(self.test.graph, self.test.pairs, logits), **facts)
 
     def _measured(self, scores: np.ndarray, **facts: Any) -> Result:
         return Result(per_link_values(self.test, scores), **facts)
@@ -201,8 +191,9 @@ def run_benchmark(
                 runner = TrialRunner(benchmark, name, seed, split, run, cache, progress)
                 trials.append(runner.complete(watcher))
                 if tracker is not None:
-                    runner._run(watcher)  # another configuration may have replaced the gate of a finished trial
-                    tracker.log(runner.folder, f"{title}-{folder}", benchmark=_metric_table(trials[-1]))
+                    runner.train(watcher)  # another configuration may have replaced the gate of a finished trial
+                    rows = [{"model": label, **each.metrics} for label, each in trials[-1].results.items()]
+                    tracker.log(runner.folder, f"{title}-{folder}", benchmark=pd.DataFrame(rows))
     tables = {"results.csv": as_csv(trials), "results.md": as_markdown(title, benchmark, trials)}
     with _locked(out / title):
         for name, text in tables.items():
@@ -210,10 +201,6 @@ def run_benchmark(
                 file.write(text.encode())
     log.info("saved in %s\n", out / title)
     return tables["results.md"]
-
-
-def _metric_table(trial: Trial) -> pd.DataFrame:
-    return pd.DataFrame([{"model": label, **each.metrics} for label, each in trial.results.items()])
 
 
 def _split(dataset: Dataset, seed: int) -> Split:

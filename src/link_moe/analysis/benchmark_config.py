@@ -92,8 +92,8 @@ class Benchmark(_Section):
         return found
 
 
-def read_benchmark(path: Path, datasets: str | None = None, seeds: str | None = None) -> Benchmark:
-    """`datasets` and `seeds`, with commas between, replace the file's. A dataset keeps its settings from the file."""
+def read_benchmark(path: Path, datasets: list[str] | None = None, seeds: list[int] | None = None) -> Benchmark:
+    """`datasets` and `seeds` replace the file's. A dataset keeps its settings from the file."""
     with reading(path, "YAML"):
         given = yaml.safe_load(path.read_bytes())
     try:
@@ -102,11 +102,8 @@ def read_benchmark(path: Path, datasets: str | None = None, seeds: str | None = 
         raise LinkMoeError(f"{path}: {_first_fault(error)}") from error
     if datasets is not None:
         known = benchmark.datasets | _by_short_name(benchmark.datasets)
-        benchmark.datasets = {key: known.get(key, Dataset()) for key in _items("--datasets", datasets)}
-    if seeds is not None:
-        if not all(seed.isdecimal() for seed in _items("--seeds", seeds)):
-            raise LinkMoeError(f"--seeds takes whole numbers such as 0,1,2, not {seeds!r}")
-        benchmark.seeds = list(map(int, _items("--seeds", seeds)))
+        benchmark.datasets = {key: known.get(key, Dataset()) for key in datasets}
+    benchmark.seeds = seeds or benchmark.seeds
     try:
         _require_distinct("dataset", map(short_name, benchmark.datasets))
         benchmark.datasets = _by_short_name(benchmark.datasets)
@@ -123,13 +120,6 @@ def short_name(key: str) -> str:
 
 def _by_short_name(datasets: dict[str, Dataset]) -> dict[str, Dataset]:
     return {short_name(key): each.model_copy(update={"data": each.data or key}) for key, each in datasets.items()}
-
-
-def _items(flag: str, text: str) -> list[str]:
-    items = [item.strip() for item in text.split(",")]
-    if not all(items):
-        raise LinkMoeError(f"{flag} has an empty item: {text!r}")
-    return items
 
 
 def _first_fault(error: ValidationError) -> str:

@@ -45,6 +45,17 @@ class Result:
     def metrics(self) -> dict[str, float]:
         return {metric: float(values.mean()) for metric, values in self.per_link.items()}
 
+    @classmethod
+    def read(cls, path: Path) -> "Result":
+        with reading(path, "a benchmark's result"):
+            arrays = read_arrays(path)
+            return cls(arrays, **json.loads(arrays.pop("facts")))
+
+    @staticmethod
+    def write(path: Path, result: "Result") -> None:
+        facts = {name: value for name, value in vars(result).items() if name != "per_link"}
+        write_arrays(path, result.per_link | {"facts": json.dumps(facts)})
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -64,18 +75,6 @@ def per_link_values(ranking_set: RankingSet, scores: np.ndarray) -> dict[str, np
     if not np.isfinite(scores).all():
         raise LinkMoeError("a score is not finite")
     return link_terms(ranking_set, torch.tensor(scores))
-
-
-def write_result(path: Path, result: Result) -> None:
-    facts = {name: value for name, value in vars(result).items() if name != "per_link"}
-    write_arrays(path, result.per_link | {"facts": json.dumps(facts)})
-
-
-def read_result(path: Path) -> Result:
-    with reading(path, "a benchmark's result"):
-        arrays = read_arrays(path)
-        facts = json.loads(arrays.pop("facts"))
-        return Result(arrays, **facts)
 
 
 def best_expert(trials: Sequence[Trial]) -> str:

@@ -28,6 +28,7 @@ from link_moe.nn.layers import Dropout, EndProduct, Standardise, mlp
 from link_moe.progress import Progress, logged_progress
 from link_moe.run.storage import kept
 from link_moe.tasks.dataset import ReadOptions
+from link_moe.tasks.links import LinkTask
 from link_moe.tasks.metrics import AUROC
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.space import PairSpace
@@ -227,7 +228,7 @@ def checked_seeds(seeds: Sequence[int]) -> list[int]:
 
 
 def checked_split(split: Split) -> Split:
-    if split.graph.num_relations:
+    if not isinstance(split.task, LinkTask):
         raise LinkMoeError(f"{split.name}: has typed links, and a fingerprint is defined for untyped ones only")
     if "test" not in split.sets:
         raise LinkMoeError(f"{split.name}: has no test links, which a fingerprint needs")

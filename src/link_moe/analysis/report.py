@@ -11,7 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap, to_hex
 
 from link_moe.analysis import charts
 from link_moe.analysis.charts import ACCENT, GREY
-from link_moe.analysis.study import COSINE, Study, costs_of, studied_part, study_of
+from link_moe.analysis.study import COSINE, Study, study_of
 from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
 from link_moe.analysis.top_links import MISSING, top_links
 from link_moe.errors import LinkMoeError, counted, naming_arguments
@@ -94,11 +94,11 @@ def render(run: Run) -> str:
 
 
 def _contents(run: Run) -> dict[str, Any]:
-    study, part, manifest, session = study_of(run), studied_part(run), run.manifest, run.session()
-    ranking_set = study.ranking_set
-    k, typed = study.chosen_k(None), ranking_set.pairs.relation is not None
-    measure = "MRR" if typed else "expected MRR"
-    comparison, contributions = comparison_table(study, run.metrics), contributions_table(study, costs_of(run))
+    study, manifest, session = study_of(run), run.manifest, run.session()
+    ranking_set, k = study.ranking_set, study.chosen_k(None)
+    tested, complete = ranking_set.name == "test", ranking_set.groups.are_complete
+    measure = "MRR" if complete else "expected MRR"
+    comparison, contributions = comparison_table(study), contributions_table(study)
     answer = Answer.of(comparison, study.experts, len(ranking_set.rows(Role.POSITIVE)) + ranking_set.missed)
     colours = charts.colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
     colours.setdefault(answer.heuristic.model, GREY)
@@ -107,7 +107,7 @@ def _contents(run: Run) -> dict[str, Any]:
     has_lists = any(name.startswith("precision@") for name in comparison)
     # Of the models that trained in this run for more than a step or an epoch.
     curves = {name: rows for name in manifest.models if (rows := run.curves(name)) is not None and len(rows) > 1}
-    counts = manifest.evaluation[part]
+    counts = manifest.evaluation[ranking_set.name]
     # The metric that the data's own protocol asks for, where that is not the expected MRR.
     stated = manifest.protocol.metric or ("mrr" if counts.negatives_per_link else None)
     return {
@@ -115,13 +115,13 @@ def _contents(run: Run) -> dict[str, Any]:
         "manifest": manifest,
         "counts": counts,
         "stated": stated if stated in comparison else None,
-        "tested": part == "test",
+        "tested": tested,
         "graph": run.split.graph,
         "new_graph": ranking_set.has_new_nodes and ranking_set.graph,
         "left_out": [name for name in manifest.config.experts if name not in study.experts],
         "missed": ranking_set.missed,
-        "typed": typed,
-        "noun": "triple" if typed else "pair",
+        "complete": complete,
+        "noun": run.split.task.pair_noun,
         "measure": measure,
         "k": k,
         "missing": MISSING,
@@ -137,7 +137,7 @@ def _contents(run: Run) -> dict[str, Any]:
         "contributions": contributions,
         "contributions_chart": len(study.experts) > 1 and charts.contributions_chart(contributions, colours, measure),
         "curves": {name: charts.curves_chart(table, colours.get(name, ACCENT)) for name, table in curves.items()},
-        "reliability_chart": part == "test" and not typed and _reliability_chart(run, study, session.calibration),
+        "reliability_chart": tested and not complete and _reliability_chart(run, study, session.calibration),
         "precision_chart": has_lists and charts.precision_chart(comparison, colours),
         "top": top_links(session),
     }

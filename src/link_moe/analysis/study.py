@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from link_moe.errors import LinkMoeError
-from link_moe.run.folder import Run
+from link_moe.run.folder import Metrics, Run
 from link_moe.run.schema import GATE
 from link_moe.serving.predictor import MIXTURE, Predictor
 from link_moe.tasks.metrics import link_hits, link_merits
@@ -29,6 +30,8 @@ class Study:
         columns: what the gate reads, on its logarithmic scales, [P]. Without features there is no `cosine`.
         weights: the gate's, [L, M].
         mixed: the saved gate's scores [P] when it may use only the given experts.
+        costs: by expert, its `seconds` and `parameters`, if it trained in this run.
+        metrics: what `metrics.json` holds.
     """
 
     ranking_set: RankingSet
@@ -38,6 +41,8 @@ class Study:
     columns: dict[str, np.ndarray]
     weights: np.ndarray
     mixed: Callable[[list[str]], np.ndarray]
+    costs: dict[str, dict[str, float]]
+    metrics: Metrics
 
     def kind(self, model: str) -> str:
         return MIXTURE if model == MIXTURE else "heuristic" if model in self.heuristics else "expert"
@@ -45,7 +50,7 @@ class Study:
     def chosen_k(self, k: int | None) -> int:
         negatives = self.ranking_set.own_negatives or len(self.ranking_set.rows(Role.NEGATIVE))
         if k is None:
-            many = negatives >= _MANY_NEGATIVES and self.ranking_set.pairs.relation is None
+            many = negatives >= _MANY_NEGATIVES and not self.ranking_set.groups.are_complete
             return _LARGE_K if many else max(min(_SMALL_K, negatives), 1)
         if not (isinstance(k, Integral) and 0 < k <= negatives):
             raise LinkMoeError(f"k must be a whole number from 1 to the {negatives:,} negatives, not {k!r}")
@@ -64,13 +69,10 @@ class Study:
         return np.pad(per_link.mean(axis=1), (0, self.ranking_set.missed))
 
 
-def studied_part(run: Run) -> str:
-    return "test" if "test" in run.metrics else "valid"
-
-
-def study_of(run: Run) -> Study:
+def study_of(run: Run | str | Path) -> Study:
     """Of the test set or, if there is none, of the validation set. No expert is loaded."""
-    part, predictor = studied_part(run), run.predictor(with_experts=False)
+    run = run if isinstance(run, Run) else Run.open(run)
+    part, predictor = "test" if "test" in run.metrics else "valid", run.predictor(with_experts=False)
     cached, experts = run.cached(part), [name for name in predictor.names if name in run.metrics[part]]
     held_out, inputs = cached.ranking_set, cached.inputs
 
@@ -86,9 +88,6 @@ def study_of(run: Run) -> Study:
         columns.pop(COSINE, None)
     weights = using(experts).combine(held_out.graph, inputs.take(held_out.rows(Role.POSITIVE))).weights
     weights = weights[:, [predictor.names.index(name) for name in experts]].astype(float)
-    by_model = using(experts).by_model(scores)
-    return Study(held_out, experts, list(predictor.heuristics.reported), by_model, columns, weights, mixed)
-
-
-def costs_of(run: Run) -> dict[str, dict[str, float]]:
-    return {name: cost for name in run.manifest.config.experts if (cost := run.cost(name)) is not None}
+    by_model, heuristics = using(experts).by_model(scores), list(predictor.heuristics.reported)
+    costs = {name: cost for name in experts if (cost := run.cost(name))}
+    return Study(held_out, experts, heuristics, by_model, columns, weights, mixed, costs, run.metrics)

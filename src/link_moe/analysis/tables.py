@@ -3,17 +3,15 @@
 Each is measured on the test links, or on the validation links of a run without any. Metrics are fractions.
 """
 
-from collections.abc import Mapping
 from itertools import combinations_with_replacement
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap, norm, sem
 
-from link_moe.analysis.study import COSINE, Study, costs_of, study_of
-from link_moe.run.folder import Run
+from link_moe.analysis.study import COSINE, Study, study_of
 from link_moe.serving.predictor import MIXTURE
 from link_moe.tasks.ranking import Role
 
@@ -23,7 +21,7 @@ _BITS = 40
 _KINDS = (MIXTURE, "expert", "heuristic")
 
 
-def overlap_table(study: Study, k: int | None) -> pd.DataFrame:
+def overlap_table(study: Study, k: int | None = None) -> pd.DataFrame:
     k, scores = study.chosen_k(k), study.scores | _heuristics(study)
     right = np.stack([study.hits(values, k).ravel() for values in scores.values()]).astype(float)
     both = right @ right.T
@@ -31,7 +29,7 @@ def overlap_table(study: Study, k: int | None) -> pd.DataFrame:
     return pd.DataFrame(both / np.where(either > 0, either, np.nan), pd.Index(scores, name="model"), list(scores))
 
 
-def pairs_table(study: Study, k: int | None) -> pd.DataFrame:
+def pairs_table(study: Study, k: int | None = None) -> pd.DataFrame:
     k, heuristics = study.chosen_k(k), _heuristics(study)
     ranked = study.ranking_set.role != Role.POOL
     # The exponential is the heuristic plus a constant, which the scaling removes. For `sp` it is 1 / distance.
@@ -59,7 +57,7 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return np.ldexp(np.round(mantissa * 2.0**_BITS), exponent - _BITS)
 
 
-def groups_table(study: Study, k: int | None) -> pd.DataFrame:
+def groups_table(study: Study, k: int | None = None) -> pd.DataFrame:
     k = study.chosen_k(k)
     hits = {model: study.hits(scores, k) for model, scores in study.scores.items()}
     rows = []
@@ -107,12 +105,12 @@ def _label(low: float, high: float) -> str:
     return f"{low:g}" if low == high else f"{low:g} to {high:g}"
 
 
-def comparison_table(study: Study, metrics: Mapping[str, Any]) -> pd.DataFrame:
+def comparison_table(study: Study) -> pd.DataFrame:
     merits = {model: study.merits(scores) for model, scores in study.scores.items()}
-    valid = {model: metrics["valid"][model]["expected_mrr"] for model in merits}
+    valid = {model: study.metrics["valid"][model]["expected_mrr"] for model in merits}
     rows = []
     for model in sorted(merits, key=lambda model: (_KINDS.index(study.kind(model)), -valid[model])):
-        found = metrics[study.ranking_set.name][model]
+        found = study.metrics[study.ranking_set.name][model]
         own, lead = mean_with_interval(merits[model]), mean_with_interval(merits[MIXTURE] - merits[model])
         rows.append(
             {"model": model, "kind": study.kind(model), "valid_expected_mrr": valid[model]}
@@ -123,14 +121,14 @@ def comparison_table(study: Study, metrics: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def contributions_table(study: Study, costs: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
+def contributions_table(study: Study) -> pd.DataFrame:
     # On the validation links the mixture's own scores come from the gate's fold models, which are not kept.
     whole = study.merits(study.mixed(study.experts) if study.ranking_set.name == "valid" else study.scores[MIXTURE])
     rows = []
     for expert, weight in zip(study.experts, study.weights.mean(axis=0), strict=True):
         others = [name for name in study.experts if name != expert]
         gain = mean_with_interval(whole - study.merits(study.mixed(others))) if others else [np.nan] * 3
-        cost = [costs.get(expert, {}).get(name, np.nan) for name in ("seconds", "parameters")]
+        cost = [study.costs.get(expert, {}).get(name, np.nan) for name in ("seconds", "parameters")]
         rows.append((expert, study.merits(study.scores[expert]).mean(), *gain, weight, *cost))
     return pd.DataFrame(rows, columns=["expert", "alone", "gain", "low", "high", "weight", "seconds", "parameters"])
 
@@ -167,8 +165,7 @@ def comparison(run: str | Path) -> pd.DataFrame:
     `low` and `high` bound the 95% interval of `expected_mrr`. `lead` is the mixture's expected MRR less the model's,
     and `lead_low` and `lead_high` bound it, paired by link. Models are ordered by `valid_expected_mrr` within a kind.
     """
-    opened = Run.open(run)
-    return comparison_table(study_of(opened), opened.metrics)
+    return comparison_table(study_of(run))
 
 
 def overlap(run: str | Path, k: int | None = None) -> pd.DataFrame:
@@ -176,12 +173,12 @@ def overlap(run: str | Path, k: int | None = None) -> pd.DataFrame:
 
     K is by default 3, or 20 against 10,000 negatives or more. `cosine` is the similarity of the nodes' features.
     """
-    return overlap_table(study_of(Run.open(run)), k)
+    return overlap_table(study_of(run), k)
 
 
 def heuristic_pairs(run: str | Path, k: int | None = None) -> pd.DataFrame:
     """For each two heuristics, Hits@K of their sum once each is scaled to [0, 1]. The diagonal is each alone."""
-    return pairs_table(study_of(Run.open(run)), k)
+    return pairs_table(study_of(run), k)
 
 
 def groups(run: str | Path, k: int | None = None) -> pd.DataFrame:
@@ -190,7 +187,7 @@ def groups(run: str | Path, k: int | None = None) -> pd.DataFrame:
     A row has `by` (`cn`, `sp`, `cosine` or `degree`), `group`, its `low` and `high` value, its `links` and their
     `share`, and then `model`, `hits` and `weight`. Equal values stay together, so there may be fewer groups.
     """
-    return groups_table(study_of(Run.open(run)), k)
+    return groups_table(study_of(run), k)
 
 
 def contributions(run: str | Path) -> pd.DataFrame:
@@ -199,5 +196,4 @@ def contributions(run: str | Path) -> pd.DataFrame:
     `low` and `high` bound the gain's 95% interval, `weight` is the gate's mean weight over the links, and `seconds`
     and `parameters` are the cost. The gate is not retrained. A run's only expert has no gain.
     """
-    opened = Run.open(run)
-    return contributions_table(study_of(opened), costs_of(opened))
+    return contributions_table(study_of(run))

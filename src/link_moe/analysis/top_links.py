@@ -12,13 +12,15 @@ from matplotlib.transforms import Affine2D
 
 from link_moe.analysis.charts import ACCENT, GREY, INK, MUTED, picture, shown
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.graph import distinct_keys
-from link_moe.heuristics.candidates import near_pairs
-from link_moe.kernels.nearby import nearby_nodes
+from link_moe.heuristics.candidates import few_near_pairs
 from link_moe.serving.lists import best_overall, without_pairs
 from link_moe.serving.recommender import explained
 from link_moe.serving.session import Session
 from link_moe.tasks.space import PairSpace
+
+MISSING = 0.1  # as `recommend` assumes by default
+SHORTLIST = 20_000
+_SHOWN = 9
 
 _BETWEEN, _OUTSIDE = "#0d9488", "#c9cedb"
 _CLEAR = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0.6}
@@ -26,6 +28,39 @@ _CLEAR = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0.6}
 _END, _MOST_OUTSIDE = 0.88, 5
 _SHARED = [[(0.0, height)] for height in (0.35, -0.35, 0.7, -0.7)]
 _INNER = [[(-0.42, height), (0.42, height)] for height in (0.55, -0.55)]
+
+
+class TopLinks(NamedTuple):
+    """`scored` pairs of the `possible` ones were proposed by that many `owners`."""
+
+    links: list[dict[str, Any]]
+    scored: int
+    possible: int
+    owners: int
+
+
+def top_links(session: Session) -> TopLinks:
+    graph, known, nodes = session.graph, session.served.known, session.served.nodes
+    pairs, owners = shortlist(known)
+    pairs = graph.pairs_of(without_pairs(graph, graph.keys(pairs), session.served.non_links))
+    pairs = pairs[torch.from_numpy(PairSpace(graph).arrived(pairs))]
+    sizes = len(pairs), PairSpace(known).count() if owners else len(pairs), owners
+    if not len(pairs):
+        return TopLinks([], *sizes)
+    scores = session.score(pairs)
+    places, _, rank = best_overall(scores.score, _SHOWN)
+    best = pairs[torch.from_numpy(places)]
+    pictures = [
+        neighbourhood_chart(known.simple(), nodes.ids, u, v, known.directed) for u, v, *_ in best.array().tolist()
+    ]
+    table = explained(session, best, scores.score[places], scores.weights[places], rank, MISSING)
+    return TopLinks(table.assign(picture=pictures).to_dict("records"), *sizes)
+
+
+def shortlist(graph: Graph) -> tuple[Pairs, int]:
+    """Every non-link of a small graph. Else some near pairs, and how many nodes proposed them."""
+    space = PairSpace(graph, with_absent=True)
+    return (graph.pairs_of(space.keys()), 0) if space.count() <= SHORTLIST else few_near_pairs(graph, SHORTLIST)
 
 
 def neighbourhood_chart(graph: Graph, ids: np.ndarray, source: int, target: int, directed: bool) -> str:
@@ -80,60 +115,3 @@ def short_paths(graph: Graph, source: int, target: int) -> np.ndarray:
 
 def _around(graph: Graph, node: int) -> np.ndarray:
     return graph.indices[graph.indptr[node] : graph.indptr[node + 1]]
-
-
-MISSING = 0.1  # as `recommend` assumes by default
-SHORTLIST = 20_000
-_SHOWN, _FEWEST_PARTNERS = 9, 4
-
-
-class TopLinks(NamedTuple):
-    """`scored` pairs of the `possible` ones were proposed by that many `owners`."""
-
-    links: list[dict[str, Any]]
-    scored: int
-    possible: int
-    owners: int
-
-
-def top_links(session: Session) -> TopLinks:
-    graph, known, nodes = session.graph, session.served.known, session.served.nodes
-    pairs, owners = shortlist(known)
-    pairs = graph.pairs_of(without_pairs(graph, graph.keys(pairs), session.served.non_links))
-    pairs = pairs[torch.from_numpy(PairSpace(graph).arrived(pairs))]
-    sizes = len(pairs), PairSpace(known).count() if owners else len(pairs), owners
-    if not len(pairs):
-        return TopLinks([], *sizes)
-    scores = session.score(pairs)
-    places, _, rank = best_overall(scores.score, _SHOWN)
-    best = pairs[torch.from_numpy(places)]
-    pictures = [
-        neighbourhood_chart(known.simple(), nodes.ids, u, v, known.directed) for u, v, *_ in best.array().tolist()
-    ]
-    table = explained(session, best, scores.score[places], scores.weights[places], rank, MISSING)
-    return TopLinks(table.assign(picture=pictures).to_dict("records"), *sizes)
-
-
-def shortlist(graph: Graph) -> tuple[Pairs, int]:
-    """Every non-link of a small graph. Else the nearest partners of the best-linked nodes, and the count of those."""
-    if PairSpace(graph, with_absent=True).count() <= SHORTLIST:
-        return graph.pairs_of(PairSpace(graph, with_absent=True).keys()), 0
-    if graph.num_relations:
-        near = near_pairs(graph)
-        return graph.pairs_of(_spread(near.keys[near.is_top], SHORTLIST)), graph.num_nodes
-    simple, budget = graph.simple(), SHORTLIST // 3 if graph.directed else SHORTLIST
-    owners = np.argsort(-simple.degree, kind="stable")[: budget // _FEWEST_PARTNERS]
-    quota = np.zeros(graph.num_nodes, np.int64)
-    quota[owners] = min(budget // len(owners), graph.num_nodes)
-    indptr, partners = nearby_nodes(graph, quota, np.empty((graph.num_nodes, 0), np.int64))
-    ends = np.column_stack([np.repeat(np.arange(graph.num_nodes), np.diff(indptr)), partners])
-    if graph.directed:  # both ways, and the ways back along links
-        ends = np.vstack([ends, _spread(simple.links.array(), budget // 2)])
-        ends = np.vstack([ends, ends[:, ::-1]])
-    pairs = Pairs.from_array(ends)
-    keys = distinct_keys(graph.keys(pairs)[~graph.contains(pairs)])
-    return graph.pairs_of(keys), len(owners)
-
-
-def _spread(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[:: len(rows) // most + 1]

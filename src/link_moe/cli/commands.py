@@ -1,67 +1,61 @@
-"""What the commands do with their arguments."""
+"""What the commands do with their arguments.
+
+Each imports what it needs when it needs it: `split` loads no library that trains, and a mistyped query not even torch.
+"""
 
 import inspect
 import logging
 import sys
-from contextlib import nullcontext
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from link_moe.api import load
-from link_moe.cli.console import progress
-from link_moe.cli.results import print_comparison, print_table, spare_inputs, spare_run
-from link_moe.cli.splitting import split_by_flags
-from link_moe.errors import LinkMoeError
-from link_moe.experts.registry import expert_class, expert_names, package_of
-from link_moe.io.formats import PACKINGS, STANDARD_STREAM
-from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph, write_table
-from link_moe.run.folder import Run
-from link_moe.run.pipeline import train_run
-from link_moe.run.plan import Plan
-from link_moe.serving.recommender import recommendations
-from link_moe.tasks.dataset import ReadOptions
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+import link_moe
+from link_moe import analysis
+from link_moe.errors import LinkMoeError, unknown_name
+from link_moe.queries.syntax import MOST_PER_SHAPE, MOST_STEPS, Engine, parse, require_count
 
 if TYPE_CHECKING:
     from link_moe.analysis.tracking import Tracker
+    from link_moe.tasks.split import Split
 
 log = logging.getLogger(__name__)
 
+_HELD_OUT = ("test", "valid")
+
 
 def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
-    tracker = _tracker(wandb)
-    folder = Path(out or Path("runs") / short_name(data))
+    from link_moe.cli.results import print_comparison
+    from link_moe.run.pipeline import train_run
+    from link_moe.run.plan import Plan
+
+    tracker, folder = _tracker(wandb), Path(out or Path("runs") / short_name(data))
     given["checkpoints"] = given["checkpoints"] or ()
     plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
     with tracker.following(folder.resolve().name) if tracker else nullcontext() as watcher:
-        _show_results(
-            train_run(partial(split_by_flags, data, seed=plan.seed, **given), folder, plan, progress, watcher)
-        )
+        finished = train_run(partial(_split, data, plan.seed, **given), folder, plan, progress, watcher)
+        log.info("saved in %s\n", folder)
+        print_comparison(finished.manifest, finished.metrics)
+        sys.stdout.flush()
+        log.info("\nthe report is %s", analysis.write_report(folder))
         if tracker is not None:
             tracker.log(folder, folder.resolve().name)
 
 
-def _show_results(finished: Run) -> None:
-    log.info("saved in %s\n", finished.path)
-    print_comparison(finished.manifest, finished.metrics)
-    sys.stdout.flush()
-    from link_moe.analysis.report import write_report
-
-    log.info("\nthe report is %s", write_report(finished.path))
-
-
-def _tracker(project: str | None) -> "Tracker | None":
-    if project is None:
-        return None
-    from link_moe.analysis.tracking import Tracker
-
-    return Tracker(project)
-
-
 def recommend(run: str, out: str | None, graph: str | None, features: str | None, **given: Any) -> None:
-    spare_inputs(out, graph, features)
-    spare_run(out, run)
+    from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph, write_table
+    from link_moe.run.folder import Run
+    from link_moe.serving.recommender import recommendations
+    from link_moe.tasks.dataset import ReadOptions
+
+    spare_inputs(out, graph, features, run=run)
     as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
     opened = Run.open(run)
     session = opened.session_on(opened.session(given["accelerator"]), graph, features, ReadOptions.among(given))
@@ -74,43 +68,86 @@ def recommend(run: str, out: str | None, graph: str | None, features: str | None
 
 
 def score(run: str, pairs: str, out: str | None, accelerator: str, **given: Any) -> None:
-    spare_inputs(out, pairs, given["graph"], given["features"])
-    spare_run(out, run)
+    from link_moe.io.output import output_format, write_table
+
+    spare_inputs(out, pairs, given["graph"], given["features"], run=run)
     output_format(out)
-    write_table(load(run, accelerator).score(pairs, **given), out)
+    write_table(link_moe.load(run, accelerator).score(pairs, **given), out)
+
+
+def query(run: str, text: str | None, train: int | None, evaluate: str | None, out: str | None, **given: Any) -> None:
+    graph, top, per_shape = given["graph"], given["top"], given["per_shape"]
+    default = "beam" if train is None else "fuzzy"
+    engine = Engine(default if given["engine"] is None else given["engine"], given["expert"], given["beam"])
+    require_count("--top", top)
+    require_count("--per-shape", per_shape, MOST_PER_SHAPE)
+    if train is not None:
+        require_count("--train", train, MOST_STEPS)
+        if engine.name != "fuzzy":
+            raise LinkMoeError("--train is for the fuzzy engine; the beam needs no training")
+    if evaluate is not None and evaluate not in _HELD_OUT:
+        raise unknown_name("part to evaluate on", evaluate, _HELD_OUT)
+    if text is not None:
+        if evaluate is not None:
+            raise LinkMoeError("--evaluate draws its own queries; leave out the QUERY")
+        parse(text)
+    elif evaluate is None and (train is None or out is not None):
+        raise LinkMoeError("give a QUERY, such as 'fever <- treats', or --evaluate" + ", or --train" * (train is None))
+
+    from link_moe.io.output import write_table
+    from link_moe.queries.runs import QueriedRun
+
+    spare_inputs(out, graph, *(graph and f"{graph}/{part}.txt" for part in ("train", *_HELD_OUT)), run=run)
+    queried = QueriedRun(run, graph, given["encoding"])
+    if text is not None:
+        queried.read(text)  # an unknown name should not wait for the training
+    if train is not None:
+        queried.train(train, progress)
+    if text is not None:
+        write_table(queried.answers(text, engine, top), out)
+    elif evaluate is not None:
+        write_table(queried.metrics({engine.name: engine}, evaluate, per_shape, progress), out)
+
+
+def split(out: str, **given: Any) -> None:
+    from link_moe.io.split_writer import write_split_folder
+
+    write_split_folder(found := _split(**given), Path(out))
+    log.info("%s: %s", out, found.sizes)
+
+
+def report(run: str, out: str | None) -> None:
+    spare_inputs(out, run=run)
+    print(analysis.write_report(run, out))
 
 
 def benchmark(config: str, out: str, datasets: str | None, seeds: str | None, wandb: str | None) -> None:
     from link_moe.analysis.benchmark import run_benchmark
     from link_moe.analysis.benchmark_config import read_benchmark
 
-    path = Path(config)
-    asked = read_benchmark(path, datasets, seeds)
-    print(run_benchmark(asked, path.stem, Path(out), progress, _tracker(wandb)), end="")
+    names = None if datasets is None else [name.strip() for name in datasets.split(",")]
+    if names and not all(names):
+        raise LinkMoeError(f"--datasets has an empty item: {datasets!r}")
+    asked = read_benchmark(Path(config), names, None if seeds is None else _seeds(seeds))
+    print(run_benchmark(asked, Path(config).stem, Path(out), progress, _tracker(wandb)), end="")
 
 
-def profile(data: list[str], out: str, seeds: str, features: str | None, **reading: Any) -> None:
+def profile(data: list[str], out: str, seeds: str, **given: Any) -> None:
     from link_moe.analysis.profile import run_profile
 
-    if not all(seed.strip().isdecimal() for seed in seeds.split(",")):
-        raise LinkMoeError(f"--seeds takes whole numbers such as 0,1,2, not {seeds!r}")
-    spare_inputs(str(Path(out) / "fingerprints.csv"), features, *data)
+    spare_inputs(f"{out}/fingerprints.csv", given["features"], *data)
     names = [short_name(each) for each in data]
     datasets = {
-        name if names.count(name) == 1 else each: partial(split_by_flags, each, features, **reading)
+        name if names.count(name) == 1 else each: partial(_split, each, **given)
         for name, each in zip(names, data, strict=True)
     }
-    print(run_profile(datasets, list(map(int, seeds.split(","))), Path(out), progress), end="")
-
-
-def report(run: str, out: str | None) -> None:
-    from link_moe.analysis.report import write_report
-
-    spare_run(out, run)
-    print(write_report(run, out))
+    print(run_profile(datasets, _seeds(seeds), Path(out), progress), end="")
 
 
 def experts() -> None:
+    from link_moe.cli.results import print_table
+    from link_moe.experts.registry import expert_class, expert_names, package_of
+
     rows = [("name", "package", "needs", "idea")]
     for name in expert_names():
         try:
@@ -124,9 +161,54 @@ def experts() -> None:
     print_table(rows)
 
 
+def _split(data: str, seed: int, features: str | None, negatives: str = "random", **given: Any) -> "Split":
+    from link_moe.io.sources import load_split
+    from link_moe.tasks.dataset import ReadOptions
+
+    tested_on = given.get("test_graph"), given.get("test_features")
+    return load_split(data, features, seed, ReadOptions.among(given), negatives, *tested_on)
+
+
+def _seeds(text: str) -> list[int]:
+    if not all(seed.strip().isdecimal() for seed in text.split(",")):
+        raise LinkMoeError(f"--seeds takes whole numbers such as 0,1,2, not {text!r}")
+    return list(map(int, text.split(",")))
+
+
+def _tracker(project: str | None) -> "Tracker | None":
+    if project is None:
+        return None
+    from link_moe.analysis.tracking import Tracker
+
+    return Tracker(project)
+
+
+def spare_inputs(out: str | None, *inputs: str | None, run: str | None = None) -> None:
+    if out is None or out == "-":
+        return
+    if Path(out).resolve() in {Path(given).resolve() for given in inputs if given}:
+        raise LinkMoeError(f"{out}: the output would replace a file that is read; choose another --out")
+    is_within = run is not None and Path(out).resolve().is_relative_to(Path(run).resolve())
+    if is_within and Path(out).suffix in (".json", ".npy", ".npz", ".pt", ".lock"):
+        raise LinkMoeError(f"{out}: the output could replace a file of the run; choose another --out")
+
+
 def short_name(data: str) -> str:
     """`cora` for data/cora/, and `edges` for edges.csv.gz."""
+    from link_moe.io.formats import PACKINGS, STANDARD_STREAM
+
     path = Path(data).resolve()
     if data == STANDARD_STREAM or path.is_dir():
         return "stdin" if data == STANDARD_STREAM else path.name
     return Path(path.stem if path.suffix[1:].lower() in PACKINGS else path.name).stem
+
+
+@contextmanager
+def progress(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and everywhere one line when the stage is done."""
+    console, start = Console(stderr=True), time.monotonic()
+    columns = TextColumn("{task.description:<11}", markup=False), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(label, total=most_steps)
+        yield lambda: bar.advance(task)
+    log.info("%-11s done in %.1f s", label, time.monotonic() - start)

@@ -22,9 +22,9 @@ from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from link_moe.cli.arguments import Parser
-from link_moe.cli.commands import short_name
+from link_moe.cli.commands import short_name, spare_inputs
 from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
-from link_moe.cli.results import print_table, spare_inputs
+from link_moe.cli.results import print_table
 from link_moe.errors import LinkMoeError, flags_spelled, one_line
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, registered_spelling

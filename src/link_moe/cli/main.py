@@ -2,14 +2,18 @@
 
 import gc
 import io
+import logging
 import os
 import signal
 import sys
-from importlib import import_module
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from link_moe.cli import commands
 from link_moe.cli.arguments import LIGHTNING_COMMANDS, configs_first, parsed
-from link_moe.cli.console import notices_on_stderr
 from link_moe.errors import LinkMoeError, flags_spelled
+
+log = logging.getLogger("link_moe")
 
 
 def program() -> int:
@@ -29,7 +33,7 @@ def program() -> int:
 def main(arguments: list[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        with notices_on_stderr():
+        with _notices_on_stderr():
             _dispatch(command, rest)
     except LinkMoeError as error:
         print(f"link-moe: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
@@ -51,6 +55,23 @@ def _dispatch(command: str, rest: list[str]) -> None:
     given = parsed(command, rest)
     if command == "run":
         del given["config"]  # its settings are among the others
-    module = import_module(f"link_moe.cli.{ {'split': 'splitting', 'query': 'query'}.get(command, 'commands') }")
     with flags_spelled(lambda name, value: None):  # as they are, also within the functions that Python's users call
-        return getattr(module, command)(**given)
+        return getattr(commands, command)(**given)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a progress bar swaps it to keep notices above itself.
+        print(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _notices_on_stderr() -> Iterator[None]:
+    handler, level = _Notices(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

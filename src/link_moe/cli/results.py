@@ -1,20 +1,18 @@
-"""Tables of figures, on standard output."""
+"""Tables of metrics, on standard output."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from link_moe.errors import LinkMoeError
-from link_moe.heuristics.triple_scores import TYPED_HEURISTICS
 from link_moe.run.schema import Lists, Manifest
 from link_moe.serving.list_metrics import ROWS_PER_NODE
+from link_moe.tasks.choice import TASKS
 from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
 
 
-def print_table(rows: Sequence[Sequence[str]], numbers: Iterable[int] = ()) -> None:
-    """Plain columns that are never cut to the terminal's width. Those in `numbers` are set to the right."""
+def print_table(rows: Sequence[Sequence[str]], numbers: bool = False) -> None:
+    """Plain columns that are never cut to the terminal's width. `numbers` sets all but the first to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = [">" if column in numbers else "<" for column in range(len(widths))]
+    sides = [">" if column and numbers else "<" for column in range(len(widths))]
     for row in rows:
         print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip())
 
@@ -23,42 +21,33 @@ def print_comparison(manifest: Manifest, metrics: dict[str, Any]) -> None:
     """The mixture beside each expert and each heuristic, whether it wins or not."""
     last = "test" if "test" in metrics else "valid"
     hits = max(k for k in HITS_AT if f"hits@{k}" in metrics[last]["mixture"])
-    titles = {
-        "expected_mrr": "exp. MRR",
-        "mrr": "MRR",
-        f"hits@{hits}": f"Hits@{hits}",
-        "auroc": "AUROC",
-        "ap": "AP",
-    }
+    titles = {"expected_mrr": "exp. MRR", "mrr": "MRR", f"hits@{hits}": f"Hits@{hits}", "auroc": "AUROC", "ap": "AP"}
     protocol, optimistic = manifest.protocol, manifest.evaluation["valid"].optimistic
     lead, columns = "expected_mrr", [("valid", "expected_mrr")]
     if HITS_AMONG_50 in metrics[last]["mixture"]:
         lead, columns = "mrr", [("valid", "mrr")]
         titles = {"mrr": "MRR"} | {f"hits@{k}": f"Hits@{k}" for k in (1, 3, 10) if k <= hits}
         titles[HITS_AMONG_50] = "Hits@10 of 50"
-    elif protocol.metric and all(protocol.metric in figures["mixture"] for figures in metrics.values()):
+    elif protocol.metric and all(protocol.metric in part["mixture"] for part in metrics.values()):
         lead = protocol.metric
         titles, columns = {lead: titles.get(lead, lead.capitalize())} | titles, [(last, lead), ("valid", lead)]
     columns = list(dict.fromkeys([*columns, *((last, name) for name in titles)]))
-    models = sorted(
-        metrics[last], key=lambda model: (model != "mixture", model in TYPED_HEURISTICS, -metrics[last][model][lead])
-    )
+    heuristics, values = TASKS[manifest.task].heuristics.reported, metrics[last]
+    models = sorted(values, key=lambda model: (model != "mixture", model in heuristics, -values[model][lead]))
     rows = [
         ["", *(part + "*" * (part == "valid" and optimistic) for part, _ in columns)],
         ["model", *(titles[name] for _, name in columns)],
     ]
-    rows += [[model, *(f"{100 * metrics[part][model][name]:.2f}" for part, name in columns)] for model in models]
-    for model in [model for model in metrics["valid"] if model not in models]:  # it cannot score the new graph
-        rows.append(
-            [model, *(f"{100 * metrics[part][model][name]:.2f}" if part != last else "-" for part, name in columns)]
-        )
+    for model in dict.fromkeys([*models, *metrics["valid"]]):  # some cannot score a new graph
+        found = (metrics[part][model][name] if model in metrics[part] else None for part, name in columns)
+        rows.append([model, *("-" if value is None else f"{100 * value:.2f}" for value in found)])
     print(f"{manifest.data}, in percent")
-    print_table(rows, numbers=range(1, len(columns) + 1))
+    print_table(rows, numbers=True)
     print()
     if optimistic:
         print("* Optimistic: the validation links chose the experts' epochs.")
     if optimistic and last == "test" and protocol.metric is None and not manifest.evaluation[last].new_graph:
-        print("  It can still be the lower figure, since its non-links include test links.")
+        print("  It can still be the lower value, since its non-links include test links.")
     print(f"Protocol: {protocol.label}.")
     for part, counts in manifest.evaluation.items():
         if counts.entities:
@@ -76,15 +65,15 @@ def print_comparison(manifest: Manifest, metrics: dict[str, Any]) -> None:
         _print_lists(manifest.evaluation[last].links, lists, {model: metrics[last][model] for model in models})
 
 
-def _print_lists(links: int, lists: Lists, figures: dict[str, dict[str, float]]) -> None:
-    # A sample of the nodes gives no figure for a short list.
-    lengths = dict.fromkeys([next(k for k in (100, 1000, links) if f"precision@{k}" in figures["mixture"]), links])
+def _print_lists(links: int, lists: Lists, metrics: dict[str, dict[str, float]]) -> None:
+    # A sample of the nodes gives no metric for a short list.
+    lengths = dict.fromkeys([next(k for k in (100, 1000, links) if f"precision@{k}" in metrics["mixture"]), links])
     columns = [(f"top {length:,}", name, f"{name}@{length}") for length in lengths for name in ("precision", "recall")]
     columns += [(f"{ROWS_PER_NODE} a node", name, f"node_{name}@{ROWS_PER_NODE}") for name in ("precision", "recall")]
     rows = [["", *(title for title, _, _ in columns)], ["model", *(name for _, name, _ in columns)]]
-    rows += [[model, *(f"{100 * found[key]:.2f}" for _, _, key in columns)] for model, found in figures.items()]
+    rows += [[model, *(f"{100 * found[key]:.2f}" for _, _, key in columns)] for model, found in metrics.items()]
     print("\nRecommended lists, against the test links alone, in percent")
-    print_table(rows, numbers=range(1, len(columns) + 1))
+    print_table(rows, numbers=True)
     if lists.candidates < lists.possible or lists.coverage < 1:
         print(
             f"\nThere are {lists.candidates:,} candidates among {lists.possible:,} possible pairs. "
@@ -92,20 +81,6 @@ def _print_lists(links: int, lists: Lists, figures: dict[str, dict[str, float]])
         )
     if lists.sampled_nodes:
         print(
-            f"The figures are estimates, from the {lists.sampled_candidates:,} candidates "
+            f"These are estimates, from the {lists.sampled_candidates:,} candidates "
             f"of {lists.sampled_nodes:,} random nodes."
         )
-
-
-def spare_inputs(out: str | None, *inputs: str | None) -> None:
-    if out not in (None, "-") and any(Path(str(out)).resolve() == Path(given).resolve() for given in inputs if given):
-        raise LinkMoeError(f"{out}: the output would replace a file that is read; choose another --out")
-
-
-def spare_run(out: str | None, run: str) -> None:
-    if (
-        out is not None
-        and Path(out).suffix in (".json", ".npy", ".npz", ".pt", ".lock")
-        and Path(out).resolve().is_relative_to(Path(run).resolve())
-    ):
-        raise LinkMoeError(f"{out}: the output could replace a file of the run; choose another --out")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.graph import remembered
+from link_moe.graph.graph import distinct_keys, remembered
 from link_moe.heuristics.blocks import by_size
 from link_moe.heuristics.rules import rules_of
 from link_moe.heuristics.similarity import Content, content_weights, smoothed
@@ -17,6 +17,7 @@ from link_moe.kernels.rows import unit_rows
 
 PER_NODE = 30
 _PER_NEIGHBOUR, _MOST_FOR_DEGREES, _TOP_SHARE = 2.0, 1_000_000, 0.15
+_FEWEST_PARTNERS = 4
 _WIDTH, _TREES = 128, 3
 _ROWS_AT_ONCE, _PAIRS_AT_ONCE = 2**14, 2**20
 
@@ -55,6 +56,28 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
         back = graph.links.flipped().to("cpu")
         marked.append(2 * graph.keys(back)[~graph.contains(back)])
     return _merged(marked)
+
+
+def few_near_pairs(graph: Graph, most: int) -> tuple[Pairs, int]:
+    """The nearest partners of the best-linked nodes, `most` in all, and the count of those nodes."""
+    if graph.num_relations:
+        near = near_pairs(graph)
+        return graph.pairs_of(_spread(near.keys[near.is_top], most)), graph.num_nodes
+    simple, budget = graph.simple(), most // 3 if graph.directed else most
+    owners = np.argsort(-simple.degree, kind="stable")[: budget // _FEWEST_PARTNERS]
+    quota = np.zeros(graph.num_nodes, np.int64)
+    quota[owners] = min(budget // len(owners), graph.num_nodes)
+    indptr, partners = nearby_nodes(graph, quota, np.empty((graph.num_nodes, 0), np.int64))
+    ends = np.column_stack([np.repeat(np.arange(graph.num_nodes), np.diff(indptr)), partners])
+    if graph.directed:  # both ways, and reverse links
+        ends = np.vstack([ends, _spread(simple.links.array(), budget // 2)])
+        ends = np.vstack([ends, ends[:, ::-1]])
+    pairs = Pairs.from_array(ends)
+    return graph.pairs_of(distinct_keys(graph.keys(pairs)[~graph.contains(pairs)])), len(owners)
+
+
+def _spread(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[:: len(rows) // most + 1]
 
 
 def _merged(marked: list[np.ndarray]) -> NearPairs:

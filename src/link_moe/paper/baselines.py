@@ -165,7 +165,7 @@ def method(name: str, options: Mapping[str, Any] | None = None) -> Method:
     def combine(experts: Sequence[str], sets: Mapping[str, CachedSet], seed: int) -> np.ndarray:
         if "test" not in sets:
             raise LinkMoeError("there are no test pairs")
-        if sets["test"].ranking_set.graph.num_relations and model_class not in (GateModule, MeanEnsemble):
+        if sets["test"].ranking_set.groups.are_complete and model_class not in (GateModule, MeanEnsemble):
             raise LinkMoeError("typed links are combined by the methods gate and mean alone")
         experts, sets = select_experts(experts, sets, keep, without)
         data = GateData(experts, {part: sets[part] for part in ("valid", "gate")}, None, share)

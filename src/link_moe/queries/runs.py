@@ -49,7 +49,7 @@ class QueriedRun:
         return answer_table(query, *self._started(engine, self.session, Links(self.names, self.session.graph)), top)
 
     @torch.no_grad()
-    def figures(self, engines: dict[str, Engine], part: str, per_shape: int, progress: Progress) -> pd.DataFrame:
+    def metrics(self, engines: dict[str, Engine], part: str, per_shape: int, progress: Progress) -> pd.DataFrame:
         """On queries that need a link of `part`. For `test`, the validation links count as known."""
         session, origin = self.session, self.new_graph or self.run.path
         held_out = session.served.held_out
@@ -88,7 +88,7 @@ class QueriedRun:
         """Its layers and its digest."""
         if _NBFNET not in self.session.experts:
             raise LinkMoeError(
-                f"{self.run.path}: the fuzzy engine needs the expert {_NBFNET}; add it with `run --experts`"
+                f"{self.run.path}: the fuzzy engine needs the expert nbfnet; add it with `run --experts`"
             )
         expert: Any = self.session.predictor.experts[_NBFNET]
         return expert.paths, self.run.manifest.models[_NBFNET].digest
