@@ -1,5 +1,6 @@
 """The limits on work that follow a graph's size, and what those of a large graph change, shown on small ones."""
 
+import math
 import tracemalloc
 from dataclasses import replace
 from itertools import pairwise
@@ -41,7 +42,7 @@ def limits(num_nodes, num_links):
 @pytest.mark.parametrize("size", ["links", "nodes", "both"])
 def test_a_graph_a_little_larger_gets_nearly_the_same_limits(size):
     """From one size to the next, at most one limit takes a step, and that by one."""
-    sizes = np.geomspace(1000, 3e6, 4000).astype(int).tolist()
+    sizes = np.geomspace(1000, 3e6, 2000).astype(int).tolist()
     shapes = {
         "links": lambda each: (5000, each),
         "nodes": lambda each: (each, 10**6),
@@ -51,7 +52,7 @@ def test_a_graph_a_little_larger_gets_nearly_the_same_limits(size):
         steps = {
             name: abs(larger[name] - value)
             for name, value in smaller.items()
-            if larger[name] != pytest.approx(value, rel=0.035, abs=0.01)
+            if not math.isclose(larger[name], value, rel_tol=0.035, abs_tol=0.01)
         }
         assert list(steps.values()) in ([], [1]), (smaller, steps)
 

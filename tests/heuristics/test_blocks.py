@@ -5,12 +5,14 @@
 
 import inspect
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import sparse
 
+from link_moe.graph import Graph
 from link_moe.heuristics.blocks import block_of, record_of
 from link_moe.heuristics.pair_features import BLOCKS, RoleFeatures, RuleFeatures, UntypedFeatures
 from link_moe.heuristics.resemblance import Direction
@@ -95,6 +97,22 @@ def test_a_block_is_rebuilt_from_its_record(kind):
     block = block_of(json.loads(json.dumps(record_of(kind()))), EVERY)
     assert (type(block), vars(block)) == (kind, vars(kind()))
     assert len(set(block.columns)) == len(block.columns)
+
+
+@pytest.mark.parametrize("kind", EVERY, ids=key)
+def test_a_prepared_block_reads_a_few_pairs_without_copying_the_links(kind):
+    rng, typed = np.random.default_rng(0), kind in TYPED
+    ends = rng.integers(1500, size=(2, 150_000))
+    extras = {"edge_type": ends[0] % 2} if typed else {"x": sparse.eye_array(1500, 20), "edge_time": ends[0]}
+    for directed in [True] if typed or kind is Direction else [False, True]:
+        graph = Graph(ends, directed=directed, **extras)
+        table = kind().prepare(graph)
+        table(graph.links[:10])
+        tracemalloc.start()
+        table(graph.links[10:20])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 2 * graph.num_links  # in bytes, where one copy of the links takes at least twice that
 
 
 def test_the_page_is_current():

@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import connected_components, shortest_path
 
 from link_moe.graph import Graph
 from link_moe.heuristics import scores
-from link_moe.kernels.distance import distances
-from link_moe.kernels.neighbours import neighbour_counts
+from link_moe.kernels.distance import components, distances
+from link_moe.kernels.neighbours import Groups, group_at, neighbour_counts
 from link_moe.kernels.pagerank import pagerank
 from link_moe.kernels.walks import walk_counts
 from tests.support import all_pairs, graph_of, pairs_of
@@ -66,8 +66,16 @@ def test_components_and_rows_match_scipy_where_keys_pass_32_bits(directed):
     ends = rng.choice(100_000, 500, replace=False)[rng.integers(500, size=(2, 400))]
     graph, (u, v) = Graph(ends, 100_000, directed=directed), ends[:, ends[0] != ends[1]]
     matrix = sparse.csr_array((np.ones(len(u)), (u, v)), (100_000, 100_000))
-    np.testing.assert_array_equal(graph.components, connected_components(matrix, directed=False)[1])
+    np.testing.assert_array_equal(components(graph), connected_components(matrix, directed=False)[1])
     np.testing.assert_array_equal(graph.indices, (matrix if directed else matrix + matrix.T).sorted_indices().indices)
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 5000])
+def test_few_pairs_and_many_are_grouped_alike(size):
+    anchor = np.random.default_rng(0).integers(3, size=size) * 400
+    groups = Groups.of(anchor, anchor, 1000)
+    found = [group_at(groups, turn) for turn in range(len(groups.anchors))]
+    assert {node: pairs.tolist() for node, pairs in found} == {n: np.flatnonzero(anchor == n).tolist() for n in anchor}
 
 
 @pytest.mark.parametrize("density", [0.1, 0.9])

@@ -78,8 +78,8 @@ class BUDDY(FoldedExpert):
         if graph.directed:
             ways = product([slice(self.radius), slice(self.radius, None)], repeat=2)
             return torch.stack([distance_counts(overlaps[:, i, j], source[:, i], target[:, j]) for i, j in ways], dim=1)
-        orders = [distance_counts(overlaps, source, target), distance_counts(overlaps.mT, target, source)]
-        return torch.cat(orders)[:, None]
+        both = torch.cat([overlaps, overlaps.mT]), torch.cat([source, target]), torch.cat([target, source])
+        return distance_counts(*both)[:, None]
 
     def _footprint(self, graph: Graph) -> Footprint:
         width, sketches = self.hidden_dim, _VALUES_PER_SKETCH * self.radius * (1 + graph.directed) * graph.num_nodes

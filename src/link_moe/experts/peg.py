@@ -14,7 +14,7 @@ from link_moe.graph.features import SparseMatrix
 from link_moe.kernels.rows import row_dots
 from link_moe.kernels.spectral import laplacian_eigenvectors
 from link_moe.nn.layers import Dropout, NodeInput, hadamard
-from link_moe.nn.propagation import normalised_adjacency
+from link_moe.nn.propagation import normalised_ways
 
 
 class PEG(FoldedExpert):
@@ -63,7 +63,7 @@ class PEG(FoldedExpert):
         return self.positioned(graph, laplacian_eigenvectors(graph, self.num_eigenvectors)[1])
 
     def positioned(self, graph: Graph, positions: np.ndarray) -> Graph:
-        smooth = normalised_adjacency(graph)
+        [smooth] = normalised_ways(graph).matrices
         # The floor keeps rounding noise from becoming a position, in a component that no eigenvector reaches.
         length = np.linalg.norm(positions, axis=1, keepdims=True).clip(min=1e-5)
         graph = graph.attach(z=positions / length, smooth=smooth)

@@ -1,4 +1,4 @@
-"""Graphs, pairs of nodes, and the kernels that work on them."""
+"""Graphs, their nodes and features, and pairs of nodes."""
 
 from link_moe.graph.graph import Graph
 from link_moe.graph.pairs import Pairs

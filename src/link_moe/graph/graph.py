@@ -1,6 +1,4 @@
-"""The graph that experts and heuristics read. Its entries are sorted integers, so that merging, finding and
-removing links are passes over one array.
-"""
+"""The graph that experts and heuristics read."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +11,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from link_moe.digests import digest
@@ -26,7 +23,7 @@ Columns = Sequence[np.ndarray]  # sources, targets and, in a typed graph, relati
 
 @dataclass(frozen=True)
 class KeySpace:
-    """Numbers each (source, target, relation) in mixed radix."""
+    """Numbers each (source, target, relation) in mixed radix, so that links are merged and found in one array."""
 
     num_nodes: int
     num_relations: int
@@ -144,7 +141,7 @@ def remembered(compute: Function) -> Function:
     return cast(Function, recall)
 
 
-_ON_HOST = ("indptr", "indices", "degree", "components", "link_times", "num_links", "digest")
+_ON_HOST = ("indptr", "indices", "degree", "link_times", "num_links", "digest")
 
 
 class Graph:
@@ -268,12 +265,6 @@ class Graph:
     @cached_property
     def degree(self) -> np.ndarray:
         return _frozen(np.diff(self.indptr))
-
-    @cached_property
-    def components(self) -> np.ndarray:
-        # Where each link is listed once each way the strong components are the same, and need no transposed copy.
-        connection = "weak" if self.directed or self.num_relations else "strong"
-        return _frozen(connected_components(self.adjacency(), connection=connection)[1])
 
     @cached_property
     def link_times(self) -> np.ndarray | None:

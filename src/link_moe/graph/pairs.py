@@ -35,7 +35,7 @@ class Pairs:
         return cls(*map(torch.cat, zip(*(part._columns() for part in parts), strict=True)))
 
     def __len__(self) -> int:
-        return len(self.source)
+        return self.source.shape[0]
 
     def __getitem__(self, rows: Any) -> "Pairs":
         return Pairs(*(column[rows] for column in self._columns()))
@@ -56,10 +56,12 @@ class Pairs:
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """Sources and targets in the form that the kernels take."""
-        return (
-            np.ascontiguousarray(self.source.cpu().numpy(), dtype=np.int64),
-            np.ascontiguousarray(self.target.cpu().numpy(), dtype=np.int64),
-        )
+        return self._ends
+
+    @cached_property
+    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
+        source, target = (np.ascontiguousarray(end.cpu().numpy(), np.int64) for end in (self.source, self.target))
+        return source, target
 
     @cached_property
     def digest(self) -> str:

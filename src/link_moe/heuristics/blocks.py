@@ -93,7 +93,7 @@ class RankerBlock:
 
         def table(pairs: Pairs) -> np.ndarray:
             whole, source, target = describe(pairs)
-            rows = np.vstack([*whole, *source, *target], dtype=np.float32)
+            rows = np.array([*whole, *source, *target], np.float32)
             if source and not graph.directed:
                 first, second = rows[len(whole) : -len(target)], rows[-len(target) :]
                 swap = _swapped(graph, pairs, first, second)

@@ -54,16 +54,14 @@ class Resemblance(RankerBlock):
         gram, unit = _gram(to_hubs), max(graph.degree[hubs].mean(), 1)
         regressions = [ease(gram, ridge * unit) for ridge in _RIDGES]
 
-        def from_source(pairs: Pairs, common: np.ndarray) -> Columns:
-            (source, target), found = pairs.ends(), np.zeros((len(regressions), len(pairs)))
-            is_hub = place[target] >= 0
+        def describe(pairs: Pairs) -> Description:
+            both = Pairs.concat(pairs, pairs.flipped())  # in one batch, so that a node's work serves it at either end
+            (source, target), found = both.ends(), np.zeros((len(regressions), len(both)))
+            is_hub, common = place[target] >= 0, np.tile(neighbour_counts(graph, pairs)[:, 0], 2)
             for row, weights in zip(found, regressions, strict=True):
                 row[is_hub] = sparse_dense_dots(to_hubs, weights, source[is_hub], place[target[is_hub]])
-            return [*_votes(graph, pairs, common, self.busiest_voter), *found, *np.arcsinh(30 * found), is_hub]
-
-        def describe(pairs: Pairs) -> Description:
-            common = neighbour_counts(graph, pairs)[:, 0]
-            return Description([], from_source(pairs, common), from_source(pairs.flipped(), common))
+            columns = [*_votes(graph, both, common, self.busiest_voter), *found, *np.arcsinh(30 * found), is_hub]
+            return Description([], [each[: len(pairs)] for each in columns], [each[len(pairs) :] for each in columns])
 
         return describe
 

@@ -112,7 +112,7 @@ class Heuristics:
         return self._in_chunks(count).astype(np.float32).astype(np.float64)
 
     def _in_chunks(self, measure: Callable[..., np.ndarray], *settings: Any) -> np.ndarray:
-        chunks = list(self._pairs.chunks(_PAIRS_AT_ONCE)) or [self._pairs]
+        chunks = self._pairs.chunks(_PAIRS_AT_ONCE) if len(self._pairs) > _PAIRS_AT_ONCE else [self._pairs]
         return np.concatenate([measure(self._graph, chunk, *settings) for chunk in chunks])
 
 

@@ -10,6 +10,7 @@ from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import COMPACT_ABOVE, Columns, Describe, Description, RankerBlock
 from link_moe.heuristics.scores import Heuristics
 from link_moe.heuristics.similarity import smoothed
+from link_moe.kernels.distance import components
 from link_moe.kernels.neighbours import neighbour_counts, three_step_walks
 from link_moe.kernels.pagerank import pagerank
 from link_moe.kernels.rows import kept_rows, row_dots, unit_rows
@@ -90,7 +91,7 @@ def node_facts(graph: Graph) -> Columns:
         log_degree,
         around,
         closed / np.maximum(degree * (degree - 1), 1),
-        np.log(np.bincount(graph.components))[graph.components],
+        np.log(np.bincount(components(graph)))[components(graph)],
         neighbours_extreme(np.maximum),
         neighbours_extreme(np.minimum),
         np.sqrt(np.maximum(neighbours_mean(log_degree**2) - around**2, 0)),

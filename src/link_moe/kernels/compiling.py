@@ -93,7 +93,9 @@ def in_parallel(work: Callable[..., None], size: int, *arguments: Any) -> None:
     Plain threads over kernels that release the GIL compile several times faster than `prange`, survive
     a fork, and start no second OpenMP pool to spin beside torch's.
     """
-    workers = workers_for(size)
+    if (workers := workers_for(size)) == 1:
+        work(0, 1, *arguments)
+        return
     with ThreadPoolExecutor(workers) as pool:
         others = [pool.submit(work, worker, workers, *arguments) for worker in range(1, workers)]
         work(0, workers, *arguments)
@@ -102,8 +104,9 @@ def in_parallel(work: Callable[..., None], size: int, *arguments: Any) -> None:
 
 
 def for_each_worker(row: np.ndarray, size: int) -> np.ndarray:
-    """A copy for each thread. NumPy asks for large pages and Numba does not, which tells on scattered reads."""
-    return np.tile(row, (workers_for(size), 1))
+    """A fresh row, for each thread. NumPy asks for large pages and Numba does not, which tells on scattered reads."""
+    workers = workers_for(size)
+    return row[None] if workers == 1 else np.tile(row, (workers, 1))
 
 
 def runs_within(sizes: np.ndarray, limit: int = 2**22) -> list[np.ndarray]:

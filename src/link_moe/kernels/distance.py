@@ -1,8 +1,9 @@
-"""Shortest paths, by a search from both ends and by bit masks of the paths through the busiest nodes."""
+"""Components, and shortest paths by a search from both ends and by bit masks of the paths through the busiest nodes."""
 
 import numpy as np
 
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import Ends, Rows, checked_ends, in_parallel, kernel, prefetch
 from link_moe.kernels.neighbours import Adjacency, Groups, from_busier_end, group_at, undirected
 from link_moe.kernels.walks import busiest
@@ -22,7 +23,7 @@ def distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> np.ndarray
         landmarks = busiest(links, NUM_LANDMARKS)
         hops = _lengths_through(landmarks, links.ahead, ends)
         row_ends[1, landmarks] = graph.indptr[landmarks]
-    in_parallel(_search, len(pairs), (*links.ahead, row_ends), graph.components, ends, float(longest), hops)
+    in_parallel(_search, len(pairs), (*links.ahead, row_ends), components(graph), ends, float(longest), hops)
     return hops
 
 
@@ -35,6 +36,34 @@ def directed_distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> n
         return hops
 
     return from_busier_end(search, graph, pairs)
+
+
+@remembered
+def components(graph: Graph) -> np.ndarray:
+    """[N]: the number of each node's component, whatever the direction, in the order of their first nodes."""
+    return _merge_sets(*undirected(graph).ahead)
+
+
+@kernel
+def _merge_sets(indptr: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """SciPy's search takes over ten times as long, and a wide copy of the links."""
+    parent = np.arange(len(indptr) - 1).astype(np.int32)  # never larger than the node itself
+    for node in range(len(parent)):
+        for entry in range(indptr[node], indptr[node + 1]):
+            first, second = node, int(indices[entry])
+            if second > first:
+                break  # the mirror copy will do
+            while parent[first] != parent[second]:
+                if parent[first] < parent[second]:
+                    first, second = second, first
+                above = int(parent[first])
+                parent[first], first = parent[second], above
+    count = 0
+    for node in range(len(parent)):
+        is_first = parent[node] == node
+        parent[node] = count if is_first else parent[parent[node]]
+        count += is_first
+    return parent
 
 
 def _lengths_through(landmarks: np.ndarray, links: Rows, ends: Ends) -> np.ndarray:

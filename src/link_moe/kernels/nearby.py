@@ -28,7 +28,7 @@ def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tupl
     popular = tuple(by_degree if graph.side is None else by_degree[side[by_degree] != own] for own in (0, 1))
     places = np.concatenate([[0], quota.cumsum()])
     found = np.full(places[-1], -1, np.int32)
-    in_parallel(_propose, graph.num_nodes, links, side, suggested, popular, (places, found))
+    in_parallel(_propose, graph.num_nodes, links, (side, suggested, *popular), (places, found))
     return places - np.flatnonzero(found < 0).searchsorted(places), found[found >= 0]
 
 
@@ -38,18 +38,9 @@ def _neighbours_in_order(graph: Graph, order: np.ndarray) -> Rows:
 
 
 @kernel
-def _propose(
-    worker: int,
-    workers: int,
-    links: Rows,
-    side: np.ndarray,
-    suggested: np.ndarray,
-    popular: tuple[np.ndarray, ...],
-    out: Rows,
-) -> None:
-    (indptr, indices), (places, found) = links, out
-    amounts, slots, state = push_scratch(indptr)
-    degree, pushed, residual = amounts[0], amounts[1], amounts[2]
+def _propose(worker: int, workers: int, links: Rows, by_node: tuple[np.ndarray, ...], proposed: Rows) -> None:
+    (indptr, indices), (places, found), (side, suggested), popular = links, proposed, by_node[:2], by_node[2:]
+    scratch, degree = push_scratch(indptr), (indptr[1:] - indptr[:-1]).astype(np.float64)
     totals, reached, taken_by = np.zeros(len(side)), np.empty(len(side) + 1, np.uint32), np.full(len(side), -1)
     for node in range(worker, len(side), workers):
         place, end = places[node], places[node + 1]
@@ -66,10 +57,8 @@ def _propose(
         onward, values = _step(links, shared[alike], likeness[alike] ** 2, totals, reached)
         _rank(onward, values, node, side, taken_by, ranked[1])
         if len(neighbours):
-            touched = push(indptr, indices, _TOLERANCE, node, amounts, slots, state).astype(np.int32)
-            _rank(touched, pushed[touched] + residual[touched], node, side, taken_by, ranked[2])
-            for other in touched:
-                pushed[other] = residual[other] = 0.0
+            touched, values = push(links, _TOLERANCE, node, scratch)
+            _rank(touched, values, node, side, taken_by, ranked[2])
         for turn in range(min(end - place, suggested.shape[1])):
             ranked[3, turn] = suggested[node, turn]
         fillers = popular[side[node] % 2]

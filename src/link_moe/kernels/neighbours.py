@@ -80,9 +80,10 @@ class Groups(NamedTuple):
     @classmethod
     def of(cls, anchor: np.ndarray, other: np.ndarray, num_nodes: int) -> "Groups":
         if 100 * len(anchor) < num_nodes:  # a few pairs do not repay a pass over the nodes
-            anchors, numbers = np.unique(anchor, return_inverse=True)
-            starts, members = group_by(numbers, len(anchors))
-            return cls(anchors, starts, members, other)
+            members = anchor.argsort(kind="stable")
+            ordered = np.concatenate([[-1], anchor[members], [-1]])
+            starts = (ordered[1:] != ordered[:-1]).nonzero()[0]
+            return cls(ordered[starts[:-1] + 1], starts, members, other)
         starts, members = group_by(anchor, num_nodes)
         anchors = np.flatnonzero(starts[1:] != starts[:-1])
         return cls(anchors, np.append(starts[anchors], len(anchor)), members, other)
@@ -277,8 +278,9 @@ def _count_three(
         anchor, group = group_at(groups, turn)
         firsts = indices[indptr[anchor] : indptr[anchor + 1]]
         prefetch_rows(indptr, indices, firsts)
+        walked = 0
         for first in firsts:
-            share = damping[first]
+            share, walked = damping[first], walked + indptr[first + 1] - indptr[first]
             for entry in range(np.uint64(indptr[first]), np.uint64(indptr[first + 1])):
                 second = np.uint32(indices[entry])
                 arrivals[second, 0] += 1
@@ -290,6 +292,9 @@ def _count_three(
                 raw += arrivals[second, 0]
                 damped += arrivals[second, 1] * damping[second]
             counts[pair, 0], counts[pair, 1] = raw, damped
+        if walked > len(arrivals):  # then one pass clears them sooner than a second walk
+            arrivals[:] = 0.0
+            continue
         for first in firsts:
             for entry in range(np.uint64(indptr[first]), np.uint64(indptr[first + 1])):
                 second = np.uint32(indices[entry])

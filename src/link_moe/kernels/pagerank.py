@@ -33,6 +33,7 @@ RESTART = 0.15
 _LONGEST_WALK = 100  # one walk in ten million is longer
 _BATCH = 256  # links whose far ends are fetched together
 
+Ways = tuple[Rows, Rows]  # ahead and behind
 # Amounts and lists. Rows 0 and 1 are by slot: what is pushed and what is left, and the node and its degree.
 Slots = tuple[np.ndarray, np.ndarray]
 
@@ -82,7 +83,7 @@ def _kept(graph: Graph) -> np.ndarray:
 def _per_degree(links: Adjacency, start: np.ndarray, end: np.ndarray, tolerance: float) -> np.ndarray:
     found, states = np.zeros(len(start)), for_each_worker(links.degree.astype(np.int32), len(start))
     groups = Groups.of(start, end, len(links.degree))
-    in_parallel(_push_and_pull, len(start), links.ahead, links.behind, states, tolerance, groups, found)
+    in_parallel(_push_and_pull, len(start), (links.ahead, links.behind), states, tolerance, groups, found)
     return found
 
 
@@ -105,23 +106,17 @@ def pagerank_rows(graph: Graph, floor: float, tolerance: float) -> sparse.csr_ar
 
 @kernel
 def _push_and_pull(
-    worker: int,
-    workers: int,
-    ahead: Rows,
-    behind: Rows,
-    states: np.ndarray,
-    tolerance: float,
-    groups: Groups,
-    found: np.ndarray,
+    worker: int, workers: int, ways: Ways, states: np.ndarray, tolerance: float, groups: Groups, found: np.ndarray
 ) -> None:
-    (indptr, indices), (back_indptr, back_indices), other = ahead, behind, groups.other
+    ahead, (back_indptr, back_indices) = ways
+    indptr, other = ahead[0], groups.other
     state, slots = states[worker], _empty_slots(len(indptr) - 1)
     pushed, residual, degree = slots[0][0], slots[0][1], slots[1][1]
     for turn in range(worker, len(groups.anchors), workers):
         start, group = group_at(groups, turn)
         if state[start] == 0:
             continue
-        filled = _settle(indptr, indices, tolerance, start, state, slots)
+        filled = _settle(ahead, tolerance, start, state, slots)
         for pair in group:
             end, inflow = other[pair], 0.0
             for node in back_indices[back_indptr[end] : back_indptr[end + 1]]:
@@ -143,48 +138,35 @@ def _push_rows(
     nodes: np.ndarray,
     found: tuple[np.ndarray, ...],
 ) -> None:
-    (indptr, indices), (places, columns, values) = links, found
-    amounts, slots, state = push_scratch(indptr)
-    degree, pushed, residual = amounts[0], amounts[1], amounts[2]
+    indptr, (places, columns, values) = links[0], found
+    scratch = push_scratch(indptr)
     for row in range(worker, len(nodes), workers):
         start, place = nodes[row], places[row]
-        if degree[start] == 0:
+        degree = indptr[start + 1] - indptr[start]
+        if degree == 0:
             columns[place], values[place] = start, 1.0
             continue
-        for order, node in enumerate(push(indptr, indices, tolerance, start, amounts, slots, state)):
-            value = RESTART * (pushed[node] + residual[node])
-            if order <= degree[start] or value >= floor:
-                columns[place], values[place] = node, value
+        reached, totals = push(links, tolerance, start, scratch)
+        for order in range(len(reached)):
+            value = RESTART * totals[order]
+            if order <= degree or value >= floor:
+                columns[place], values[place] = reached[order], value
                 place += 1
-            pushed[node] = residual[node] = 0.0
 
 
 @kernel
-def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots, np.ndarray]:
-    """For `push`. The rows of the first are each node's degree, pushed amount and residual."""
-    amounts = np.zeros((3, len(indptr) - 1))
-    state = np.empty(len(indptr) - 1, np.int32)
-    for node in range(len(state)):
-        amounts[0, node] = state[node] = indptr[node + 1] - indptr[node]
-    return amounts, _empty_slots(len(state)), state
+def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots]:
+    """For any number of pushes on one thread."""
+    return (indptr[1:] - indptr[:-1]).astype(np.int32), _empty_slots(len(indptr) - 1)
 
 
 @kernel
-def push(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    tolerance: float,
-    start: int,
-    amounts: np.ndarray,
-    slots: Slots,
-    state: np.ndarray,
-) -> np.ndarray:
-    """Returns the nodes whose amounts the caller must clear: `start`, its neighbours, and then the rest."""
-    touched = slots[1][0, : _settle(indptr, indices, tolerance, start, state, slots)]
-    for slot, node in enumerate(touched):
-        amounts[1, node], amounts[2, node] = slots[0][0, slot], slots[0][1, slot]
-    _release(state, slots, len(touched))
-    return touched
+def push(links: Rows, tolerance: float, start: int, scratch: tuple[np.ndarray, Slots]) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes reached from a linked `start`, and PageRank / RESTART of each: it, its neighbours, then the rest."""
+    state, (amounts, lists) = scratch
+    filled = _settle(links, tolerance, start, state, scratch[1])
+    _release(state, scratch[1], filled)
+    return lists[0, :filled].astype(np.int32), amounts[0, :filled] + amounts[1, :filled]
 
 
 @kernel
@@ -194,11 +176,9 @@ def _empty_slots(num_nodes: int) -> Slots:
 
 
 @kernel
-def _settle(
-    indptr: np.ndarray, indices: np.ndarray, tolerance: float, start: int, state: np.ndarray, slots: Slots
-) -> int:
+def _settle(links: Rows, tolerance: float, start: int, state: np.ndarray, slots: Slots) -> int:
     """Push from `start`. Returns how many slots it filled: `start`, its neighbours, and then the rest."""
-    amounts, lists = slots
+    (indptr, indices), (amounts, lists) = links, slots
     pushed, residual, shares, gifts = amounts[0], amounts[1], amounts[2], amounts[3]
     nodes, degree, active, senders, receivers = lists[0], lists[1], lists[2], lists[3], lists[4]
     nodes[0], degree[0], pushed[0], residual[0], active[0] = start, state[start], 0.0, 1.0, 0

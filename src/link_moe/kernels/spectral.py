@@ -5,6 +5,7 @@ from scipy import sparse
 
 from link_moe.graph import Graph
 from link_moe.kernels.compiling import runs_within
+from link_moe.kernels.distance import components
 from link_moe.kernels.random_walks import biased_walks
 
 _ROUNDS, _FILTER_DEGREE = 8, 12
@@ -24,7 +25,7 @@ def laplacian_eigenvectors(graph: Graph, count: int) -> tuple[np.ndarray, np.nda
     values, vectors = np.zeros(count, np.float32), np.zeros((graph.num_nodes, count), np.float32)
     if len(linked):
         matrix, degree = _normalised(graph)[linked][:, linked], graph.degree[linked]
-        part = np.unique(graph.components[linked], return_inverse=True)[1]
+        part = np.unique(components(graph)[linked], return_inverse=True)[1]
         trivial = sparse.csr_array((np.sqrt(degree / np.bincount(part, degree)[part]), (np.arange(len(part)), part)))
         block = np.random.default_rng(0).standard_normal((len(linked), min(count + 4, len(linked) - part.max() - 1)))
         for done in range(_ROUNDS + 1):

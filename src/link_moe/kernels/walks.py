@@ -177,10 +177,11 @@ def _meet_in_middle(
             for pair in group:
                 counts[pair, step] += walks[row, other[pair]]
         # The last step is most of the work, so it keeps no list of the nodes that it reaches.
-        rim = reached[row, :size]
+        rim, walked = reached[row, :size], 0
         prefetch_rows(indptr, indices, rim)
         for node in rim:
             arriving, walks[row, node] = middle.dtype.type(walks[row, node]), 0.0
+            walked += indptr[node + 1] - indptr[node]
             for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
                 middle[np.uint32(indices[entry])] += arriving
         for pair in group:
@@ -201,6 +202,9 @@ def _meet_in_middle(
                 counts[pair, step] += total
             for node in reached[row, :size]:
                 walks[row, node] = 0.0
+        if walked > len(middle):  # then one pass clears them sooner than a second walk
+            middle[:] = 0
+            continue
         for node in rim:
             for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
                 middle[np.uint32(indices[entry])] = 0

@@ -32,11 +32,6 @@ class Ways:
         return shares[0] if len(shares) == 1 else torch.cat(shares, dim=1)
 
 
-def normalised_adjacency(graph: Graph) -> SparseMatrix:
-    """(D + I)^-1/2 (A + I) (D + I)^-1/2, whatever the direction."""
-    return SparseMatrix.from_scipy(smoothing(graph.simple().adjacency()), graph.device)
-
-
 def normalised_ways(graph: Graph) -> Ways:
     """(D_out + I)^-1/2 (A + I) (D_in + I)^-1/2 and its transpose, or the one matrix of an undirected graph."""
     matrices = (smoothing(links, symmetric=not graph.directed) for links in ways(graph))
@@ -44,22 +39,13 @@ def normalised_ways(graph: Graph) -> Ways:
 
 
 def smoothing(adjacency: sparse.csr_array, symmetric: bool = True) -> sparse.csr_array:
-    """The same from a SciPy matrix of ones with an empty diagonal."""
+    """One such matrix, from a SciPy matrix of ones with an empty diagonal."""
     matrix = adjacency + sparse.eye_array(adjacency.shape[0], dtype=np.float32, format="csr")
     sizes = np.diff(matrix.indptr)
     by_row = sizes.astype(np.float32) ** -0.5
     by_column = by_row if symmetric else np.bincount(matrix.indices).astype(np.float32) ** -0.5
     matrix.data = np.repeat(by_row, sizes) * by_column[matrix.indices]
     return matrix
-
-
-def mean_ways(graph: Graph) -> Ways:
-    """D^-1 A for each way. An isolated node's row is empty."""
-    matrices = ways(graph)
-    for matrix in matrices:
-        degree = np.diff(matrix.indptr)
-        matrix.data /= np.repeat(degree, degree)
-    return Ways([SparseMatrix.from_scipy(matrix, graph.device) for matrix in matrices])
 
 
 class Convolutions(nn.Module):
@@ -95,11 +81,19 @@ class Scope:
         return normalised_ways(self.graph)
 
     def mean_ways(self) -> Ways:
-        return mean_ways(self.graph)
+        """D^-1 A for each way. An isolated node's row is empty."""
+        matrices = ways(self.graph)
+        for matrix in matrices:
+            degree = np.diff(matrix.indptr)
+            matrix.data /= np.repeat(degree, degree)
+        return Ways([*map(self._sent, matrices)])
 
     def with_loops(self) -> list[tuple[Pattern, Tensor | float]]:
         """For each way, the entries of A + I, and the logarithm of how many each stands for."""
         return [(way.pattern, 0.0) for way in self.normalised_ways().matrices]
+
+    def _sent(self, matrix: sparse.sparray) -> SparseMatrix:
+        return SparseMatrix.from_scipy(matrix.tocsr(), self.graph.device)
 
 
 @dataclass(frozen=True)
@@ -139,9 +133,6 @@ class Sample(Scope):
         loops = sparse.eye_array(len(self.nodes), format="csr")
         return [_rows_adding_to(*way) + loops for way in zip(self.degrees, self.links, strict=True)]
 
-    def _sent(self, matrix: sparse.sparray) -> SparseMatrix:
-        return SparseMatrix.from_scipy(matrix.tocsr(), self.graph.device)
-
 
 class Sampler:
     """Draws at most `fan_out` links of a node along each way, from the graph without the links `hidden`.
@@ -169,7 +160,8 @@ class Sampler:
                 entries.append(np.stack([np.repeat(frontier, drawn.sizes), drawn.members]))
                 reached[drawn.members] = True
         nodes, row_of = np.flatnonzero(reached), reached.cumsum() - 1
-        links = [_ones_at(row_of[np.hstack(entries)], len(nodes)) for entries in ways]
+        places = (row_of[np.hstack(entries)] for entries in ways)
+        links = [sparse.csr_array((np.ones(each.shape[1]), tuple(each)), 2 * nodes.shape) for each in places]
         return Sample(self.graph, nodes, links, [self.neighbours.sizes(first + nodes) for first in self.first_sets])
 
     def common(self, pairs: Pairs) -> tuple[NodeSets, np.ndarray]:
@@ -181,10 +173,6 @@ class Sampler:
         left = MaskedSets(shared, np.flatnonzero(cut[0] | cut[1]))
         drawn = left.drawn(every, self.fan_out, drawn_seed())
         return drawn, np.repeat(np.maximum(left.sizes(every) / self.fan_out, 1), drawn.sizes)
-
-
-def _ones_at(entries: np.ndarray, size: int) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(entries.shape[1]), tuple(entries)), (size, size))
 
 
 def _rows_adding_to(totals: np.ndarray | int, ones: sparse.csr_array) -> sparse.csr_array:

@@ -135,13 +135,10 @@ def _scores_from(graph: Graph, nodes: np.ndarray) -> Iterator[list[_Scores]]:
 
 def _pageranks(graph: Graph, nodes: np.ndarray) -> Iterator[_Scores]:
     tolerance = 1e-7 if graph.num_links <= 10_000 else 1e-5  # HeaRT's, on Cora and on Pubmed
-    amounts, lists, seen_by = push_scratch(graph.indptr)
+    links, scratch = (graph.indptr, graph.indices), push_scratch(graph.indptr)
     for node in nodes:
-        reached = np.empty(0, np.int64)
-        if graph.degree[node]:
-            reached = push(graph.indptr, graph.indices, tolerance, node, amounts, lists, seen_by).astype(np.int64)
-        yield reached, amounts[1, reached] + amounts[2, reached]
-        amounts[1:3, reached] = 0
+        reached, totals = push(links, tolerance, node, scratch) if graph.degree[node] else np.empty((2, 0))
+        yield reached.astype(np.int64), totals
 
 
 def _row(matrix: sparse.csr_array, row: int) -> _Scores:

@@ -47,19 +47,6 @@ class NegativeSample:
         return roles[first[counts[first] >= _LEAST_POPULAR]]
 
 
-class Questions(NamedTuple):
-    """Q links, each with K rivals [Q * K], and how many rivals each of those stands for, [Q, K]."""
-
-    links: Pairs
-    rivals: Pairs
-    weight: np.ndarray
-
-    @classmethod
-    def concat(cls, parts: list["Questions"]) -> "Questions":
-        links, rivals, weight = zip(*parts, strict=True)
-        return cls(Pairs.concat(*links), Pairs.concat(*rivals), np.concatenate(weight))
-
-
 def drawn_by_importance(importance: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """`count` distinct columns of each row, with weights under which a sum over them is unbiased. Both are [Q, count].
 

@@ -196,13 +196,14 @@ class PairScorer(LightningModule):
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        was_training = self.training
-        self.eval()
+        if was_training := self.training:  # a switch visits every layer, which a small batch would feel
+            self.eval()
         try:
             with torch.no_grad(), full_precision():
                 yield
         finally:
-            self.train(was_training)
+            if was_training:
+                self.train()
 
     def _require_finite(self, logits: Tensor) -> Tensor:
         if not logits.isfinite().all():
