@@ -15,7 +15,7 @@ from link_moe.experts.nodepiece import NodePiece, tokens
 from link_moe.experts.rgcn import RGCN
 from link_moe.experts.typed import picking_loss
 from link_moe.io.named import DEMO_RELATIONS, typed_demo_graph
-from link_moe.kernels import typed as typed_frontiers
+from link_moe.kernels import typed
 from link_moe.kernels.typed import Inbox
 from link_moe.nn.relational import relational_sum, scattered_sum
 from link_moe.tasks.triple_negatives import corruptions, draw_negatives
@@ -84,8 +84,8 @@ def test_nbfnets_local_scoring_is_the_dense_pass_both_ways(depth, limit, monkeyp
     graph, pairs = typed_graph(random_triples(depth)), EVERY[torch.randperm(len(EVERY))[:300]]
     expert = built(NBFNet(hidden_dim=6, num_layers=depth), graph)
     if limit:
-        monkeypatch.setattr(typed_frontiers, limit, 101)
-        assert len(list(typed_frontiers.typed_plans(Inbox.of(graph), 2 * R, pairs, depth))) > 2
+        monkeypatch.setattr(typed, limit, 101)
+        assert len(list(typed.typed_plans(Inbox.of(graph), 2 * R, pairs, depth))) > 2
     dense = torch.stack([expert.paths(graph, torch.eye(N), torch.full([N], kind)) for kind in range(2 * R)])
     h, t, r = pairs.source, pairs.target, pairs.relation
     assert_same_in_both_passes(logits(expert, graph, pairs), (dense[r, h, t] + dense[R + r, t, h]) / 2, expert)
@@ -198,24 +198,24 @@ def test_complex_lets_drawn_entities_stand_for_all():
     assert np.mean(sampled) == pytest.approx(exact, abs=0.02)
 
 
-def test_drawn_rivals_stand_for_every_wrong_answer_once():
+def test_drawn_negatives_stand_for_every_wrong_answer_once():
     links, repeats = GRAPH.links[::6], 3000
-    rivals = draw_negatives(GRAPH, links[torch.arange(len(links)).repeat(repeats)], 8, np.random.default_rng(0))
-    end, link, _ = rivals.weights.nonzero()
+    drawn = draw_negatives(GRAPH, links[torch.arange(len(links)).repeat(repeats)], 8, np.random.default_rng(0))
+    end, link, _ = drawn.weights.nonzero()
     totals = np.zeros((2, len(links), N))
-    entities = rivals.triples.array()[np.arange(len(end)), end]
-    np.add.at(totals, (end, link % len(links), entities), rivals.weights[rivals.weights > 0])
+    entities = drawn.triples.array()[np.arange(len(end)), end]
+    np.add.at(totals, (end, link % len(links), entities), drawn.weights[drawn.weights > 0])
     wrong = np.array([~GRAPH.contains(corruptions(links, np.arange(N), end)).reshape(-1, N) for end in (0, 1)])
     assert not totals[~wrong].any()
     np.testing.assert_allclose(totals[wrong] / repeats, 1, atol=0.2)
 
 
-def test_the_picking_loss_weighs_each_questions_own_rivals():
+def test_the_picking_loss_weighs_each_groups_own_negatives():
     weights = torch.tensor([[[2.0, 0.0], [0.0, 0.0]], [[1.0, 3.0], [0.0, 5.0]]])
-    positive, rival = torch.randn(3, 2), torch.randn(3, 4)
-    (p, q), (a, b, c, d) = positive.exp().T, rival.exp().T
+    positive, negative = torch.randn(3, 2), torch.randn(3, 4)
+    (p, q), (a, b, c, d) = positive.exp().T, negative.exp().T
     shares = torch.stack([p / (p + 2 * a), q / q, p / (p + b + 3 * c), q / (q + 5 * d)])
-    torch.testing.assert_close(picking_loss(positive, rival, weights), -shares.log().mean())
+    torch.testing.assert_close(picking_loss(positive, negative, weights), -shares.log().mean())
 
 
 def test_the_typed_demo_follows_its_rules():

@@ -8,6 +8,8 @@ import os
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -17,8 +19,8 @@ import pandas as pd
 
 import link_moe
 import link_moe.analysis
+from link_moe import Graph
 from link_moe.cli.main import main
-from link_moe.graph import Budget
 from tests.io.ogb_support import write_ogb_folder
 from tests.support import QUICK
 from tests.typed.graphs import company
@@ -128,11 +130,11 @@ def _freeze(names):
     for folder in ("data", "expected"):
         Path(folder).mkdir()
     _write_data(Path("data"))
-    largest = Budget.for_links(10**9)
+    usual = Graph.shape.fget
+    largest = mock.patch.object(Graph, "shape", property(lambda graph: replace(usual(graph), num_links=10**9)))
     for name, (data, flags) in (each for each in RUNS.items() if each[0] in names):
-        budget = (lambda _: largest) if name == "largest-budget" else Budget.for_links
         options = {"ranker": SMALL["ranker"], "complex": QUICK["complex"]} if "experts" in flags else SMALL
-        with mock.patch.object(Budget, "for_links", budget):
+        with largest if name == "largest-budget" else nullcontext():
             link_moe.fit(f"data/{data}", out=f"runs/{name}", options=options, **flags)
         _write_pairs(name)
         for question, table in answers(name).items():

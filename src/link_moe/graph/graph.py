@@ -16,9 +16,20 @@ from torch import Tensor
 from link_moe.digests import digest
 from link_moe.graph.features import Features
 from link_moe.graph.pairs import Pairs
-from link_moe.graph.shape import GraphShape
 
 Columns = Sequence[np.ndarray]  # sources, targets and, in a typed graph, relations
+
+
+@dataclass(frozen=True)
+class GraphShape:
+    """What a model knows of a graph when it makes its layers. A count is 0 where there are none."""
+
+    num_nodes: int
+    num_features: int = 0
+    num_relations: int = 0
+    directed: bool = False
+    timed: bool = False
+    num_links: int = 0
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -65,23 +64,3 @@ class TypedHeuristics:
     @cached_property
     def _degrees(self) -> list[np.ndarray]:
         return roles_of(self._graph).typed_degrees(self._triples)
-
-
-def heuristic_names(graph: Graph) -> tuple[str, ...]:
-    """Those that are reported beside the experts. They are the first of `column_names`."""
-    return TYPED_HEURISTICS if graph.num_relations else HEURISTICS
-
-
-def column_names(graph: Graph) -> tuple[str, ...]:
-    """What the gate reads."""
-    return TYPED_COLUMNS if graph.num_relations else COLUMNS
-
-
-def heuristic_table(graph: Graph, pairs: Pairs, budget: Any) -> np.ndarray:
-    return (TypedHeuristics if graph.num_relations else Heuristics)(graph, pairs, budget).table()
-
-
-def heuristic_column(name: str, graph: Graph, pairs: Pairs, budget: Any) -> np.ndarray:
-    if graph.num_relations:
-        return TypedHeuristics(graph, pairs, budget).column(name)
-    return getattr(Heuristics(graph, pairs, budget), name)()
