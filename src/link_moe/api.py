@@ -217,4 +217,4 @@ def fit(
     seed, reading = operator.index(seed), ReadOptions.among(locals())
     read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
     plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)
-    return Mixture(train_run(read, out, plan, logged_progress), accelerator)
+    return Mixture(train_run(read, out, plan, logged_progress))
