@@ -11,7 +11,7 @@ TORCH_SOURCE := $(or $(addprefix --find-links=,$(PIP_FIND_LINKS)),--torch-backen
 INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python $(TORCH_SOURCE)
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-gpu bench lint install
+.PHONY: demo test test-gpu bench lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/link-moe run "$(DATA)"
@@ -32,6 +32,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(INSTALLED)-docs
+	rm -rf build/pages
+	mkdir -p build/pages
+	tar -cf - README.md CHANGELOG.md CONTRIBUTING.md docs configs notebooks/*.ipynb experts/plugin-template/README.md | tar -xf - -C build/pages
+	$(BIN)/mkdocs build
+
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
@@ -42,4 +48,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 $(INSTALLED)-bench: $(INSTALLED)
 	$(INSTALLER) --constraint constraints.txt --editable ".[bench]"
+	touch $@
+
+$(INSTALLED)-docs: $(INSTALLED)
+	$(INSTALLER) --constraint constraints.txt --editable ".[docs]"
 	touch $@
