@@ -6,4 +6,4 @@ options:
   ncn:
     hidden_dim: 64
   gate:
-    rivals: 2000
+    rivals: 2000  # how many negatives each link competes with

@@ -1,6 +1,6 @@
 # The default preset on six graphs, with one configuration for all:
 #   link-moe benchmark --config configs/benchmarks/default.yaml
-# Names are looked up under $LINK_MOE_DATA, and the notes describe the split folders there.
+# Names are looked up under $LINK_MOE_DATA. The notes describe the splits that docs/datasets.md lists.
 seeds: [0, 1, 2]
 methods:
   mixture: mixture
