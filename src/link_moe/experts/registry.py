@@ -1,10 +1,10 @@
 """Finding experts by name, among the entry points of the installed packages."""
 
-from importlib.metadata import EntryPoint, distribution, entry_points
+from importlib.metadata import EntryPoint, distribution
 
 from link_moe.errors import LinkMoeError, one_line, unknown_name
 from link_moe.experts.base import Expert
-from link_moe.training.model_names import GROUP
+from link_moe.training.model_names import GROUP, installed_experts
 
 _OWN_PACKAGE = "link-moe"
 _RESERVED = ("mixture", "gate")  # entries of metrics.json and of the options
@@ -12,7 +12,7 @@ _RESERVED = ("mixture", "gate")  # entries of metrics.json and of the options
 
 def expert_names() -> list[str]:
     """Without importing any expert."""
-    return sorted(entry_points(group=GROUP).names)
+    return sorted(installed_experts().names)
 
 
 def registered_spelling(name: str) -> str:
@@ -45,7 +45,7 @@ def package_of(name: str) -> str:
 
 
 def _entry(name: str) -> EntryPoint:
-    entries = list(entry_points(group=GROUP, name=name))
+    entries = list(installed_experts().select(name=name))
     if not entries:
         raise unknown_name("expert", name, expert_names())
     # A plugin cannot replace a built-in expert, or saved runs would change their meaning.

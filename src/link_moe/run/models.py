@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import entry_points, version
+from importlib.metadata import version
 from pathlib import Path
 from typing import cast
 
@@ -25,7 +25,7 @@ from link_moe.run.schema import GATE, Stored
 from link_moe.run.storage import model_file, rebuilt
 from link_moe.tasks.split import Split
 from link_moe.training.devices import Hardware
-from link_moe.training.model_names import GROUP, current_name
+from link_moe.training.model_names import current_name, installed_experts
 from link_moe.training.scorer import CHECKPOINT_FORMAT, Model, Options, PairScorer, complete_options
 from link_moe.training.trainer import Curves, RowListener, train
 
@@ -173,7 +173,7 @@ def _read(path: Path) -> Checkpoint:
 
 def _registry_name(path: Path, stored: str) -> str:
     """A plugin's checkpoint may record the name of its class."""
-    entries = entry_points(group=GROUP)
+    entries = installed_experts()
     if (name := current_name(stored)) in entries.names:
         return name
     names = sorted({entry.name for entry in entries if entry.attr == stored})

@@ -1,7 +1,9 @@
 """The names under which a checkpoint and its `config.yaml` record a model, so that its class may move or be renamed."""
 
-from functools import cache
-from importlib.metadata import entry_points
+import sys
+from functools import cache, lru_cache
+from importlib.metadata import EntryPoints, entry_points
+from pathlib import Path
 
 GROUP = "link_moe.experts"
 MIXTURES = {
@@ -19,10 +21,21 @@ _FORMER_NAMES = {
 }
 
 
+def installed_experts() -> EntryPoints:
+    """Reading every package's entry points takes long, so that waits for a change to the folders that hold them."""
+    folders = (Path(each) for each in sys.path if each)
+    return _entry_points(tuple((folder, folder.stat().st_mtime_ns) for folder in folders if folder.exists()))
+
+
+@lru_cache(1)
+def _entry_points(folders: tuple[tuple[Path, int], ...]) -> EntryPoints:
+    return entry_points(group=GROUP)
+
+
 @cache
 def registered_name(model_class: type) -> str | None:
     """What `--model` calls the class, unless it is in no registry."""
-    paths = {entry.name: f"{entry.module}.{entry.attr}" for entry in entry_points(group=GROUP)} | MIXTURES
+    paths = {entry.name: f"{entry.module}.{entry.attr}" for entry in installed_experts()} | MIXTURES
     return min((name for name, path in paths.items() if path == class_path(model_class)), default=None)
 
 
