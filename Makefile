@@ -9,15 +9,21 @@ INSTALLED := .venv/installed
 TORCH_BACKEND ?= $(if $(shell command -v nvidia-smi),auto,cpu)
 TORCH_SOURCE := $(or $(addprefix --find-links=,$(PIP_FIND_LINKS)),--torch-backend=$(TORCH_BACKEND))
 INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python $(TORCH_SOURCE)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-gpu bench lint docs install
+.PHONY: demo test test-slow test-all test-gpu bench lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/link-moe run "$(DATA)"
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu

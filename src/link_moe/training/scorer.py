@@ -27,16 +27,20 @@ from link_moe.training.model_names import stored_name
 Options = dict[str, Any]
 
 
-@cache  # it parses the source, and every checkpoint asks
+@cache  # it reads the source, and every model and checkpoint asks
+def _parser(model_class: type) -> tuple[ArgumentParser, list[str]]:
+    parser = ArgumentParser(exit_on_error=False)
+    return parser, parser.add_class_arguments(model_class, fail_untyped=False)
+
+
 def option_names(model_class: type) -> list[str]:
     """The constructor's arguments, with those that it passes on as `**kwargs`."""
-    return ArgumentParser().add_class_arguments(model_class, fail_untyped=False)
+    return _parser(model_class)[1]
 
 
 def complete_options(name: str, model_class: type, given: Options) -> Options:
     """`given`, checked, with the defaults filled in."""
-    parser = ArgumentParser(exit_on_error=False)
-    known = parser.add_class_arguments(model_class, fail_untyped=False)
+    parser, known = _parser(model_class)
     if not isinstance(given, Mapping):
         raise LinkMoeError(f"the options of {name} must be a mapping from names to values")
     for option in given:
