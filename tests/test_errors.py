@@ -12,7 +12,7 @@ import pytest
 import link_moe
 from link_moe import LinkDataModule, LinkMoeError, Mixture, analysis
 from link_moe.errors import as_argument, flags_spelled
-from tests.support import RING, write_rows
+from tests.support import RING, quick, write_rows
 
 SOURCE = Path(link_moe.__file__).parent
 ONLY_ON_THE_COMMAND_LINE = {"--wandb"}
@@ -115,3 +115,9 @@ def test_queries_and_analyses_name_arguments(ring_file):
         analysis.write_report("run", ring_file)
     with pytest.raises(LinkMoeError, match="for `time`"):
         analysis.fingerprint(ring_file, time="when")
+
+
+def test_a_runs_folder_keeps_its_name_in_a_later_error(ring_file):
+    mixture = link_moe.fit(ring_file, out="my --top run", **quick("cn"))
+    with pytest.raises(LinkMoeError, match=r"^my --top run: .*leave out `features`$"):
+        mixture.recommend(graph=ring_file, features="nodes.csv")

@@ -36,6 +36,7 @@ class Mixture:
     @naming_arguments
     def __init__(self, run: str | Path | Run, accelerator: str = "cpu") -> None:
         self._run = run if isinstance(run, Run) else Run.open(run)
+        self._label = self._run.label  # the user's own text, which `naming_arguments` leaves alone
         self._session = self._run.session(accelerator)
         self.experts: tuple[str, ...] = tuple(self._session.experts)
         self.metrics: dict[str, dict[str, dict[str, float]]] = copy.deepcopy(self._run.metrics)

@@ -7,14 +7,7 @@ import pytest
 import link_moe
 from link_moe import LinkMoeError, analysis
 from link_moe.analysis.study import Study
-from link_moe.analysis.tables import (
-    contributions_table,
-    groups_table,
-    mean_with_interval,
-    overlap_table,
-    pairs_table,
-    ranges,
-)
+from link_moe.analysis.tables import mean_with_interval, ranges
 from link_moe.tasks.ranking import RankingSet, Role
 from tests.support import communities, graph_of, pairs_of, quick
 
@@ -52,7 +45,7 @@ def four_links(missed=0):
 
 
 def test_overlap_by_hand():
-    table = overlap_table(four_links(), 1)
+    table = analysis.overlap(four_links(), 1)
     # cn gets link 3 alone, since link 2 ties with a negative; cosine gets link 0; sp gets none.
     assert table.loc["a"].to_dict() == {"mixture": 0.5, "a": 1, "b": 0.25, "cn": 0, "sp": 0, "cosine": 0.5}
     assert table.loc["b", "cn"] == table.loc["cn", "b"] == 1 / 3
@@ -62,12 +55,12 @@ def test_overlap_by_hand():
 def test_pairs_of_heuristics_by_hand():
     # Scaled: cn 0 0 1/3 1 | 1/3 0;  sp 2/3 0 1 1 | 1 0;  cosine 1 1/9 1/3 0 | 0 2/3. In cn + cosine link 2 ties.
     expected = [[1, 1, 2], [1, 0, 2], [2, 2, 1]]
-    assert (4 * pairs_table(four_links(), 1)).to_numpy().tolist() == expected
-    assert 5 * pairs_table(four_links(missed=1), 1).to_numpy() == pytest.approx(np.array(expected))
+    assert (4 * analysis.heuristic_pairs(four_links(), 1)).to_numpy().tolist() == expected
+    assert 5 * analysis.heuristic_pairs(four_links(missed=1), 1).to_numpy() == pytest.approx(np.array(expected))
 
 
 def test_groups_by_hand():
-    table = groups_table(four_links(), 1)
+    table = analysis.groups(four_links(), 1)
     of_a = table[table.model == "a"].set_index("by")[["group", "share", "hits", "weight"]]
     assert of_a.loc["cn"].to_numpy().tolist() == [["0", 0.5, 1, 0.75], ["1", 0.25, 0, 0.25], ["3", 0.25, 0, 0]]
     assert of_a.loc["sp"].to_numpy().tolist() == [["2", 0.5, 0, 0.125], ["3", 0.25, 1, 1], ["no path", 0.25, 1, 0.5]]
@@ -78,7 +71,7 @@ def test_groups_by_hand():
 
 def test_contributions_by_hand():
     # A link above the pool's one pair has the merit 1, and one below it 1/3, as both negatives then beat it.
-    table = contributions_table(four_links()).set_index("expert")
+    table = analysis.contributions(four_links()).set_index("expert")
     assert table.alone.tolist() == pytest.approx([2 / 3, 5 / 6])
     assert table.gain.tolist() == pytest.approx([1 / 6, 1 / 3])
     assert table.weight.tolist() == [0.4375, 0.5625]
@@ -118,7 +111,7 @@ def test_an_interval_is_that_of_a_proportion(links):
 @pytest.mark.parametrize("k", [0, 3, 1.5])
 def test_a_k_that_the_negatives_cannot_give_is_refused(k):
     with pytest.raises(LinkMoeError, match="from 1 to the 2 negatives"):
-        overlap_table(four_links(), k)
+        analysis.overlap(four_links(), k)
 
 
 @pytest.fixture(scope="module")

@@ -74,7 +74,7 @@ def test_checkpoints_alone_name_the_experts_and_bring_their_options(files):
         (["misshapen"], {}, "misshapen: cannot be read"),
         (["outdated"], {}, "outdated: unknown option of mlp 'depth'"),
         (["foreign"], {}, "foreign: is not a checkpoint"),
-        (["gate"], {}, "gate: holds a 'GateModule', which is not an installed expert"),
+        (["gate"], {}, "gate: holds a 'gate', which is not an installed expert"),
         (["first", "second"], {}, "second: holds mlp, as .*first does"),
         (["first"], {"options": {"mlp": {"hidden_dim": 9}}}, "first: was trained with hidden_dim=8"),
         (["first"], {"gate_links": "train"}, 'needs gate_links="valid"'),

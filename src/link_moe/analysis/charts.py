@@ -23,7 +23,6 @@ from link_moe.training.trainer import LOSS
 # What XML cannot hold, and the marks that turn the text after them. Joiners and spaces are part of ordinary spelling.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
-
 INK, MUTED, FAINT, ACCENT, GREY = "#1e2433", "#5b6478", "#e6e8ef", "#4338ca", "#98a1b3"
 WIDTH = 4.8  # inches: two fit side by side on a desk, and one is still legible on a phone
 _ROW, _LONGEST_NAME = 0.29, 14

@@ -9,10 +9,9 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 
-from link_moe.analysis import charts
+from link_moe.analysis import charts, tables
 from link_moe.analysis.charts import ACCENT, GREY
 from link_moe.analysis.study import COSINE, Study, study_of
-from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
 from link_moe.analysis.top_links import MISSING, top_links
 from link_moe.errors import LinkMoeError, counted, naming_arguments
 from link_moe.files import changing, writing
@@ -98,12 +97,13 @@ def _contents(run: Run) -> dict[str, Any]:
     ranking_set, k = study.ranking_set, study.chosen_k(None)
     tested, complete = ranking_set.name == "test", ranking_set.groups.are_complete
     measure = "MRR" if complete else "expected MRR"
-    comparison, contributions = comparison_table(study), contributions_table(study)
+    comparison, contributions = tables.comparison(study), tables.contributions(study)
     answer = Answer.of(comparison, study.experts, len(ranking_set.rows(Role.POSITIVE)) + ranking_set.missed)
     colours = charts.colours_of(comparison.model[comparison.model.isin(study.experts)].tolist())
     colours.setdefault(answer.heuristic.model, GREY)
     contributions = contributions.sort_values("gain", ascending=False, kind="stable")
     order = [*comparison.model, *(name for name in [COSINE] if name in study.columns)]
+    groups = tables.groups(study, k).groupby("by", sort=False)
     has_lists = any(name.startswith("precision@") for name in comparison)
     # Of the models that trained in this run for more than a step or an epoch.
     curves = {name: rows for name in manifest.models if (rows := run.curves(name)) is not None and len(rows) > 1}
@@ -129,11 +129,9 @@ def _contents(run: Run) -> dict[str, Any]:
         "colours": colours,
         "comparison": comparison,
         "comparison_chart": charts.comparison_chart(comparison, colours, measure),
-        "overlap": overlap_table(study, k).loc[order, order],
-        "pairs": pairs_table(study, k),
-        "groups": {
-            by: charts.groups_chart(rows, colours, k) for by, rows in groups_table(study, k).groupby("by", sort=False)
-        },
+        "overlap": tables.overlap(study, k).loc[order, order],
+        "pairs": tables.heuristic_pairs(study, k),
+        "groups": {by: charts.groups_chart(rows, colours, k) for by, rows in groups},
         "contributions": contributions,
         "contributions_chart": len(study.experts) > 1 and charts.contributions_chart(contributions, colours, measure),
         "curves": {name: charts.curves_chart(table, colours.get(name, ACCENT)) for name, table in curves.items()},

@@ -69,8 +69,13 @@ class Study:
         return np.pad(per_link.mean(axis=1), (0, self.ranking_set.missed))
 
 
-def study_of(run: Run | str | Path) -> Study:
+Studied = str | Path | Run | Study  # a study may serve several tables
+
+
+def study_of(run: Studied) -> Study:
     """Of the test set or, if there is none, of the validation set. No expert is loaded."""
+    if isinstance(run, Study):
+        return run
     run = run if isinstance(run, Run) else Run.open(run)
     part, predictor = "test" if "test" in run.metrics else "valid", run.predictor(with_experts=False)
     cached, experts = run.cached(part), [name for name in predictor.names if name in run.metrics[part]]

@@ -4,14 +4,13 @@ Each is measured on the test links, or on the validation links of a run without 
 """
 
 from itertools import combinations_with_replacement
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap, norm, sem
 
-from link_moe.analysis.study import COSINE, Study, study_of
+from link_moe.analysis.study import COSINE, Studied, Study, study_of
 from link_moe.serving.predictor import MIXTURE
 from link_moe.tasks.ranking import Role
 
@@ -21,7 +20,52 @@ _BITS = 40
 _KINDS = (MIXTURE, "expert", "heuristic")
 
 
-def overlap_table(study: Study, k: int | None = None) -> pd.DataFrame:
+def comparison(run: Studied) -> pd.DataFrame:
+    """A row for the mixture, each expert and each heuristic: `model`, `kind`, and the metrics of `metrics.json`.
+
+    `low` and `high` bound the 95% interval of `expected_mrr`. `lead` is the mixture's expected MRR less the model's,
+    and `lead_low` and `lead_high` bound it, paired by link. Models are ordered by `valid_expected_mrr` within a kind.
+    """
+    study = study_of(run)
+    merits = {model: study.merits(scores) for model, scores in study.scores.items()}
+    valid = {model: study.metrics["valid"][model]["expected_mrr"] for model in merits}
+    rows = []
+    for model in sorted(merits, key=lambda model: (_KINDS.index(study.kind(model)), -valid[model])):
+        found = study.metrics[study.ranking_set.name][model]
+        own, lead = mean_with_interval(merits[model]), mean_with_interval(merits[MIXTURE] - merits[model])
+        rows.append(
+            {"model": model, "kind": study.kind(model), "valid_expected_mrr": valid[model]}
+            | {"expected_mrr": found["expected_mrr"], "low": own.low, "high": own.high}
+            | {"lead": lead.mean, "lead_low": lead.low, "lead_high": lead.high}
+            | found
+        )
+    return pd.DataFrame(rows)
+
+
+def contributions(run: Studied) -> pd.DataFrame:
+    """For each `expert`, its expected MRR `alone`, and its `gain`: what the mixture loses when the gate may not use it.
+
+    `low` and `high` bound the gain's 95% interval, `weight` is the gate's mean weight over the links, and `seconds`
+    and `parameters` are the cost. The gate is not retrained. A run's only expert has no gain.
+    """
+    study = study_of(run)
+    # On the validation links the mixture's own scores come from the gate's fold models, which are not kept.
+    whole = study.merits(study.mixed(study.experts) if study.ranking_set.name == "valid" else study.scores[MIXTURE])
+    rows = []
+    for expert, weight in zip(study.experts, study.weights.mean(axis=0), strict=True):
+        others = [name for name in study.experts if name != expert]
+        gain = mean_with_interval(whole - study.merits(study.mixed(others))) if others else [np.nan] * 3
+        cost = [study.costs.get(expert, {}).get(name, np.nan) for name in ("seconds", "parameters")]
+        rows.append((expert, study.merits(study.scores[expert]).mean(), *gain, weight, *cost))
+    return pd.DataFrame(rows, columns=["expert", "alone", "gain", "low", "high", "weight", "seconds", "parameters"])
+
+
+def overlap(run: Studied, k: int | None = None) -> pd.DataFrame:
+    """For each two models, the Jaccard index of the links that they get right at Hits@K; NaN if neither gets any.
+
+    K is by default 3, or 20 against 10,000 negatives or more. `cosine` is the similarity of the nodes' features.
+    """
+    study = study_of(run)
     k, scores = study.chosen_k(k), study.scores | _heuristics(study)
     right = np.stack([study.hits(values, k).ravel() for values in scores.values()]).astype(float)
     both = right @ right.T
@@ -29,7 +73,9 @@ def overlap_table(study: Study, k: int | None = None) -> pd.DataFrame:
     return pd.DataFrame(both / np.where(either > 0, either, np.nan), pd.Index(scores, name="model"), list(scores))
 
 
-def pairs_table(study: Study, k: int | None = None) -> pd.DataFrame:
+def heuristic_pairs(run: Studied, k: int | None = None) -> pd.DataFrame:
+    """For each two heuristics, Hits@K of their sum once each is scaled to [0, 1]. The diagonal is each alone."""
+    study = study_of(run)
     k, heuristics = study.chosen_k(k), _heuristics(study)
     ranked = study.ranking_set.role != Role.POOL
     # The exponential is the heuristic plus a constant, which the scaling removes. For `sp` it is 1 / distance.
@@ -57,7 +103,13 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return np.ldexp(np.round(mantissa * 2.0**_BITS), exponent - _BITS)
 
 
-def groups_table(study: Study, k: int | None = None) -> pd.DataFrame:
+def groups(run: Studied, k: int | None = None) -> pd.DataFrame:
+    """Each model's Hits@K, and the gate's mean weight on it, within five groups of the links.
+
+    A row has `by` (`cn`, `sp`, `cosine` or `degree`), `group`, its `low` and `high` value, its `links` and their
+    `share`, and then `model`, `hits` and `weight`. Equal values stay together, so there may be fewer groups.
+    """
+    study = study_of(run)
     k = study.chosen_k(k)
     hits = {model: study.hits(scores, k) for model, scores in study.scores.items()}
     rows = []
@@ -105,34 +157,6 @@ def _label(low: float, high: float) -> str:
     return f"{low:g}" if low == high else f"{low:g} to {high:g}"
 
 
-def comparison_table(study: Study) -> pd.DataFrame:
-    merits = {model: study.merits(scores) for model, scores in study.scores.items()}
-    valid = {model: study.metrics["valid"][model]["expected_mrr"] for model in merits}
-    rows = []
-    for model in sorted(merits, key=lambda model: (_KINDS.index(study.kind(model)), -valid[model])):
-        found = study.metrics[study.ranking_set.name][model]
-        own, lead = mean_with_interval(merits[model]), mean_with_interval(merits[MIXTURE] - merits[model])
-        rows.append(
-            {"model": model, "kind": study.kind(model), "valid_expected_mrr": valid[model]}
-            | {"expected_mrr": found["expected_mrr"], "low": own.low, "high": own.high}
-            | {"lead": lead.mean, "lead_low": lead.low, "lead_high": lead.high}
-            | found
-        )
-    return pd.DataFrame(rows)
-
-
-def contributions_table(study: Study) -> pd.DataFrame:
-    # On the validation links the mixture's own scores come from the gate's fold models, which are not kept.
-    whole = study.merits(study.mixed(study.experts) if study.ranking_set.name == "valid" else study.scores[MIXTURE])
-    rows = []
-    for expert, weight in zip(study.experts, study.weights.mean(axis=0), strict=True):
-        others = [name for name in study.experts if name != expert]
-        gain = mean_with_interval(whole - study.merits(study.mixed(others))) if others else [np.nan] * 3
-        cost = [study.costs.get(expert, {}).get(name, np.nan) for name in ("seconds", "parameters")]
-        rows.append((expert, study.merits(study.scores[expert]).mean(), *gain, weight, *cost))
-    return pd.DataFrame(rows, columns=["expert", "alone", "gain", "low", "high", "weight", "seconds", "parameters"])
-
-
 class Interval(NamedTuple):
     mean: float
     low: float
@@ -157,43 +181,3 @@ def resampled(*samples: np.ndarray) -> Interval:
         return Interval(float(mean(*samples)), np.nan, np.nan)
     found = bootstrap(samples, mean, n_resamples=RESAMPLES, batch=100, method="percentile", random_state=0)
     return Interval(float(mean(*samples)), *map(float, found.confidence_interval))
-
-
-def comparison(run: str | Path) -> pd.DataFrame:
-    """A row for the mixture, each expert and each heuristic: `model`, `kind`, and the metrics of `metrics.json`.
-
-    `low` and `high` bound the 95% interval of `expected_mrr`. `lead` is the mixture's expected MRR less the model's,
-    and `lead_low` and `lead_high` bound it, paired by link. Models are ordered by `valid_expected_mrr` within a kind.
-    """
-    return comparison_table(study_of(run))
-
-
-def overlap(run: str | Path, k: int | None = None) -> pd.DataFrame:
-    """For each two models, the Jaccard index of the links that they get right at Hits@K; NaN if neither gets any.
-
-    K is by default 3, or 20 against 10,000 negatives or more. `cosine` is the similarity of the nodes' features.
-    """
-    return overlap_table(study_of(run), k)
-
-
-def heuristic_pairs(run: str | Path, k: int | None = None) -> pd.DataFrame:
-    """For each two heuristics, Hits@K of their sum once each is scaled to [0, 1]. The diagonal is each alone."""
-    return pairs_table(study_of(run), k)
-
-
-def groups(run: str | Path, k: int | None = None) -> pd.DataFrame:
-    """Each model's Hits@K, and the gate's mean weight on it, within five groups of the links.
-
-    A row has `by` (`cn`, `sp`, `cosine` or `degree`), `group`, its `low` and `high` value, its `links` and their
-    `share`, and then `model`, `hits` and `weight`. Equal values stay together, so there may be fewer groups.
-    """
-    return groups_table(study_of(run), k)
-
-
-def contributions(run: str | Path) -> pd.DataFrame:
-    """For each `expert`, its expected MRR `alone`, and its `gain`: what the mixture loses when the gate may not use it.
-
-    `low` and `high` bound the gain's 95% interval, `weight` is the gate's mean weight over the links, and `seconds`
-    and `parameters` are the cost. The gate is not retrained. A run's only expert has no gain.
-    """
-    return contributions_table(study_of(run))

@@ -23,8 +23,8 @@ import pandas as pd
 import wandb
 from wandb.apis import public
 
+from link_moe import analysis
 from link_moe.analysis.study import study_of
-from link_moe.analysis.tables import comparison_table, contributions_table, groups_table, overlap_table, pairs_table
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError, one_line
 from link_moe.files import read_json, write_json
@@ -57,7 +57,7 @@ class Record:
 
 def records_of(run: Run, more_tables: dict[str, pd.DataFrame]) -> list[Record]:
     """The experts', and last the gate's. One that is left out on a new graph has no test metrics, gain or weight."""
-    added = contributions_table(study := study_of(run))
+    added = analysis.contributions(study := study_of(run))
     shares = added.set_index("expert")[["gain", "weight"]].to_dict("index")
 
     def record(name: str, **extras: Any) -> Record:
@@ -68,10 +68,10 @@ def records_of(run: Run, more_tables: dict[str, pd.DataFrame]) -> list[Record]:
         return Record(name, history, {key: value for key, value in summary.items() if pd.notna(value)}, **extras)
 
     tables = {
-        "comparison": comparison_table(study),
-        "overlap": overlap_table(study).reset_index(),
-        "heuristic_pairs": pairs_table(study).reset_index(),
-        "groups": groups_table(study),
+        "comparison": analysis.comparison(study),
+        "overlap": analysis.overlap(study).reset_index(),
+        "heuristic_pairs": analysis.heuristic_pairs(study).reset_index(),
+        "groups": analysis.groups(study),
         "contributions": added,
     }
     gate = record(GATE, tables=tables | more_tables, files=run.files_to_load())

@@ -261,7 +261,7 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None] | None, str]] = {
     "run": (_run, "Train the experts and the gate on a graph, evaluate them, and save the mixture."),
     "recommend": (_recommend, "List the links that a run's graph most likely lacks, with the reasons."),
     "score": (_score, "Score pairs of nodes with a saved mixture."),
-    "query": (_query, "Answer a question of several hops over typed links, with and, or and not."),
+    "query": (_query, "Answer a query of several hops over typed links, with and, or and not."),
     "split": (_split, "Write the split that `run` would use, as a split folder."),
     "report": (_report, "Write what a run learned as one HTML page that opens offline."),
     "benchmark": (_benchmark, "Compare methods over datasets and seeds: --config configs/benchmarks/default.yaml"),
