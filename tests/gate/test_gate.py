@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +12,13 @@ from link_moe import GateModule, LinkMoeError, Pairs
 from link_moe.gate.data import FOLDS, GateData
 from link_moe.gate.inputs import GateInputs
 from link_moe.graph.features import Features
-from link_moe.heuristics.scores import COLUMNS
+from link_moe.heuristics.scores import COLUMNS, LinkHeuristics
 from link_moe.paper.gate import PaperGate
+from link_moe.serving.predictor import Predictor
+from link_moe.serving.session import Session
+from link_moe.tasks.links import LinkTask
 from link_moe.tasks.ranking import Role
+from link_moe.tasks.split import ServedGraph
 from link_moe.training.trainer import train
 from tests.gate.support import auroc, best_global_auroc, planted_sets
 from tests.support import as_set, graph_of
@@ -187,11 +192,14 @@ def test_an_expert_is_asked_only_about_the_pairs_where_it_counts(options, logits
     gate, inputs = untrained(GateModule(**options))
     table, graph, asked = np.random.default_rng(0).normal(size=(6, 6, 4)), graph_of([(0, 1)], 6, x=FEATURES), []
 
-    def logits_of(expert, pairs):
-        asked.append(len(pairs))
-        return table[*pairs.ends(), "abcd".index(expert)]
+    def expert(column):
+        return SimpleNamespace(
+            score=lambda pairs: asked.append(len(pairs)) or torch.tensor(table[*pairs.ends(), column])
+        )
 
-    gathered = gate.gather(graph, inputs.pairs, inputs.heuristics.numpy(), logits_of)
+    session = Session(Predictor(LinkTask(), LinkHeuristics(), {}, gate), ServedGraph(None, graph, graph, None, {}))
+    session.experts = {name: expert(column) for column, name in enumerate("abcd")}
+    scores = session.score(inputs.pairs)
     assert sum(asked) == 50 * logits_per_pair
-    complete = replace(inputs, logits=torch.from_numpy(table[inputs.pairs.ends()]))
-    torch.testing.assert_close(gate.score(gathered), gate.score(complete))
+    complete = GateInputs.of(graph, inputs.pairs, list(table[inputs.pairs.ends()].T), scores.heuristics)
+    torch.testing.assert_close(torch.tensor(scores.score), gate.score(complete))

@@ -133,7 +133,7 @@ def test_a_run_on_other_test_pairs_reads_as_unfinished_and_never_as_damaged(spli
     folder = shutil.copytree(split_folder, tmp_path / "data")
     fit(folder, "run", 4)
     (folder / "test_pool.npy").unlink()
-    monkeypatch.setattr(link_moe.GateModule, "score", lambda *_: 1 / 0)
+    monkeypatch.setattr(link_moe.GateModule, "mixed", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fit(folder, "run", 4)
     with pytest.raises(LinkMoeError, match="not finished"):

@@ -180,6 +180,7 @@ class _Steps:
                         name, self.models.stored[name], each, partial(scores, each)
                     )
                 advance()
+            encoded.cache_clear()  # a spent Trainer is a cycle that holds this frame
         return logits
 
     def _predictor(self, sets: dict[str, CachedSet]) -> tuple[Predictor, np.ndarray]:
