@@ -177,7 +177,9 @@ def test_26_a_list_of_neighbours(read, separator, extra):
     assert read(table(rows, "", separator, "shop.adjlist")) == one_side
 
 
-def test_26_networkx_writes_comments_and_nodes_without_neighbours(read):
+@pytest.mark.parametrize("command", ["make.py", "make.py --size 30 n1 n7", ""])
+def test_26_networkx_writes_comments_and_nodes_without_neighbours(read, monkeypatch, command):
+    monkeypatch.setattr("sys.argv", command.split())
     nx.write_adjlist(nx.union(nx.Graph(RING), nx.empty_graph(["n99"])), "ring.adjlist")
     assert read("ring.adjlist") == AS_RING._replace(num_nodes=31)
 

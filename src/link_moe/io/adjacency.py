@@ -19,6 +19,7 @@ from link_moe.io.tables import Stated, Table
 from link_moe.tasks.dataset import ReadOptions
 
 _HEADER = re.compile(r"(?i)(source|node|id|user)\w* (targets?|neighbou?rs?|friends|adjacent|items)\w*")
+_COMMAND_LINE = re.compile(r"\A#(?=.*\n# GMT )")  # NetworkX's first comment has no space after its sign
 
 
 def read_matrix_market(file: File, options: ReadOptions) -> Table:
@@ -131,7 +132,7 @@ def _matrix_column(cells: pd.Series) -> sparse.coo_array:
 def read_neighbours(file: File, options: ReadOptions) -> Table:
     """Each row is a node and all its neighbours. In Cytoscape's SIF, their interaction stands between."""
     expected, is_sif = Expected(lambda row: [], lists_nodes=True), file.format == "sif"
-    text = file.text(limits.MOST_TEXT_BYTES)
+    text = _COMMAND_LINE.sub("# ", file.text(limits.MOST_TEXT_BYTES))
     if not re.search(r"^(?![#%]|[^\d]*$).*[^\d\s,:;\[\]\"]", text, re.MULTILINE):  # numbers, however they are listed
         text, options = re.sub(r'[,:;\[\]"]', " ", text), replace(options, separator=options.separator or " ")
     separator = options.separator or (("\t" if "\t" in text else " ") if is_sif else separator_of(text, expected.rank))
