@@ -91,6 +91,7 @@ def test_ids_come_back_as_given_and_whole_floats_name_the_same_nodes(finished_ru
     assert scored.score.tolist() == mixture.score(pairs.astype({"target": float})).score.tolist()
 
 
+@pytest.mark.slow
 def test_the_paper_preset_is_its_ten_experts_and_scores_all_links_after_loading(split_folder):
     links, features = pd.read_csv(split_folder / "train_pos.txt", sep="\t", header=None), split_folder / "features.npz"
     mixture = link_moe.fit(links, features=features, out="run", preset="paper", options=QUICK)

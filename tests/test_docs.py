@@ -139,6 +139,7 @@ def execute(arguments):
 
 @pytest.mark.usefixtures("at_home")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_a_pages_examples_work(page, finished, monkeypatch):
     fit = link_moe.fit
     monkeypatch.setattr(link_moe, "fit", lambda *given, **keywords: fit(*given, **keywords, options=SHORT))

@@ -49,6 +49,7 @@ def texts_in(path):
     return [element.text for element in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
 
 
+@pytest.mark.slow
 def test_links_that_follow_features_are_sensitive_to_features_alone():
     effect, words = generated(by_features=1)
     assert effect[REPLACING].max() < -0.4
@@ -56,6 +57,7 @@ def test_links_that_follow_features_are_sensitive_to_features_alone():
     assert "depends heavily on the node features" in words
 
 
+@pytest.mark.slow
 def test_links_that_follow_structure_are_sensitive_to_structure_alone():
     effect, words = generated(by_features=0)
     assert effect[OF_FEATURES].abs().max() < 0.03

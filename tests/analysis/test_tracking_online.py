@@ -16,6 +16,8 @@ from tests.analysis.wandb_server import serving
 from tests.analysis.wandb_support import interrupting, isolate_client
 from tests.support import quick
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"aa": "experts/aa", "mlp": "experts/mlp", "gate": "gate"}
 TABLES = ["comparison", "overlap", "heuristic_pairs", "groups", "contributions"]
 

@@ -146,6 +146,7 @@ def test_a_refused_score_leaves_the_output_file_as_it_was(run_copy, tmp_path, re
     assert out.read_text() == before
 
 
+@pytest.mark.slow
 def test_a_refusal_is_all_that_the_process_prints(tmp_path):
     for name in ("train_pos", "valid_pos", "valid_neg"):
         write_rows(tmp_path / f"{name}.txt", [(1, 2)], header="")

@@ -37,6 +37,7 @@ def small_gcn(split_folder, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_the_four_commands_work_exactly_as_written(cli):
     fitted = table(cli("fit", *config("ncnc")))
     best, last = (

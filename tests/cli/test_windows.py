@@ -89,6 +89,7 @@ def test_a_failure_ends_the_other_ranks_without_sigkill(monkeypatch):
         assert rank.wait() < 0
 
 
+@pytest.mark.slow
 def test_a_run_is_made_and_changed_without_touching_a_file_in_use(links, cp1252, files_in_use_stay, cli):
     cli("run", links, "--out", NAME, "--experts", "cn", *BRIEF)
     for cache in Path(NAME).glob("heuristics/*.npy"):

@@ -97,6 +97,7 @@ def test_every_rank_gets_a_row_and_every_row_a_rank():
             assert sum(map(len, shares)) == max(length, size)
 
 
+@pytest.mark.slow
 def test_the_command_starts_its_ranks_and_only_the_first_writes(split_folder, tmp_path, cli):
     given = ("--config", ROOT / "experts" / "mlp.yaml", "--data.source", split_folder)
     several = ("--config", ROOT / "configs" / "trainer" / "ddp.yaml", "--trainer.accelerator", "cpu")

@@ -19,6 +19,7 @@ def installed(tmp_path_factory):
     return site
 
 
+@pytest.mark.slow
 def test_it_is_listed_trains_and_joins_a_mixture(installed, split_folder, tmp_path, cli, monkeypatch):
     monkeypatch.syspath_prepend(installed)
     assert ["mplp", "link-moe-mplp"] in [line.split()[:2] for line in cli("experts").out.splitlines()]
@@ -32,6 +33,7 @@ def test_it_is_listed_trains_and_joins_a_mixture(installed, split_folder, tmp_pa
     assert without.stderr.endswith("install the package link-moe-mplp\n")
 
 
+@pytest.mark.slow
 def test_its_own_tests_pass(installed):
     arguments = [
         sys.executable,

@@ -177,7 +177,7 @@ def test_26_a_list_of_neighbours(read, separator, extra):
     assert read(table(rows, "", separator, "shop.adjlist")) == one_side
 
 
-@pytest.mark.parametrize("command", ["make.py", "make.py --size 30 n1 n7", ""])
+@pytest.mark.parametrize("command", ["make.py", "make.py --size 30 n1 n7", "-c"])
 def test_26_networkx_writes_comments_and_nodes_without_neighbours(read, monkeypatch, command):
     monkeypatch.setattr("sys.argv", command.split())
     nx.write_adjlist(nx.union(nx.Graph(RING), nx.empty_graph(["n99"])), "ring.adjlist")
@@ -592,9 +592,7 @@ def test_the_format_overrides_the_suffix_and_a_dash_reads_standard_input(read, m
     ]:
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
         assert read("-", **flags) == AS_RING
-    with pytest.raises(
-        LinkMoeError, match=as_flags_or_arguments(r"unknown --format 'grapml' \(did you mean 'graphml'")
-    ):
+    with pytest.raises(LinkMoeError, match=r"unknown (--format|`format`) 'grapml' \(did you mean 'graphml'"):
         read("ring.json", format="grapml")
 
 

@@ -63,6 +63,7 @@ def damaged(text, rng):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.slow
 def test_a_damaged_file_gives_a_graph_or_one_line(name):
     rng, nodes = np.random.default_rng(list(name.encode())), NodeIds(["a", "b", "c"])
     Path("first.csv").write_text(NODES.replace('"1,5"', "1"))

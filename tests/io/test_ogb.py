@@ -77,7 +77,7 @@ def test_a_collab_run_scores_repeats_high_and_never_learns_from_them(cli, refusa
     reference = nx.empty_graph(NODES)
     reference.add_edges_from(np.concatenate([parts["train"]["edge"], parts["valid"]["edge"]]).tolist())
     # A gate that scores every pair alike and low, so that only the lift can rank a repeat.
-    monkeypatch.setattr(link_moe.GateModule, "score", lambda _, inputs: torch.full([len(inputs)], -9.0).double())
+    monkeypatch.setattr(link_moe.GateModule, "calibrated", lambda _, inputs: torch.full_like(inputs.logits, -9.0))
     printed = cli("run", DATA, "--out", "run", *CHEAP).out
     scores = {
         "cn": lambda pairs: [len(set(reference[u]) & set(reference[v])) for u, v in pairs],

@@ -150,6 +150,7 @@ def test_every_model_stays_at_chance_on_a_graph_without_structure(tmp_path):
             assert figures["expected_mrr"] < 0.025, (part, model)
 
 
+@pytest.mark.slow
 def test_a_run_scores_the_same_after_it_is_moved_and_opened_in_a_new_process(ring_file, tmp_path):
     pairs = [(f"n{u:02}", f"n{v:02}") for u, v in all_pairs(30).array()]
     expected = link_moe.fit(ring_file, out="run", **quick("ncn", "ranker", "ppr")).score(pairs)

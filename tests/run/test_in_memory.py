@@ -7,6 +7,8 @@ import tempfile
 import weakref
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import link_moe
@@ -115,3 +117,17 @@ def test_a_run_whose_pair_features_this_release_lacks_is_refused(run_copy, monke
     monkeypatch.setattr(LinkHeuristics, "version", 2)
     with pytest.raises(LinkMoeError, match="trained on version 1 of the pair features 'heuristics'"):
         link_moe.load(run_copy)
+
+
+@pytest.mark.parametrize("rows", [[(1, 2), (7, 1)], [["1", 2], [7, "1"]], [(1, 2), (3, "x")], [(1, 2), ("", 3)]])
+@pytest.mark.parametrize("form", [list, np.array, lambda rows: pd.DataFrame(rows, columns=["source", "target"])])
+def test_a_few_pairs_are_read_as_many_are(mixture, monkeypatch, rows, form):
+    def outcome():
+        try:
+            return mixture.score(form(rows)).to_dict(), mixture.score(form(rows)).dtypes.tolist()
+        except LinkMoeError as error:
+            return str(error)
+
+    few = outcome()
+    monkeypatch.setattr("link_moe.io.readers._FEW_PAIRS", 0)
+    assert few == outcome()

@@ -55,6 +55,7 @@ def story(tmp_path_factory):
 
 
 @pytest.mark.parametrize("width", [4, 8], ids=["new run", "changed run"])
+@pytest.mark.slow
 def test_a_kill_at_any_moment_resumes_to_the_same_folder(story, width):
     data, moments, ends = story
     whole = [link_moe.load(end).metrics for end in ends.values()]

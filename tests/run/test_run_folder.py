@@ -84,6 +84,7 @@ def test_ctrl_c_reaches_the_caller(ring_file, monkeypatch):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.slow
 def test_a_run_keeps_a_second_out_until_it_is_killed_and_then_resumes(finished_run, split_folder, tmp_path, trainings):
     settings, out = quick(*EXPERTS), tmp_path / "run"
     arguments = [
@@ -151,6 +152,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.slow
 def test_damage_to_any_file_is_named_or_changes_no_score(run_copy, damage):
     expected, refused = scores(run_copy), set()
     (run_copy / ".link-moe.lock").unlink()

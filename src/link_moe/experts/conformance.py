@@ -181,10 +181,12 @@ class _Check:
 
     def check_other_graph(self, expert: Expert) -> None:
         graph = self.split.graph
-        before = expert.score(graph, self.pairs)
+        before, prepared = self.decoder(expert)(self.pairs), expert.prepare(graph)
         expert.score(graph.without(graph.links[::2]), self.pairs)
+        with torch.no_grad():
+            after = expert.decode(expert.encode(prepared), prepared, self.pairs)
         fault = "remembers another graph; `prepare` must attach its work to the graph, not to the expert"
-        self.require_close(expert.score(graph, self.pairs), before, fault)
+        self.require_close(after, before, fault)
 
     def check_masking(self, expert: Expert) -> None:
         batch = next(iter(expert.training_batches(self.split.graph, np.random.default_rng(0))))

@@ -25,6 +25,7 @@ from link_moe.tasks.dataset import PLAIN, ReadOptions
 _READERS = {"mtx": read_matrix_market, "adjlist": read_neighbours, "sif": read_neighbours}
 _READERS |= dict.fromkeys(NETWORK_FORMATS, read_network)
 _COLUMNS = ("source", "target", "relation")
+_FEW_PAIRS = 1000
 _KONECT = re.compile(r"% (sym|asym|bip)\b")
 _SNAP = re.compile(r"(?:.*\n){0,3}?# Directed graph")
 _ATTRIBUTE = r"'{}': (?:np\.\w+\()?'?([^,'}})]*)"
@@ -52,6 +53,8 @@ def read_pairs(source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: 
     """Every row of pairs to score, in its order. `like` is how the links among these `nodes` were read."""
     if options.relation is not None and not len(nodes.relations):
         raise LinkMoeError("the run's links have no types; leave out --relation")
+    if options == PLAIN and not len(nodes.relations) and (plain := _plain_pairs(source, like)):
+        return plain
     ends = str(like.source or 0), str(like.target or 0)
     by_name = not any(map(str.isdecimal, ends)) and are_two_kinds(*ends) is not False
     like = ReadOptions(source=like.source, target=like.target) if by_name else PLAIN
@@ -63,6 +66,22 @@ def read_pairs(source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: 
         given = [table.values(end).astype(object) for end in (columns.source, columns.target)]
         pairs = replace(pairs, given=np.column_stack(given))
     return in_either_order(table, options, pairs, nodes.relations)
+
+
+def _plain_pairs(source: Any, like: ReadOptions) -> IdPairs | None:
+    """A few pairs of texts or whole numbers. To make a table of them would take longer than to score them."""
+    if (is_frame := isinstance(source, pd.DataFrame)) and (like.source or like.target or [*source] != [*_COLUMNS[:2]]):
+        return None
+    is_array = type(source) is np.ndarray and source.ndim == 2
+    if not (is_frame or is_array or isinstance(source, list | tuple)) or not 0 < (size := len(source)) <= _FEW_PAIRS:
+        return None
+    rows = source.to_numpy(object).tolist() if is_frame else source.tolist() if is_array else source
+    if not all(type(row) in (list, tuple) and len(row) == 2 and {*map(type, row)} <= {str, int} for row in rows):
+        return None
+    given = np.array(rows, object)
+    names, ends = np.array([*map(str, given.flat)], object), np.arange(2 * size).reshape(-1, 2)
+    origin = "DataFrame" if is_frame else "pairs"
+    return IdPairs(origin, names, ends, np.arange(size), "row", given) if all(names) else None
 
 
 def in_either_order(table: Table, options: ReadOptions, rows: IdPairs, relations: Any) -> IdPairs:
