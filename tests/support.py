@@ -28,7 +28,8 @@ RING = [(f"n{i:02}", f"n{(i + step) % 30:02}") for i in range(30) for step in (1
 
 BUILT_IN = [name for name in built_in_names() if not expert_class(name).needs_edge_types]  # for untyped graphs
 TYPED_ONLY = [name for name in built_in_names() if name not in BUILT_IN]
-EVERY_LEARNED = tuple(name for name in BUILT_IN if name not in HEURISTICS)
+EVERY_LEARNED = tuple(name for name in BUILT_IN if expert_class(name).needs_trainer)
+TRAINING_FREE = tuple(name for name in BUILT_IN if name not in (*EVERY_LEARNED, *HEURISTICS))
 LEARNED = ("gcn", "mlp", "ncn", "ncnc", "ranker")  # enough for tests of what is built around the experts
 _SMALL = {"hidden_dim": 24, "rank": 12, "passes": 3, "max_epochs": 3}
 QUICK = {

@@ -123,6 +123,13 @@ def require_not_negative(**options: float) -> None:
             raise ValueError(f"{name} must not be negative, as {value} is")
 
 
+def require_version(what: str, stored: int, known: int) -> None:
+    if stored != known:
+        raise LinkMoeError(
+            f"the run needs version {stored} of {what}, which this release lacks; upgrade link-moe, or train it again"
+        )
+
+
 def one_line(error: object) -> str:
     """Another library's message, fit to be quoted in ours."""
     return " ".join(str(error).split())

@@ -10,11 +10,16 @@ from tests.support import BUILT_IN, TYPED_ONLY
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*BUILT_IN, *TYPED_ONLY])
+@pytest.mark.parametrize("name", [name for name in (*BUILT_IN, *TYPED_ONLY) if name != "popularity"])
 def test_every_built_in_expert_passes(name):
     epochs = expert_class(name)().max_epochs
     shorter = {"max_epochs": epochs // 6 + 1} if epochs > 1 else {}
     check_expert(name, **({"non_links": 5000, "steps": 150} if name == "ranker" else shorter))
+
+
+def test_popularity_keeps_every_promise_but_to_find_groups():
+    with pytest.raises(AssertionError, match="did not learn planted groups"):  # which is checked last
+        check_expert("popularity")
 
 
 class Sound(Expert):

@@ -54,7 +54,8 @@ def test_a_broken_plugin_is_named_and_spoils_nothing(plugin, cli, refusal):
     listed = {line.split()[0] for line in printed.out.splitlines()[1:]}
     assert listed >= {
         *("dot", "ranker", "cn", "aa", "ra", "sp", "katz", "ppr", "mlp", "mf", "node2vec", "gcn", "gat", "sage"),
-        *("gae", "seal", "buddy", "neognn", "ncn", "ncnc", "nbfnet", "peg", "lpformer", "gps"),
+        *("gae", "seal", "buddy", "neognn", "ncn", "ncnc", "nbfnet", "peg", "lpformer", "gps", "lightgcn"),
+        *("ease", "gfcf", "rp3beta", "als", "spectral", "l3", "sbm", "itemknn", "popularity"),
     }
     assert not listed & {"crashes", "not_one"}
     assert "'crashes' of the package some-plugin does not load: RuntimeError: no licence server" in printed.err

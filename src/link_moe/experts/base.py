@@ -48,6 +48,8 @@ class Expert(PairScorer):
     learns_reciprocity: ClassVar[bool] = False
     # Whether a step's positives leave the graph that `encode` and `decode` see.
     masks_targets: ClassVar[bool] = True
+    # Cheap experts or heuristics that read what it reads. Where it is optional, it trains only if one does well.
+    stand_ins: ClassVar[tuple[str, ...]] = ()
     # How many pairs `decode` gets at once in scoring.
     pairs_per_decode: ClassVar[int] = 4096
 
@@ -98,6 +100,10 @@ class Expert(PairScorer):
         """
         return graph
 
+    def propose(self, state: Any, graph: Graph, count: int) -> Pairs | None:
+        """About `count` likely new links for each node. They join the candidates for lists."""
+        return None
+
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[Any]:
         """One epoch's batches, for `training_logits`."""
         return self._link_batches(graph, rng)
@@ -128,6 +134,10 @@ class Expert(PairScorer):
         """About the most bytes that training and scoring hold, from options and sizes. Called before `build`."""
         return self._footprint(graph).peak(graph, Step.on_whole(graph, self.batch_size))
 
+    def seconds_needed(self, graph: Graph) -> float:
+        """About how long it adds to a run on two cores, from options and sizes. `--budget` goes by it."""
+        return self.max_epochs * (0.1 + 1.2e-6 * (graph.num_links + 5 * graph.num_nodes))
+
     # What it gets.
 
     def training_graph(self, batch: TrainingBatch) -> Graph:
@@ -151,6 +161,11 @@ class Expert(PairScorer):
             self.construct(blueprint_of(graph.shape))
             if stage == "fit":
                 self.pretrain(graph)
+
+    def _fit_without_trainer(self, graph: Graph) -> None:
+        self.construct(blueprint_of(graph.shape))
+        self.pretrain(graph)
+        self.eval()
 
     def training_step(self, batch: Any) -> Tensor:
         positive, negative = self.training_logits(batch)
@@ -254,6 +269,12 @@ class EncodedGraph:
         with expert._evaluating():
             logits = ranks.mapped(decoded, range(0, len(keys), size))
         return expert._require_finite(torch.cat([torch.empty(0, dtype=torch.float64), *logits]))[places]
+
+    def proposed_keys(self, count: int) -> np.ndarray:
+        """The `Graph.keys` of the expert's proposals, in no order."""
+        with self.expert._evaluating():
+            pairs = self.expert.propose(*self._encoded, count)
+        return np.empty(0, np.int64) if pairs is None else self.graph.keys(pairs)
 
     @cached_property
     def _encoded(self) -> tuple[Any, Graph]:

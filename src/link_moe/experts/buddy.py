@@ -36,6 +36,7 @@ class BUDDY(FoldedExpert):
 
     supports_direction = True
     masks_targets = False  # it reads only what `prepare` attached
+    stand_ins = ("cosine",)
 
     def __init__(
         self, hidden_dim: int = 64, radius: int = 2, dropout: float = 0.3, input_dropout: float = 0.7, **kwargs: Any

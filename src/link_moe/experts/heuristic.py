@@ -1,35 +1,27 @@
 """The heuristics, as experts without parameters."""
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from link_moe.experts.base import Expert
+from link_moe.experts.training_free import TrainingFree
 from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.heuristics.scores import LinkHeuristics
 
 
-class Heuristic(Expert):
+class Heuristic(TrainingFree):
     """Its logit is the logarithm of its value, in float64, so that its order is exact."""
 
-    supports_direction = True
-    supports_unseen_nodes = True
-    pairs_per_decode = 2**20  # the kernels share work among the pairs of a node
     column: ClassVar[str]
-
-    def __init__(self) -> None:
-        super().__init__(max_epochs=1)
 
     def build(self, shape: GraphShape) -> None:
         self.heuristics = self._recorded_heuristics(shape)
 
-    def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[Any]:
-        return [()]  # Lightning validates, and saves a checkpoint, only after a step
-
-    def training_step(self, batch: Any) -> Any:
-        return torch.zeros((), requires_grad=True)
+    def seconds_needed(self, graph: Graph) -> float:
+        """The gate's heuristics are computed anyway."""
+        return 0
 
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
         return torch.from_numpy(self.heuristics.column(self.column, graph, pairs))
@@ -69,3 +61,10 @@ class PersonalisedPageRank(Heuristic):
     """Personalised PageRank, averaged over both ways on an undirected graph."""
 
     column = "ppr"
+
+
+def heuristic_column(expert: Expert, heuristics: LinkHeuristics) -> int | None:
+    """Where the table of these `heuristics` holds the expert's logits already, if it does."""
+    if isinstance(expert, Heuristic) and expert.heuristics == heuristics:
+        return heuristics.columns.index(expert.column)
+    return None

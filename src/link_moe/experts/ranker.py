@@ -129,6 +129,10 @@ class Ranker(Expert):
     def on_fit_end(self) -> None:
         self._examples = None
 
+    def seconds_needed(self, graph: Graph) -> float:
+        """A small graph has more folds."""
+        return 10 + 1.5e-3 * min(graph.num_links, 30_000) + 2.5e-4 * graph.num_links
+
     def _footprint(self, graph: Graph) -> Footprint:
         """Five views each of the features and of their topics, diffused noise and candidates, and the pair features."""
         views = 5 * (feature_values(graph)[0] + min(self.settings.num_topics, graph.num_features) * graph.num_nodes)

@@ -51,7 +51,7 @@ class Resemblance(RankerBlock):
         hubs = np.argsort(-graph.degree, kind="stable")[: None if graph.num_nodes <= self.all_hubs_up_to else self.hubs]
         place, to_hubs = np.full(graph.num_nodes, -1), kept_rows(graph.adjacency()[:, hubs])
         place[hubs] = np.arange(len(hubs))
-        gram, unit = _gram(to_hubs), max(graph.degree[hubs].mean(), 1)
+        gram, unit = gram_of(to_hubs), max(graph.degree[hubs].mean(), 1)
         regressions = [ease(gram, ridge * unit) for ridge in _RIDGES]
 
         def describe(pairs: Pairs) -> Description:
@@ -91,7 +91,7 @@ def _votes(graph: Graph, pairs: Pairs, common: np.ndarray, busiest: int | None) 
     ]
 
 
-def _gram(columns: sparse.csr_array) -> np.ndarray:
+def gram_of(columns: sparse.csr_array) -> np.ndarray:
     if columns.nnz < 0.05 * math.prod(columns.shape):
         return (columns.T @ columns).toarray()
     dense = columns.toarray()  # many links among few nodes, for which the dense product is the quicker

@@ -114,11 +114,12 @@ def runs_within(sizes: np.ndarray, limit: int = 2**22) -> list[np.ndarray]:
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff((sizes.cumsum() - sizes) // limit)) + 1)
 
 
-def checked_ends(pairs: Pairs, num_nodes: int) -> Ends:
+def checked_ends(pairs: Pairs, num_nodes: int, num_targets: int | None = None) -> Ends:
     """Kernels check no bounds, so every index passes through here first."""
     source, target = pairs.ends()
-    if len(pairs) and max(end.view(np.uint64).max() for end in (source, target)) >= num_nodes:  # -1 wraps around
-        raise IndexError(f"A pair names a node outside the {num_nodes} of the graph.")
+    for end, count in ((source, num_nodes), (target, num_nodes if num_targets is None else num_targets)):
+        if len(pairs) and end.view(np.uint64).max() >= count:  # -1 wraps around
+            raise IndexError(f"A pair names a node outside the {count} of the graph.")
     return source, target
 
 

@@ -25,7 +25,7 @@ def unit_rows(matrix: Matrix) -> Matrix:
 def kept_rows(matrix: Matrix, compact: bool = False) -> Matrix:
     """In a form that products read with no copy. Dense unit rows that are `compact` become 16-bit fractions."""
     if not isinstance(matrix, np.ndarray):
-        return sparse.csr_array(_parts(matrix)[::-1], matrix.shape)
+        return sparse.csr_array(entries_of(matrix)[::-1], matrix.shape)
     if not compact:
         return matrix
     halved = np.empty(matrix.shape, np.int16)
@@ -39,13 +39,13 @@ def summed_rows(weights: sparse.csr_array, matrix: Matrix) -> Matrix:
     if not isinstance(matrix, np.ndarray):
         return weights @ matrix
     sums = np.zeros((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))
-    in_parallel(_sum_rows, len(sums), _parts(weights), np.ascontiguousarray(matrix), sums)
+    in_parallel(_sum_rows, len(sums), entries_of(weights), np.ascontiguousarray(matrix), sums)
     return sums
 
 
 def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
-    """[P]: left[source] . right[target], for two dense matrices or two sparse ones of one shape."""
-    source, target = checked_ends(pairs, left.shape[0])
+    """[P]: left[source] . right[target], for two dense matrices or two sparse ones of one width."""
+    source, target = checked_ends(pairs, left.shape[0], right.shape[0])
     dots = np.empty(len(pairs))
     if isinstance(left, np.ndarray):
         in_parallel(_dense_dots, len(pairs), left, right, (source, target), dots)
@@ -54,14 +54,14 @@ def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
         if left.size < right.size:  # stored entries; the rows scanned for every pair should be the short ones
             left, right, source, target = right, left, target, source
         groups = Groups.of(source, target, left.shape[0])
-        in_parallel(_sparse_dots, len(pairs), _parts(left), _parts(right), left.shape[1], groups, dots)
+        in_parallel(_sparse_dots, len(pairs), entries_of(left), entries_of(right), left.shape[1], groups, dots)
     return dots
 
 
 def sparse_dense_dots(left: sparse.csr_array, right: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """[P]: left[rows] . right[others]."""
     dots = np.empty(len(rows))
-    in_parallel(_mixed_dots, len(rows), _parts(left), right, (rows, others), dots)
+    in_parallel(_mixed_dots, len(rows), entries_of(left), right, (rows, others), dots)
     return dots
 
 
@@ -69,7 +69,7 @@ def _blocks(matrix: np.ndarray) -> list[np.ndarray]:
     return np.array_split(matrix, matrix.size // _VALUES_AT_ONCE + 1)
 
 
-def _parts(matrix: sparse.csr_array) -> Entries:
+def entries_of(matrix: sparse.csr_array) -> Entries:
     index = np.int32 if matrix.nnz < 2**31 else np.int64
     return matrix.indptr.astype(index, copy=False), matrix.indices.astype(index, copy=False), matrix.data
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
@@ -102,6 +102,8 @@ class PairScorer(LightningModule):
     """A model whose layers depend on the data, and which is measured on whole sets of pairs."""
 
     max_epochs: int
+    # Whether it learns by gradient descent. If not, a run calls `build` and `pretrain`, and starts no trainer.
+    needs_trainer: ClassVar[bool] = True
 
     def __init__(self) -> None:
         super().__init__()
