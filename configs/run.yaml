@@ -6,4 +6,4 @@ options:
   ncn:
     hidden_dim: 64
   gate:
-    rivals: 2000  # how many negatives each link competes with
+    caution: 10  # how firmly the gate keeps to the best expert

@@ -7,6 +7,13 @@ import pytest
 
 import link_moe
 from benchmarks.lists import heuristic_precisions, hidden_and_kept
+from link_moe import LinkDataModule
+from link_moe.digests import derived_seed
+from link_moe.experts.registry import expert_class
+from link_moe.io.sources import load_split
+from link_moe.tasks.metrics import HitsAtK
+from link_moe.tasks.ranking import Role
+from link_moe.training.trainer import train
 from tests.support import shared, yardstick
 
 pytestmark = pytest.mark.slow
@@ -35,6 +42,9 @@ def test_the_top_of_the_list_beats_the_heuristics_and_its_probabilities_add_up(n
 
 
 def test_the_gnns_on_cora():
-    reported = link_moe.fit(shared("data/cora"), experts="gcn,ncn,ncnc").metrics["test"]
+    split = load_split(shared("data/cora"))
+    test = split.sets["test"]
     for name, hits in {"gcn": 89, "ncn": 93.5, "ncnc": 93.5}.items():
-        assert 100 * reported[name]["hits@100"] >= hits
+        expert = train(expert_class(name), LinkDataModule._of(split), derived_seed(0, name), lambda: None)
+        links, negatives = (expert.score(test.graph, test.part(role)) for role in (Role.POSITIVE, Role.NEGATIVE))
+        assert 100 * HitsAtK(100).of(links, negatives) >= hits

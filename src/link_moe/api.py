@@ -183,6 +183,7 @@ def fit(
     checkpoints: Sequence[str | Path] = (),
     accelerator: str = "cpu",
     precision: str | None = None,
+    budget: float | None = None,
 ) -> Mixture:
     """Train the experts and the gate, evaluate them, and return the mixture.
 
@@ -214,8 +215,9 @@ def fit(
         checkpoints: Files of experts that `link-moe fit` trained on these data. They join without retraining.
         accelerator: `cpu`, `cuda`, or `auto` for a GPU if there is one.
         precision: `32-true` or `bf16-mixed`; by default the first on a CPU and the second on a GPU.
+        budget: About how many minutes the run may take on two cores. It decides which experts train.
     """
     seed, reading = operator.index(seed), ReadOptions.among(locals())
     read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
-    plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision)
+    plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision, budget)
     return Mixture(train_run(read, out, plan, logged_progress))

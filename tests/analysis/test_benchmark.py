@@ -10,6 +10,7 @@ import pytest
 import torch
 import yaml
 
+import link_moe
 from link_moe.analysis import benchmark as trial
 from link_moe.analysis import fingerprints
 from link_moe.analysis.benchmark_config import read_benchmark
@@ -182,9 +183,28 @@ def test_a_fault_in_the_last_dataset_or_in_a_flag_is_refused_before_training(ref
 @pytest.mark.parametrize("path", sorted((ROOT / "configs/benchmarks").iterdir()), ids=lambda path: path.stem)
 def test_every_shipped_configuration_is_valid(path):
     benchmark = read_benchmark(path)
-    assert benchmark.seeds == [0, 1, 2]
+    assert benchmark.seeds == ([0] if path.stem == "fields" else [0, 1, 2])  # its many graphs stand in for seeds
     assert "mixture" in {each.method for each in benchmark.methods.values()}
 
 
 def test_the_files_whose_edits_renew_a_result_exist():
     assert source_digest(trial.COMBINING) != source_digest(fingerprints._CODE) != source_digest()
+
+
+def test_the_precision_of_lists_is_the_runs_own_and_is_summed_up_over_datasets(cli, split_folder, ring_file):
+    methods = {
+        "mixture": "mixture",
+        "rest": {"method": "mixture", "options": {"without": ["spectral"]}},
+        "again": "gate",
+    }
+    settings = {"datasets": [str(split_folder), str(ring_file)], "seeds": [0], "experts": ["spectral", "ra"]}
+    Path("lists.yaml").write_text(yaml.safe_dump(settings | {"methods": methods, "metrics": ["precision"]}))
+    printed = cli("benchmark", "--config", "lists.yaml", "--out", "out").out
+    table = pd.read_csv("out/lists/results.csv").set_index(["method", "dataset"]).precision
+    run = link_moe.fit(split_folder, experts="spectral,ra")
+    links = run._run.manifest.evaluation["test"].links
+    for model in ("mixture", "spectral"):
+        assert table[model, "groups"] == pytest.approx(run.metrics["test"][model][f"precision@{links}"])
+    assert table["rest", "groups"] == pytest.approx(table["ra", "groups"])
+    assert table["again", "groups"] == pytest.approx(table["mixture", "groups"])
+    assert f"{100 * table['spectral'].mean():.2f}" in printed.partition("## All datasets")[2]

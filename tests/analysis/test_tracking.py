@@ -184,11 +184,11 @@ def test_an_interrupted_run_has_its_curves_so_far_and_repeating_replaces_it(cli,
     command = ["run", str(split_folder), "--out", "run", *RUN, "--wandb", "links"]
     with interrupting("MLP", epoch=2):
         assert main(command) == 130
-    assert {each.run.display_name: len(each.history) for each in read_back(".")} == {"aa": 1, "mlp": 2}
+    assert {each.run.display_name: len(each.history) for each in read_back(".")} == {"mlp": 2}
     cli(*command)
     wandb.teardown()
     found = sorted((each.run.display_name, [row.get("epoch") for row in each.history]) for each in read_back("."))
-    assert found == [("aa", [0]), ("gate", [0, 1, None]), ("mlp", [0, 1, 2])]
+    assert found == [("aa", []), ("gate", [0, 1, None]), ("mlp", [0, 1, 2])]
 
 
 def test_in_a_sweep_a_mixture_is_the_one_run_of_its_trial(wandb, tracked, monkeypatch):

@@ -70,10 +70,14 @@ def assert_is_whole(server, models=MODELS):
     assert sorted(run.name for run in server.runs.values() if not run.deleted) == sorted(models)
     assert len({run.group for run in server.runs.values()}) == 1
     for name in models:
-        [run], [file] = server.named(name), Path("run", MODELS[name]).glob("curves-*.csv")
-        local = pd.read_csv(file).rename(columns={"step": "trainer/global_step"}).dropna(axis=1, how="all")
+        [run] = server.named(name)
         sent = pd.DataFrame([row for row in run.history if "train/loss" in row])
-        pd.testing.assert_frame_equal(sent[local.columns], local, check_dtype=False)
+        if name == "aa":  # it does not train
+            assert sent.empty
+        else:
+            [file] = Path("run", MODELS[name]).glob("curves-*.csv")
+            local = pd.read_csv(file).rename(columns={"step": "trainer/global_step"}).dropna(axis=1, how="all")
+            pd.testing.assert_frame_equal(sent[local.columns], local, check_dtype=False)
         assert run.summary["test/mrr"] == metrics["mixture" if name == "gate" else name]["mrr"]
         assert run.state == "finished"
     [(gate_id, gate)] = [(key, run) for key, run in server.runs.items() if run.name == "gate"]
@@ -146,10 +150,13 @@ def test_only_a_change_is_logged_again_and_an_older_receipt_is_kept(server, log)
 def test_training_is_logged_as_it_goes_and_resumes_in_the_same_runs(cli, server, command, untracked):
     with interrupting("MLP", epoch=2):
         assert main(command) == 130
-    [aa], [mlp] = server.named("aa"), server.named("mlp")
+    [mlp] = server.named("mlp")
     assert [row["epoch"] for row in mlp.history if {"train/loss", "valid/expected_mrr"} <= row.keys()] == [0, 1]
     assert mlp.state == "failed"
-    aa.deleted = True  # as a user tidies up
+    with interrupting("GateModule", epoch=1):
+        assert main(command) == 130
+    [gate] = server.named("gate")
+    gate.deleted = True  # as a user tidies up
     assert "warning" not in cli(*command).err.lower()
     assert_is_whole(server)
     assert_same_models("run", untracked)

@@ -58,7 +58,7 @@ def test_the_example_configuration_works_and_a_later_flag_overrides_it(ring_file
     cli("run", ring_file, "--config", ROOT / "configs" / "run.yaml", "--experts", "aa", "--out", "run")
     manifest = json.loads(Path("run/manifest.json").read_text())
     assert (manifest["seed"], manifest["config"]["experts"]) == (1, ["aa"])
-    assert manifest["config"]["options"]["gate"]["rivals"] == 2000
+    assert manifest["config"]["options"]["gate"]["caution"] == 10
 
 
 @pytest.mark.parametrize("kind", [[], ["--directed"], ["--bipartite"], ["--time", "When"], ["--time", 1]])

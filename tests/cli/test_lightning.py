@@ -37,7 +37,6 @@ def small_gcn(split_folder, cli):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_the_four_commands_work_exactly_as_written(cli):
     fitted = table(cli("fit", *config("ncnc")))
     best, last = (
@@ -52,6 +51,7 @@ def test_the_four_commands_work_exactly_as_written(cli):
     assert (links[:, None] > non_links).mean() == pytest.approx(float(test["test/auroc"]), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_expert_has_a_configuration_that_fits_and_reloads(split_folder, cli, name):
     arguments = (*config(name), f"--data.source={split_folder}")

@@ -55,7 +55,7 @@ def test_a_checkpoint_joins_a_run_untrained_and_the_run_needs_it_no_more(files, 
         expected = MLP.load_from_checkpoint(files / name).score(small_split.graph, pairs)
         np.testing.assert_array_equal(mixture.score(pairs.array(), expert="mlp").score, expected)
     assert mixture.experts == ("aa", "mlp")
-    assert trained == ["AdamicAdar", "GateModule", "GateModule"]
+    assert trained == ["GateModule", "GateModule"]
 
 
 def test_checkpoints_alone_name_the_experts_and_bring_their_options(files):

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from link_moe.graph.features import SparseMatrix
 from link_moe.nn.layers import Dropout, FeatureLinear, Standardise
-from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, softmax_ranking
+from link_moe.nn.losses import binary_cross_entropy, even_odds_offset, own_softmax_ranking
 
 
 @pytest.mark.parametrize("share", [0.1, 0.7])
@@ -28,7 +28,7 @@ def test_the_ranking_loss_is_a_softmax_of_each_link_against_the_negatives():
     positive, negative = torch.randn(5), torch.randn(30)
     table = torch.cat([positive[:, None], negative.expand(5, 30)], dim=1)
     expected = F.cross_entropy(table, torch.zeros(5, dtype=torch.long))
-    torch.testing.assert_close(softmax_ranking(positive, negative, rivals=30), expected)
+    torch.testing.assert_close(own_softmax_ranking(positive, table[:, 1:], torch.ones(5, 30)), expected)
 
 
 def test_cross_entropy_is_balanced():
@@ -41,7 +41,9 @@ def test_cross_entropy_is_balanced():
 def test_a_weight_counts_as_repeats():
     positive, negative, weight = torch.randn(5), torch.randn(3), torch.tensor([1, 4, 2])
     repeated, weight = negative.repeat_interleave(weight), weight.float()
-    torch.testing.assert_close(softmax_ranking(positive, negative, 9, weight), softmax_ranking(positive, repeated, 9))
+    torch.testing.assert_close(
+        own_softmax_ranking(positive, negative, weight), own_softmax_ranking(positive, repeated, torch.ones(7))
+    )
     torch.testing.assert_close(
         binary_cross_entropy(positive, negative, weight), binary_cross_entropy(positive, repeated)
     )
@@ -52,12 +54,6 @@ def test_the_offset_recovers_true_log_odds():
     rng = np.random.default_rng(0)
     positive, negative = (torch.tensor(2 * rng.normal(mean, size=size) + 7) for mean, size in ((1, 5000), (-1, 50_000)))
     assert even_odds_offset(positive, negative) == pytest.approx(-7, abs=0.05)
-
-
-def test_the_strongest_negatives_are_capped_at_the_next():
-    positive, capped = torch.randn(4), torch.tensor([0.0, 2, 2, 1, 2])
-    found = softmax_ranking(positive, torch.tensor([0.0, 50, 2, 1, 9]), 9, capped=2)
-    torch.testing.assert_close(found, softmax_ranking(positive, capped, 9))
 
 
 @pytest.mark.parametrize("share", [0.2, 0.7, 1.0])

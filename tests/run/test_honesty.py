@@ -21,6 +21,7 @@ from tests.support import (
     EVERY_LEARNED,
     LEARNED,
     QUICK,
+    TRAINING_FREE,
     all_pairs,
     as_set,
     command,
@@ -64,14 +65,15 @@ def test_no_expert_or_kernel_meets_a_held_out_link(ring_file, monkeypatch):
     def leaked():
         return {tuple(sorted(entry)) for graph in set(seen) for entry in graph.edge_index.T.tolist()} & held_out
 
-    def calibrating(*given, calibrate=pipeline.calibrate):
+    def calibrating(*given, calibrate=pipeline._Steps._calibration):
         """Only now, with every model trained and every figure measured, does a run use all its links."""
         assert len(seen) > 100
         assert not leaked()
         return calibrate(*given)
 
-    monkeypatch.setattr(pipeline, "calibrate", calibrating)
-    link_moe.fit(ring_file, **quick(*(name for name in EVERY_LEARNED if not expert_class(name).needs_features), "katz"))
+    monkeypatch.setattr(pipeline._Steps, "_calibration", calibrating)
+    learned = (name for name in EVERY_LEARNED if not expert_class(name).needs_features)
+    link_moe.fit(ring_file, **quick(*learned, *TRAINING_FREE, "katz"))
     assert leaked() == held_out
 
 
@@ -138,7 +140,7 @@ def test_experts_without_weights_cannot_pass_for_each_other(ring_file, tmp_path)
 def test_every_model_stays_at_chance_on_a_graph_without_structure(tmp_path):
     features = np.random.default_rng(0).random((600, 50)) < 0.1
     folder = write_split_folder(tmp_path / "noise", nx.gnp_random_graph(600, 0.04, seed=0), features.astype(float))
-    settings = quick(*EVERY_LEARNED)
+    settings = quick(*EVERY_LEARNED, *TRAINING_FREE)
     settings["options"]["seal"] = QUICK["seal"] | {"nodes_per_hop": 5, "batch_size": 512}
     settings["options"]["nbfnet"] = QUICK["nbfnet"] | {"num_layers": 2, "batch_size": 1024}
     metrics = link_moe.fit(folder, **settings).metrics

@@ -61,8 +61,8 @@ def test_changing_an_option_retrains_that_expert_and_drops_its_old_weights(run_c
     settings["options"]["mlp"] = QUICK["mlp"] | {"lr": 0.02}
     link_moe.fit(split_folder, out=run_copy, **settings)
     assert trainings == {"MLP", "GateModule"}
-    for pattern in ("weights-*", "curves-*", "cost-*"):
-        assert len(list(run_copy.rglob(pattern))) == len(EXPERTS) + 1
+    for pattern in ("weights-*", "curves-*", "cost-*"):  # the gate has all three, and the heuristic only the first
+        assert len(list(run_copy.rglob(pattern))) == len(EXPERTS) + (pattern == "weights-*")
     assert json.loads((run_copy / "manifest.json").read_text())["config"]["options"]["mlp"]["lr"] == 0.02
 
 

@@ -38,6 +38,8 @@ RUNS = {
     "hard-negatives": ("links.csv", {"negatives": "heart"}),
     "largest-budget": ("links.csv", {}),
     "labelled": ("labelled.csv", {}),
+    "mixed": ("links.csv", {"features": "data/nodes.csv"}),  # these two have the experts that need no training
+    "users": ("two-sided.csv", {"bipartite": True}),
     "typed-table": ("triples.csv", {"relation": "kind", "experts": "ranker,complex"}),
 }
 # What `--graph` and `--features` are given.
@@ -47,6 +49,7 @@ NEW_GRAPHS = {
     "two-sided": {"graph": "data/two-sided.csv"},
     "timed": {"graph": "data/timed.csv"},
     "feature-table": {"graph": "data/other.csv", "features": "data/other-nodes.csv"},
+    "mixed": {"graph": "data/other.csv", "features": "data/other-nodes.csv"},
     "new-graph": {"graph": "data/other-split"},
     "typed-table": {"graph": "data/other-triples.csv"},
 }

@@ -17,7 +17,7 @@ CLOSE = 1e-4  # CPUs differ in the last bits
 
 @pytest.fixture
 def stored(tmp_path):
-    for name in ("format-2-labels.zip", "format-1-kinds.zip"):
+    for name in ("format-3-mixtures.zip", "format-2-labels.zip", "format-1-kinds.zip"):
         shutil.unpack_archive(HERE / name, tmp_path)
 
 

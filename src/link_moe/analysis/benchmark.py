@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,13 +14,15 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from link_moe.analysis.benchmark_config import END_TO_END, Benchmark, Dataset, Method
+from link_moe.analysis.benchmark_config import END_TO_END, LIST_METRICS, Benchmark, Dataset, Method
 from link_moe.analysis.benchmark_results import Result, Trial, as_csv, as_markdown, per_link_values
 from link_moe.digests import derived_seed, digest, source_digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.registry import expert_class
 from link_moe.files import read_json, reading, write_json, writing
+from link_moe.gate.inputs import CachedSet
 from link_moe.gate.module import GateModule
+from link_moe.gate.ranks import with_ranks
 from link_moe.io.sources import load_split
 from link_moe.paper.baselines import METHODS, method
 from link_moe.paper.end_to_end import EndToEndModule
@@ -31,6 +34,8 @@ from link_moe.run.pipeline import train_run
 from link_moe.run.plan import Plan, full_options, requested_experts, suited_experts
 from link_moe.run.schema import GATE, RunProtocol
 from link_moe.run.storage import kept
+from link_moe.serving.list_metrics import Listed, is_listable, precision_terms
+from link_moe.serving.panel import Panel
 from link_moe.serving.predictor import MIXTURE
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.ranking import Role
@@ -45,9 +50,17 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # The code behind a result. After an edit of it, the result is made again.
-MEASURING = ("tasks/metrics.py", "tasks/ranking.py")
+MEASURING = ("serving/list_metrics.py", "tasks/metrics.py", "tasks/ranking.py")
 COMBINING = (
-    *(*MEASURING, "paper/baselines.py", "paper/gate.py", "gate/data.py", "gate/inputs.py", "serving/predictor.py"),
+    *(
+        *MEASURING,
+        "paper/baselines.py",
+        "paper/gate.py",
+        "gate/data.py",
+        "gate/inputs.py",
+        "gate/ranks.py",
+        "serving/predictor.py",
+    ),
     *("nn/layers.py", "nn/losses.py", "training/trainer.py"),
 )
 _Job = tuple[list[Any], Callable[[], Result]]  # all that a result depends on, and how to make it
@@ -65,7 +78,8 @@ class TrialRunner:
         self.folder, self.cache, self.progress = run, cache, progress
         self.methods = benchmark.methods_on(benchmark.datasets[dataset])
         self.test = split.sets["test"]
-        self.data_digest = digest(split.training_digest, self.test.digest)
+        self.has_lists = not LIST_METRICS.keys().isdisjoint(benchmark.metrics) and is_listable(split)
+        self.data_digest = digest(split.training_digest, self.test.digest, self.has_lists)
 
     def complete(self, watcher: Watcher | None = None) -> Trial:
         links = digest(self.split.nodes.digest, self.test.part(Role.POSITIVE).digest, self.test.missed)
@@ -82,7 +96,9 @@ class TrialRunner:
         jobs = {name: self._expert_job(name) for name in self.caches.experts}
         jobs |= {name: self._heuristic_job(name) for name in self.split.task.heuristics.reported if name not in jobs}
         jobs |= {label: self._method_job(label, chosen) for label, chosen in self.methods.items()}
-        files = {label: f"{digest(self.data_digest, self.seed, *key)[:24]}.npz" for label, (key, _) in jobs.items()}
+        # Every model's list is drawn from the candidates that all the experts propose.
+        shared = self.data_digest, self.seed, self.has_lists and digest(self.listed.keys, self.listed.sample.keys)
+        files = {label: f"{digest(*shared, *key)[:24]}.npz" for label, (key, _) in jobs.items()}
         found = {name: kept(self.cache / files[name], Result.read, Result.write, job[1]) for name, job in jobs.items()}
         rows = dict.fromkeys([*self.methods, *jobs])
         write_json(index, {label: files[label] for label in rows})
@@ -123,20 +139,30 @@ class TrialRunner:
         self.caches = RunCaches(str(self.folder), fold=None)
         logits = {name: self.models[name].digest for name in self.caches.experts}
         self.caches_digest = digest(logits, run.manifest.heuristics_key, run.manifest.digests.pairs)
+        # Every model scores the test set and then, for the metrics of lists, the candidates.
+        self.scored, self.training_free = self.caches.sets["test"].inputs, run.manifest.config.training_free
+        if self.has_lists:
+            graph = self.split.graph
+            self.listed = Listed.of(Panel(graph, run.predictor().experts, run.heuristics), self.split, self.progress)
+            thresholds, inputs = run.thresholds.get(graph.digest), self.listed.inputs
+            self.scored = self.scored.followed_by(
+                inputs if thresholds is None else with_ranks(graph, inputs, thresholds)
+            )
 
     def _expert_job(self, name: str) -> _Job:
-        logits = self.caches.sets["test"].inputs.logits[:, self.caches.experts.index(name)].numpy()
+        logits = self.scored.logits[:, self.caches.experts.index(name)].numpy()
         facts = {"seconds": self.training_seconds.get(name), "valid": self.metrics["valid"][name]["expected_mrr"]}
         return [self.models[name].digest, source_digest(MEASURING)], partial(self._measured, logits, **facts)
 
     def _heuristic_job(self, name: str) -> _Job:
-        scores = self.caches.sets["test"].inputs.heuristics[:, self.split.task.heuristics.reported.index(name)].numpy()
+        scores = self.scored.heuristics[:, self.split.task.heuristics.reported.index(name)].numpy()
         return [name, digest(scores), source_digest(MEASURING)], partial(self._measured, scores)
 
     def _method_job(self, label: str, chosen: Method) -> _Job:
         name, options = chosen.method, chosen.options
         if name == MIXTURE:
-            return [self.caches_digest, self.models[GATE].digest, source_digest(COMBINING)], self._mixture
+            key = [self.caches_digest, self.models[GATE].digest, options, source_digest(COMBINING)]
+            return key, partial(self._mixture, options.get("without", []))
         if name == END_TO_END:
             options = complete_options(name, EndToEndModule, options)
             members = [code_digest(expert_class(expert)) for expert in options["experts"]]
@@ -145,19 +171,22 @@ class TrialRunner:
         key = [self.caches_digest, name, options, source_digest(COMBINING, METHODS[name])]
         return key, partial(self._attempt, label, 1, partial(self._combined, chosen))
 
-    def _mixture(self) -> Result:
-        scores = self.predictor.combine(self.test.graph, self.caches.sets["test"].inputs).score
+    def _mixture(self, without: list[str]) -> Result:
+        if set(without).issuperset(self.predictor.names):
+            return Result(reason="no expert is left to combine")
+        scores = replace(self.predictor, left_out=without).combine(self.test.graph, self.scored).score
         return self._measured(scores, seconds=self.training_seconds.get(GATE))
 
     def _combined(self, chosen: Method, advance: Callable[[], None]) -> tuple[np.ndarray, dict[str, float]]:
         combine = method(chosen.method, chosen.options)
         # The run's seed for its gate, so that a variant differs from the mixture by its options alone.
-        return combine(self.caches.experts, self.caches.sets_for_methods, derived_seed(self.seed, GATE)), {}
+        sets = self.caches.sets_for_methods | {"test": CachedSet(self.test, self.scored)}
+        return combine(self.caches.experts, sets, derived_seed(self.seed, GATE), self.training_free), {}
 
     def _end_to_end(self, options: Options, advance: Callable[[], None]) -> tuple[np.ndarray, dict[str, float]]:
         data, seed = LinkDataModule._of(self.split), derived_seed(self.seed, END_TO_END)
         model = train(partial(EndToEndModule, **options), data, seed, advance)
-        return model.score(self.test.graph, self.test.pairs).numpy(), model.history[-1]
+        return model.score(self.test.graph, self.scored.pairs).numpy(), model.history[-1]
 
     def _attempt(self, label: str, steps: int, fit: Callable[..., tuple[np.ndarray, dict[str, float]]]) -> Result:
         """The options were checked, so a refusal now means that the method does not suit these data."""
@@ -165,13 +194,18 @@ class TrialRunner:
         try:
             with self.progress(label, steps) as advance:
                 logits, routing = fit(advance)
-            scores = self.predictor.lifted(self.test.graph, self.test.pairs, logits)
+            scores = self.predictor.lifted(self.test.graph, self.scored.pairs, logits)
             return self._measured(scores, seconds=time.perf_counter() - start, routing=routing)
         except LinkMoeError as error:
             return Result(reason=str(error))
 
     def _measured(self, scores: np.ndarray, **facts: Any) -> Result:
-        return Result(per_link_values(self.test, scores), **facts)
+        tested, candidates = np.split(scores, [len(self.test)])
+        values = per_link_values(self.test, tested)
+        for name, rows in LIST_METRICS.items() if self.has_lists else ():
+            if (terms := precision_terms(self.listed, self.test, tested, candidates, rows)) is not None:
+                values[name] = terms
+        return Result(values, **facts)
 
 
 def run_benchmark(

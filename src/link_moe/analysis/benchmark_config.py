@@ -27,7 +27,10 @@ METRIC_TITLES = {
     HITS_AMONG_50: "Hits@10 of 50",
     "auroc": "AUROC",
     "ap": "AP",
+    "precision": "Precision",
+    "precision@100": "Precision@100",
 }
+LIST_METRICS = {"precision": None, "precision@100": 100}  # and the list's rows, by default one for each test link
 
 
 END_TO_END = "end_to_end"
@@ -157,9 +160,11 @@ def _check_method(chosen: Method, experts: list[str]) -> None:
     elif chosen.method != MIXTURE:
         method(chosen.method, chosen.options)
         named = [*(chosen.options.get("experts") or []), *chosen.options.get("without", [])]
-        _require_known("expert", map(str, named), experts)
-    elif chosen.options:
+        _require_known("expert", map(str, named), experts or expert_names())
+    elif chosen.options.keys() - {"without"}:
         raise LinkMoeError("the mixture takes its options from options.gate")
+    else:
+        _require_known("expert", map(str, chosen.options.get("without", [])), experts or expert_names())
 
 
 def _require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -13,10 +14,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from link_moe.analysis.benchmark_config import METRIC_TITLES, Benchmark, Published
+from link_moe.analysis.benchmark_config import LIST_METRICS, METRIC_TITLES, Benchmark, Published
 from link_moe.analysis.tables import RESAMPLES, Interval, resampled
 from link_moe.errors import LinkMoeError, one_line
 from link_moe.files import read_arrays, reading, write_arrays
+from link_moe.heuristics.scores import HEURISTICS
 from link_moe.tasks.metrics import link_terms
 from link_moe.tasks.ranking import RankingSet
 
@@ -79,7 +81,7 @@ def per_link_values(ranking_set: RankingSet, scores: np.ndarray) -> dict[str, np
 
 def best_expert(trials: Sequence[Trial]) -> str:
     """By mean validation expected MRR, since test links choose nothing."""
-    experts = [name for name, result in trials[0].results.items() if result.valid is not None]
+    experts = [name for name in _shared_labels(trials) if trials[0].results[name].valid is not None]
     return max(experts, key=lambda name: fmean(trial.results[name].valid or 0 for trial in trials))
 
 
@@ -121,7 +123,40 @@ def as_markdown(title: str, benchmark: Benchmark, trials: Sequence[Trial]) -> st
     ]
     for name in benchmark.datasets:
         blocks += _section(name, benchmark, [trial for trial in trials if trial.dataset == name])
+    if len(benchmark.datasets) > 1 and not LIST_METRICS.keys().isdisjoint(benchmark.metrics):
+        blocks += _summary(benchmark, trials)
     return "\n\n".join(blocks) + "\n"
+
+
+def _summary(benchmark: Benchmark, trials: Sequence[Trial]) -> Iterator[str]:
+    """For a benchmark of lists, which is run on many graphs."""
+    groups = [[trial for trial in trials if trial.dataset == name] for name in benchmark.datasets]
+    metrics = [metric for metric in benchmark.metrics if metric != "ap"]
+
+    def row(title: str, kind: str, labels: list[str]) -> list[str]:
+        found = [trial.results[label].metrics for group, label in zip(groups, labels, strict=True) for trial in group]
+        means = (100 * fmean(each.get(metric, math.nan) for each in found) for metric in metrics)
+        return [title, kind, *("n/a" if math.isnan(mean) else f"{mean:.2f}" for mean in means)]
+
+    rows = [["Method", "Kind", *(METRIC_TITLES[metric] for metric in metrics)]]
+    for label in _shared_labels(trials):
+        rows.append(row(_text(label), "combined" if label in benchmark.methods else "member", [label] * len(groups)))
+    yield "## All datasets"
+    yield "Means over the datasets. The best expert is chosen on each one's validation links."
+    yield _table([*rows, row("best expert", "member", list(map(best_expert, groups)))])
+    method, losses = next(iter(benchmark.methods), None), []
+    for group, metric in product(groups if method else (), metrics):
+        rivals = [name for name in HEURISTICS if name in group[0].results and _measured(group, str(method), metric)]
+        if ahead := [name for name in rivals if paired_difference(group, str(method), name, metric).high < 0]:
+            losses.append(f"- {_text(group[0].dataset)}, {METRIC_TITLES[metric]}: {', '.join(ahead)}")
+    if method:
+        yield f"Where a heuristic beats {_text(method)} beyond noise:" + ("" if losses else " nowhere.")
+    yield from ["\n".join(losses)] * bool(losses)
+
+
+def _shared_labels(trials: Sequence[Trial]) -> list[str]:
+    """A run may skip an expert that another trains."""
+    return [label for label in trials[0].results if all(label in trial.results for trial in trials)]
 
 
 def _section(name: str, benchmark: Benchmark, trials: list[Trial]) -> Iterator[str]:
@@ -135,8 +170,8 @@ def _section(name: str, benchmark: Benchmark, trials: list[Trial]) -> Iterator[s
     header = ["Method", "Kind", *(METRIC_TITLES[metric] for metric in metrics)]
     header += [f"Paper's {METRIC_TITLES[paper.metric]}"] * bool(paper.tables)
     rows = [header + [f"Δ {METRIC_TITLES[metric]}" for metric in compared]]
-    for label, result in trials[0].results.items():
-        combines = label in benchmark.methods
+    for label in _shared_labels(trials):
+        result, combines = trials[0].results[label], label in benchmark.methods
         kind = "combined" if combines else "heuristic" if result.valid is None else "expert"
         row = [_text(label), "best expert" if label == best else kind]
         row += [_spread(trials, label, metric) for metric in metrics]
@@ -163,7 +198,7 @@ def _section(name: str, benchmark: Benchmark, trials: list[Trial]) -> Iterator[s
 
 def _routing(trials: list[Trial]) -> Iterator[str]:
     """Seed by seed: collapses to different experts would average to an even load."""
-    found = [(label, trial.seed, trial.results[label].routing) for label in trials[0].results for trial in trials]
+    found = [(label, trial.seed, trial.results[label].routing) for label in _shared_labels(trials) for trial in trials]
     columns = sorted({column for *_, routing in found for column in routing}, key=lambda name: ("gate/" in name, name))
     if columns:
         rows = [

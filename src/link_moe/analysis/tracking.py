@@ -145,7 +145,9 @@ class Receipt:
 
     def __init__(self, outline: Outline, title: str, destination: Any) -> None:
         self.file, self._title = outline.folder / "wandb.json", title[:_LONGEST_TITLE]
-        self._key = digest(destination, title, outline.options, outline.expert_keys, outline.pair_digests)
+        parts: list[dict[str, Any]] = [outline.options, outline.expert_keys]
+        sure = [{name: value for name, value in each.items() if name not in outline.optional} for each in parts]
+        self._key = digest(destination, title, *sure, outline.pair_digests)
         self._take(self._entries().get(self._key, {}))
 
     def _take(self, entry: dict[str, Any]) -> None:
@@ -254,7 +256,7 @@ class Tracker:
         manifest, config = finished.manifest, finished.manifest.config
         keys, facts = {name: manifest.models[name].key for name in config.experts}, manifest.model_dump()
         made_from = manifest.data, manifest.seed, manifest.package_version, config.options, keys, manifest.digests.pairs
-        receipt = Receipt(outline := Outline(finished.path, *made_from), title, self._destination)
+        receipt = Receipt(outline := Outline(finished.path, *made_from, config.optional), title, self._destination)
         receipt.settle(digest(facts["models"], facts["digests"], [table.to_csv() for table in tables.values()]))
         if not (missing := set(self._logged_models(outline)) - set(receipt.sent)):
             log.info("already logged to W&B as the group %s; delete %s to log it again", receipt.group, receipt.file)

@@ -126,6 +126,7 @@ def _run(parser: Parser) -> None:
     )
     options = "Constructor arguments by expert, and for the gate: '{ncn: {hidden_dim: 256}}'."
     add("--options", "YAML", options, dict[str, dict[str, Any]], default={})
+    add("--budget", "MINUTES", "About how long the run may take on two cores. It decides which experts train.", float)
     links = "What the gate learns from: the valid links, or train for held-back training links, as OGB's rules ask."
     add("--gate-links", "PART", links, default="valid")
     add("--checkpoints", "FILE", "Experts that `fit` trained on these data, mixed as they are.", nargs="+")

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from link_moe.run.schema import Lists, Manifest
-from link_moe.serving.list_metrics import ROWS_PER_NODE
+from link_moe.serving.list_metrics import ROWS_PER_NODE, USER_METRICS
+from link_moe.serving.lists import ROWS_PER_USER
 from link_moe.tasks.choice import TASKS
 from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
 
@@ -70,6 +71,9 @@ def _print_lists(links: int, lists: Lists, metrics: dict[str, dict[str, float]])
     lengths = dict.fromkeys([next(k for k in (100, 1000, links) if f"precision@{k}" in metrics["mixture"]), links])
     columns = [(f"top {length:,}", name, f"{name}@{length}") for length in lengths for name in ("precision", "recall")]
     columns += [(f"{ROWS_PER_NODE} a node", name, f"node_{name}@{ROWS_PER_NODE}") for name in ("precision", "recall")]
+    if USER_METRICS[0] in metrics["mixture"]:
+        title, (recall, ndcg) = f"{ROWS_PER_USER} a user", USER_METRICS
+        columns[-2:] = [(title, "recall", recall), (title, "NDCG", ndcg)]
     rows = [["", *(title for title, _, _ in columns)], ["model", *(name for _, name, _ in columns)]]
     rows += [[model, *(f"{100 * found[key]:.2f}" for _, _, key in columns)] for model, found in metrics.items()]
     print("\nRecommended lists, against the test links alone, in percent")
@@ -77,7 +81,8 @@ def _print_lists(links: int, lists: Lists, metrics: dict[str, dict[str, float]])
     if lists.candidates < lists.possible or lists.coverage < 1:
         print(
             f"\nThere are {lists.candidates:,} candidates among {lists.possible:,} possible pairs. "
-            f"They cover {lists.coverage:.1%} of the test links."
+            f"They cover {lists.coverage:.1%} of the test links"
+            + ("." if lists.top_coverage is None else f", and {lists.top_coverage:.1%} of those that score at the top.")
         )
     if lists.sampled_nodes:
         print(

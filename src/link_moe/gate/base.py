@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from link_moe.errors import LinkMoeError, require_positive
+from link_moe.errors import LinkMoeError, require_positive, require_version
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.ranks import RANKS_VERSION
 from link_moe.graph.features import SparseMatrix
 from link_moe.heuristics.blocks import block_of, record_of
 from link_moe.heuristics.scores import COLUMNS, LinkHeuristics
@@ -20,13 +21,16 @@ from link_moe.tasks.ranking import RankingSet
 from link_moe.training.devices import ALONE, Ranks
 from link_moe.training.scorer import PairScorer
 
-GateFeaturesName = Literal["all", "features", "structure", "local", "global", "traditional", "with_logits"]
+GateFeaturesName = Literal[
+    "all", "features", "structure", "local", "global", "traditional", "with_logits", "with_ranks"
+]
 
 
 class GateFeatures(NamedTuple):
     heuristics: tuple[str, ...]
     features: Literal["products", "sums"] | None = None
     logits: bool = False
+    ranks: bool = False
 
 
 _LOCAL, _GLOBAL = ("cn", "aa", "ra"), ("sp", "katz", "ppr")
@@ -41,6 +45,7 @@ GATE_FEATURES: dict[str, GateFeatures] = {
     "global": GateFeatures(_GLOBAL),
     "traditional": GateFeatures((), "sums"),
     "with_logits": GateFeatures(EVERY_COLUMN, "products", logits=True),
+    "with_ranks": GateFeatures(EVERY_COLUMN, "products", logits=True, ranks=True),
 }
 
 
@@ -48,8 +53,10 @@ class Gate(PairScorer):
     """logit = sum over experts o of G_o E_o, where G is a softmax of votes that a subclass computes.
 
     Args:
-        inputs: What the votes are computed from. `all` is the heuristics and x_u * x_v, and `with_logits` adds the
-            experts' logits. `traditional` is x_u + x_v alone. The others keep one kind of heuristic.
+        inputs: What the votes are computed from. `all` is the heuristics and x_u * x_v. `with_logits` adds the
+            experts' logits, and `with_ranks` also their ranks among the candidates of both ends. `traditional` is
+            x_u + x_v alone. The others keep one kind of heuristic. The default gate takes `with_ranks` where it can
+            and has no `top_k`. The default is otherwise `all`.
         top_k: Only this many experts get a weight for a pair, and the others need not score it.
     """
 
@@ -57,15 +64,19 @@ class Gate(PairScorer):
     branches: nn.ModuleDict
     _columns: Tensor
 
-    def __init__(self, inputs: GateFeaturesName = "all", top_k: int | None = None) -> None:
+    def __init__(self, inputs: GateFeaturesName | None = None, top_k: int | None = None) -> None:
         super().__init__()
         self.save_hyperparameters()
-        if inputs not in GATE_FEATURES:
+        if inputs is not None and inputs not in GATE_FEATURES:
             raise ValueError(f"inputs must be one of {', '.join(GATE_FEATURES)}, not {inputs!r}")
         require_positive(top_k=top_k)
         self.inputs = inputs
         self.top_k = top_k
-        self._features_read = GATE_FEATURES[inputs]
+        self._features_read = GATE_FEATURES[inputs or "all"]
+
+    @property
+    def reads_ranks(self) -> bool:
+        return self._features_read.ranks
 
     def votes(self, inputs: GateInputs) -> Tensor:
         """G before the softmax, [P, M]."""
@@ -121,8 +132,16 @@ class Gate(PairScorer):
                 **facts,
             }
         )
-        self.standard_logits.fit(positives.logits, negatives.logits)
+        self._fit_logits(positives, negatives)
+        if self.reads_ranks:
+            self.standard_ranks.fit(_ranks(positives), _ranks(negatives))
         self.standard_heuristics.fit(positives.heuristics, negatives.heuristics)
+
+    def _fit_logits(self, positives: GateInputs, negatives: GateInputs) -> None:
+        self.standard_logits.fit(positives.logits, negatives.logits)
+
+    def _standard_logits(self, inputs: GateInputs) -> Tensor:
+        return inputs.where_available(self.standard_logits(inputs.logits), 0)
 
     def require_inputs(self, num_features: int) -> None:
         if self.inputs in ("features", "traditional") and not num_features:
@@ -130,17 +149,21 @@ class Gate(PairScorer):
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
         """A subclass adds a branch for each of `_branch_widths`."""
+        self._features_read = GATE_FEATURES[blueprint.get("inputs", self.inputs or "all")]
         reading, experts, heuristics = self._features_read, len(blueprint["experts"]), blueprint["num_heuristics"]
         self.require_inputs(blueprint["num_features"])
         self.standard_logits = Standardise(experts)
         self.standard_heuristics = Standardise(heuristics)
+        if reading.ranks:
+            require_version("the experts' ranks", blueprint.setdefault("ranks", RANKS_VERSION), RANKS_VERSION)
+            self.standard_ranks = Standardise(2 * experts)
         read = set(reading.heuristics) & set(self.known_heuristics)
         names = _heuristics_of(blueprint).columns
         columns = [column for column, name in enumerate(names[:heuristics]) if name in read]
         # Indexing by a list would copy it to the device in every step.
         self.register_buffer("_columns", torch.tensor(columns, dtype=torch.long), persistent=False)
         widths = {
-            "structure": len(columns) + experts * reading.logits,
+            "structure": len(columns) + experts * (reading.logits + 2 * reading.ranks),
             "features": blueprint["num_features"] if reading.features else 0,
         }
         self._branch_widths = {branch: width for branch, width in widths.items() if width}
@@ -159,7 +182,10 @@ class Gate(PairScorer):
             return inputs.feature_sums if self._features_read.features == "sums" else inputs.feature_products
         values = self.standard_heuristics(inputs.heuristics).float()[:, self._columns]
         if self._features_read.logits:
-            values = torch.cat([values, inputs.where_available(self.standard_logits(inputs.logits), 0).float()], dim=1)
+            values = torch.cat([values, self._standard_logits(inputs).float()], dim=1)
+        if self.reads_ranks:
+            ends = self.standard_ranks(_ranks(inputs)).unflatten(1, (-1, 2)).unbind(2)
+            values = torch.cat([values, *(inputs.where_available(each, 0) for each in ends)], dim=1)
         return values
 
     def _weightings(self, inputs: GateInputs) -> list[Tensor]:
@@ -189,6 +215,12 @@ class Gate(PairScorer):
 
     def _data_digest(self) -> str:
         return self._data.digest
+
+
+def _ranks(inputs: GateInputs) -> Tensor:
+    if inputs.ranks is None:
+        raise LinkMoeError("a gate with inputs=with_ranks needs the experts' ranks, which these caches lack")
+    return inputs.ranks.flatten(1)
 
 
 def _heuristics_of(blueprint: dict[str, Any]) -> LinkHeuristics:

@@ -16,7 +16,6 @@ from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.heuristics.scores import LinkHeuristics
-from link_moe.nn.losses import own_softmax_ranking, softmax_ranking
 from link_moe.tasks.choice import task_of
 from link_moe.tasks.metrics import expected_reciprocal_ranks
 from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
@@ -26,7 +25,6 @@ from link_moe.training.batches import Epochs, WholeSet
 FOLDS = 4
 HELD_BACK = {"valid": "held_back", "gate": "held_back_gate"}  # where a run has them, the gate learns from these instead
 _NEGATIVES_PER_STEP, _NEGATIVES_PER_GROUP = 4096, 48
-_CAPPED = 4  # a step's strongest negatives are often missing links, or a far pair that stands for thousands
 
 
 class GateBatch(NamedTuple):
@@ -48,9 +46,6 @@ class GateBatch(NamedTuple):
     def negatives_weighed_by(self, rows: np.ndarray | slice) -> np.ndarray:
         """The negatives that these rows of `weight` belong to."""
         return np.arange(len(self.negatives)).reshape(self.weight.shape)[rows].ravel()
-
-    def loss(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
-        return softmax_ranking(positive, negative, draws, self.weight, _CAPPED)
 
     def reciprocal_ranks(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
         return expected_reciprocal_ranks(positive, negative, self.weight, draws)
@@ -82,9 +77,6 @@ class GroupedBatch(GateBatch):
             for rows in np.array_split(order, math.ceil(len(self.negatives) / _NEGATIVES_PER_STEP))
         ]
 
-    def loss(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
-        return own_softmax_ranking(positive, negative.view(self.weight.shape), self.weight)
-
     def reciprocal_ranks(self, positive: Tensor, negative: Tensor, draws: int) -> Tensor:
         above = (1 + (negative.view(self.weight.shape) - positive[:, None]).sign()) / 2
         return 1 / (1 + (self.weight * above).sum(dim=1))
@@ -99,6 +91,7 @@ class GateData(LightningDataModule):
     If the sets hold held-back training links, those play the part of the validation links throughout.
     In complete ranking groups a link meets its own negatives, with all the experts and again without those
     `left_out` on unseen nodes. `heuristics` is the block that the sets' heuristics come from.
+    The `training_free` experts lead the mixture only where they are clearly the best.
     """
 
     def __init__(
@@ -109,28 +102,30 @@ class GateData(LightningDataModule):
         share: float | None = None,
         left_out: Sequence[str] = (),
         heuristics: LinkHeuristics | None = None,
+        training_free: Sequence[str] = (),
     ) -> None:
         super().__init__()
         if fold is not None and fold not in range(FOLDS):
             raise LinkMoeError(f"the fold must be from 0 to {FOLDS - 1}, not {fold}")
         self.experts = experts
         self.sets = sets
+        self.is_trained = [name not in training_free for name in experts]
         held_back = HELD_BACK["valid"] in sets
         self._links, self._negatives = (sets[other if held_back else name] for name, other in HELD_BACK.items())
         self.fold = fold if share is None else None
         self.share = None if share is None else require_share(share)
         self.graph = self._links.ranking_set.graph
         self.heuristics = heuristics or task_of(self.graph).heuristics()
-        self._is_grouped = self._links.ranking_set.groups.are_complete
-        self._inductive = [name not in left_out or not self._is_grouped for name in experts]
-        if self._is_grouped and share is not None:
+        self.is_grouped = self._links.ranking_set.groups.are_complete
+        self._inductive = [name not in left_out or not self.is_grouped for name in experts]
+        if self.is_grouped and share is not None:
             raise LinkMoeError("the paper's recipe is for links without types")
 
     @cached_property
     def whole(self) -> GateBatch:
         """All that the gate trains on."""
         valid, negatives = self._links, self._negatives
-        if self._is_grouped:
+        if self.is_grouped:
             return GroupedBatch.drawn(valid, folds_of(valid.ranking_set) != self.fold)
         if self.share is None:
             links = valid.ranking_set.rows(Role.POSITIVE)

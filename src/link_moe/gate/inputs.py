@@ -27,6 +27,7 @@ class GateInputs:
         heuristics: the columns of the task's block of heuristics, [P, S].
         features: the nodes', from which each pair's x_u * x_v is made only when it is needed.
         available: whether each expert could score each pair, [P, M]; None if all could.
+        ranks: each expert's, among the best candidates of either end, [P, M, 2]; None if they are not known.
     """
 
     pairs: Pairs
@@ -34,6 +35,7 @@ class GateInputs:
     heuristics: Tensor
     features: Features | None
     available: Tensor | None = None
+    ranks: Tensor | None = None
     _kept: dict[Callable, Tensor | SparseMatrix] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -51,14 +53,15 @@ class GateInputs:
 
     def take(self, rows: np.ndarray | slice) -> "GateInputs":
         index = rows if isinstance(rows, slice) else torch.from_numpy(rows)
-        available = None if self.available is None else self.available[index]
-        return GateInputs(self.pairs[index], self.logits[index], self.heuristics[index], self.features, available)
+        optional = (None if each is None else each[index] for each in (self.available, self.ranks))
+        return GateInputs(self.pairs[index], self.logits[index], self.heuristics[index], self.features, *optional)
 
     def followed_by(self, other: "GateInputs") -> "GateInputs":
         masks = [each.where_available(torch.ones_like(each.logits, dtype=torch.bool), False) for each in (self, other)]
         available = None if self.available is None and other.available is None else torch.cat(masks)
         logits, heuristics = torch.cat([self.logits, other.logits]), torch.cat([self.heuristics, other.heuristics])
-        return GateInputs(Pairs.concat(self.pairs, other.pairs), logits, heuristics, self.features, available)
+        ranks = None if self.ranks is None or other.ranks is None else torch.cat([self.ranks, other.ranks])
+        return GateInputs(Pairs.concat(self.pairs, other.pairs), logits, heuristics, self.features, available, ranks)
 
     def chunks(self) -> Iterator["GateInputs"]:
         """Pieces whose feature products fit in memory: the wider the features, the fewer pairs."""
@@ -76,8 +79,8 @@ class GateInputs:
         return max(_VALUES_PER_CHUNK // max(0 if self.features is None else self.features.widest_row, 1), 1)
 
     def of_experts(self, columns: list[int]) -> "GateInputs":
-        available = None if self.available is None else self.available[:, columns]
-        return replace(self, logits=self.logits[:, columns], available=available)
+        available, ranks = (None if each is None else each[:, columns] for each in (self.available, self.ranks))
+        return replace(self, logits=self.logits[:, columns], available=available, ranks=ranks)
 
     def where_available(self, values: Tensor, otherwise: float) -> Tensor:
         return values if self.available is None else values.masked_fill(~self.available, otherwise)
@@ -87,7 +90,8 @@ class GateInputs:
         if torch.device(device) == self.logits.device:
             return self
         follow = self._is_dense or self.pairs.relation is not None
-        names = ["logits", "heuristics", *["available"] * (self.available is not None), *["pairs"] * follow]
+        names = [name for name in ("logits", "heuristics", "available", "ranks") if getattr(self, name) is not None]
+        names += ["pairs"] * follow
         return replace(self, **{name: getattr(self, name).to(device, non_blocking=non_blocking) for name in names})
 
     @property

@@ -1,22 +1,28 @@
 """The default gate."""
 
+import math
 from functools import partial
 from typing import Any
 
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.gate.base import Gate
-from link_moe.gate.data import GateBatch
+from link_moe.gate.curves import KNOTS, Curves
+from link_moe.gate.data import GateBatch, GroupedBatch
 from link_moe.gate.inputs import GateInputs
 from link_moe.nn.layers import FeatureLinear, rows_of
-from link_moe.nn.losses import even_odds_offset
+from link_moe.nn.losses import even_odds_offset, even_odds_slope, own_softmax_ranking
 
 _PRIOR_POWER, _PRIOR_STRENGTH = 4.0, 3.0  # an expert's weight starts, and tends to stay, at its MRR to this power
 _MOST_FALLBACK = 0.8
 _ENOUGH_LINKS = 100
+_OTHERS_AT_FIRST, _CLEAR_LEAD = 0.04, 2.0  # a share of G, and a standard score
+_HEAD, _TOP_POWER = 300, 0.75
+_PULL_ON_WEIGHTS, _PULL_ON_SCORES = 0.3, 30.0  # toward the start, as so many links would pull
 
 
 class GateModule(Gate):
@@ -24,14 +30,15 @@ class GateModule(Gate):
 
         G = softmax(f(f(x_u * x_v) || f(s))),   logit = sum over experts o of G_o E_o
 
-    These are equations 2 and 1 of Ma et al. 2024 (arXiv:2402.08583). Here each E_o is first calibrated by a
-    learned scale and shift, and the loss is a softmax of each link against the negatives. G then leans toward the best
-    single expert, the more the less sure it is to beat that expert. On typed links, f also gets a learned vector for
-    the relation, and a link competes with its own negatives. The gate never calls an expert.
+    These are equations 2 and 1 of Ma et al. 2024 (arXiv:2402.08583). Here each E_o is first calibrated to log-odds,
+    and s also holds those and each expert's ranks at both ends. G starts almost wholly on the best single expert, and
+    the loss is the cross-entropy at the graph's own odds. G then leans back toward that expert, the more the less sure
+    it is to beat it. On typed links, E_o gets a learned scale and shift, f gets a learned vector for the relation, and
+    the loss is a softmax of each link against its own negatives. The gate never calls an expert.
 
     Args:
         hidden_dim: The width of each branch.
-        rivals: How many negatives a link competes with in the loss.
+        rivals: How many negatives a link is ranked against, where the gate and the experts are compared.
         lr: Adam's first learning rate for the branches. It falls to zero along a cosine.
         calibration_lr: The same for what all pairs share: the scales, the shifts and the bias of G.
         shrinkage: Weight decay times the number of links. The fewer links there are to learn from, the
@@ -71,6 +78,7 @@ class GateModule(Gate):
         self.caution = caution
         self.max_epochs = max_epochs
         self._resident: dict[GateInputs, GateInputs] = {}
+        self._calibrated: dict[GateInputs, Tensor] = {}  # of those, since the curves are not trained
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
         super()._make_layers(blueprint)
@@ -82,8 +90,10 @@ class GateModule(Gate):
         relations = blueprint.get("num_relations")
         self.relations = nn.Parameter(torch.zeros(relations, self.merge.in_features)) if relations else None
         self.preference = nn.Parameter(torch.zeros(experts))
-        self.log_scale = nn.Parameter(torch.ones(experts))
-        self.shift = nn.Parameter(torch.zeros(experts))
+        self.curves = Curves(experts, blueprint["knots"]) if "knots" in blueprint else None
+        # With curves all share one scale, or a large scale could hide behind a small weight.
+        self.log_scale = nn.Parameter(torch.ones(experts) if self.curves is None else torch.zeros(1))
+        self.shift = nn.Parameter(torch.zeros(experts if self.curves is None else 1))
         self.register_buffer("offset", torch.zeros((), dtype=torch.float64))
         self.register_buffer("prior", torch.zeros(experts))
         self.register_buffer("fallback", torch.zeros(experts))  # the best expert's own share of G
@@ -99,15 +109,62 @@ class GateModule(Gate):
         return (votes.log_softmax(dim=1) + (1 - self.fallback.sum()).log()).logaddexp(self.fallback.log())
 
     def calibrated(self, inputs: GateInputs) -> Tensor:
-        logits = inputs.where_available(self.standard_logits(inputs.logits), 0)
+        logits = self._standard_logits(inputs) if self.curves is None else self._log_odds(inputs)
         return logits * self.log_scale.exp() + self.shift + self.offset
 
     def setup(self, stage: str) -> None:
-        if self.blueprint is None:
-            data = self._data
-            self.adapt(data.experts, *data.whole[:2], data.heuristics, num_relations=data.graph.num_relations)
-            merit = self._experts_ranks().mean(dim=1).log()
-            self.prior.copy_((self._trust * _PRIOR_POWER * (merit - merit.max())).clamp(min=-10))
+        if self.blueprint is not None:
+            return
+        data = self._data
+        has_ranks = data.whole.positives.ranks is not None and self.top_k is None
+        facts: dict[str, Any] = {"inputs": self.inputs or ("with_ranks" if has_ranks else "all")}
+        facts |= {"num_relations": data.graph.num_relations} if data.is_grouped else {"knots": KNOTS}
+        self.adapt(data.experts, *data.whole[:2], data.heuristics, **facts)
+        alone = self._experts_ranks()
+        merit = alone.mean(dim=1).log()
+        self.prior.copy_((self._trust * _PRIOR_POWER * (merit - merit.max())).clamp(min=-10))
+        if self.curves is not None:
+            self._start_from(self._leader(alone))
+
+    def _leader(self, alone: Tensor) -> int:
+        """On a few links one of many simple rules will come first by luck, so it must beat the trained ones clearly."""
+        best = int(alone.mean(dim=1).argmax())
+        trained = int((alone.mean(dim=1) + torch.tensor(self._data.is_trained)).argmax())
+        return best if _standard_score(alone[best] - alone[trained]) > _CLEAR_LEAD else trained
+
+    @torch.no_grad()
+    def _start_from(self, leader: int) -> None:
+        """The others share a little weight, by their merit. The scale turns about the leader's mean over the links."""
+        assert self.curves is not None
+        self.prior[leader] = -100
+        self.prior.copy_(self.prior.log_softmax(dim=0) + math.log(_OTHERS_AT_FIRST))
+        self.prior[leader] = 0
+        middle = self._log_odds(self._data.whole.positives)[:, leader].mean()
+        for centred in (self.curves.values, self.standard_logits.mean):
+            centred -= middle
+        self.shift.add_(middle)
+
+    def _fit_logits(self, positives: GateInputs, negatives: GateInputs) -> None:
+        if self.curves is None:
+            return super()._fit_logits(positives, negatives)
+        self.curves.fit(positives.logits, negatives.logits, self._data.whole.weight)
+        return self.standard_logits.fit(self._log_odds(positives), self._log_odds(negatives))
+
+    def _log_odds(self, inputs: GateInputs) -> Tensor:
+        assert self.curves is not None
+        if (found := self._calibrated.get(inputs)) is None:
+            found = inputs.where_available(self.curves(inputs.logits), 0)
+        return found
+
+    def _standard_logits(self, inputs: GateInputs) -> Tensor:
+        if self.curves is None:
+            return super()._standard_logits(inputs)
+        return inputs.where_available(self.standard_logits(self._log_odds(inputs)), 0)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Lightning calls `setup` first, which may have chosen other layers than the checkpoint has."""
+        self._blueprint = None
+        super().on_load_checkpoint(checkpoint)
 
     def on_train_start(self) -> None:
         self.fallback.zero_()
@@ -120,19 +177,32 @@ class GateModule(Gate):
         shares: Any = self._ranks.rows(len(batch.positives)), batch.negatives_weighed_by(own)
         for inputs, rows in zip(batch[:2], shares, strict=True):
             if inputs not in self._resident:
-                self._resident[inputs] = inputs.take(rows).to(device, non_blocking=True)
+                moved = self._resident[inputs] = inputs.take(rows).to(device, non_blocking=True)
+                if self.curves is not None:
+                    self._calibrated[moved] = self._log_odds(moved).contiguous()
         weight = batch.weight[own].to(device, non_blocking=True)
         return type(batch)(self._resident[batch.positives], self._resident[batch.negatives], weight)
 
     def on_fit_end(self) -> None:
         self._resident.clear()
+        self._calibrated.clear()
 
     def training_step(self, batch: GateBatch) -> Tensor:
         mixtures = zip(self.training_logits(batch.positives), self.training_logits(batch.negatives), strict=True)
-        loss = torch.stack([batch.loss(*logits, self.rivals) for logits in mixtures]).mean()
-        loss = loss + _PRIOR_STRENGTH * self.preference.square().sum() / len(self._data.whole.positives)
+        loss = torch.stack([self._loss(batch, *logits) for logits in mixtures]).mean()
         self._log_loss(loss, len(batch.positives))
         return loss
+
+    def _loss(self, batch: GateBatch, positive: Tensor, negative: Tensor) -> Tensor:
+        (links, negatives), moved = map(len, self._data.whole[:2]), self.preference.square().sum()
+        if isinstance(batch, GroupedBatch):
+            own = own_softmax_ranking(positive, negative.view(batch.weight.shape), batch.weight)
+            return own + _PRIOR_STRENGTH * moved / links
+        leading = self.calibrated(batch.positives) @ (self.prior == 0).double()
+        pull = _PULL_ON_SCORES * (positive - leading).var(correction=0) + _PULL_ON_WEIGHTS * moved
+        on_links, on_others = _emphasis(positive, negative, links)
+        false = (on_others * batch.weight * softplus(negative - self.offset)).mean() * negatives / links
+        return (on_links * softplus(self.offset - positive)).mean() + false + pull / links
 
     def on_validation_start(self) -> None:
         if self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking:
@@ -149,6 +219,9 @@ class GateModule(Gate):
             self._fall_back(
                 self._data.whole.reciprocal_ranks(self.score(positives), self.score(negatives), self.rivals)
             )
+            if self.curves is not None:  # the loss cared for the top of a list alone
+                slope = even_odds_slope(self.score(positives), self.score(negatives), weight)
+                self.log_scale.data += math.log(slope)
             self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight.flatten())
 
     def configure_optimizers(self) -> Any:
@@ -172,14 +245,33 @@ class GateModule(Gate):
 
     def _fall_back(self, ranks: Tensor) -> None:
         alone = self._experts_ranks()
-        best = int(alone.mean(dim=1).argmax())
-        gain = ranks - alone[best]
-        sureness = float((gain.mean() * len(gain) ** 0.5 / (gain.std(correction=0) + 1e-9)).clamp(min=0))
+        best, trust = (
+            (int(alone.mean(dim=1).argmax()), self._trust) if self.curves is None else (self._leader(alone), 1)
+        )
+        sureness = max(_standard_score(ranks - alone[best]), 0)
         if self.caution and len(alone) > 1:
-            self.fallback[best] = self._trust * min(self.caution / (self.caution + sureness**2), _MOST_FALLBACK)
+            self.fallback[best] = trust * min(self.caution / (self.caution + sureness**2), _MOST_FALLBACK)
 
     def _experts_ranks(self) -> Tensor:
         """[M, links]."""
         positives, negatives = (each.where_available(each.logits, -torch.inf).T for each in self._data.whole[:2])
         ranks = partial(self._data.whole.reciprocal_ranks, draws=self.rivals)
         return torch.stack(list(map(ranks, positives, negatives)))
+
+
+@torch.no_grad()
+def _emphasis(positive: Tensor, negative: Tensor, links: int) -> tuple[Tensor, Tensor]:
+    """A pair counts for more the fewer links outscore it, or the top of a list would be lost among so many links.
+
+    A link and a non-link of one score count alike, so the scores are still log-odds.
+    """
+    rising = positive.sort().values
+    on_links, on_others = (
+        (1 - torch.searchsorted(rising, scores) / len(rising) + _HEAD / links) ** -_TOP_POWER
+        for scores in (positive, negative)
+    )
+    return on_links / on_links.mean(), on_others / on_links.mean()
+
+
+def _standard_score(gains: Tensor) -> float:
+    return float(gains.mean() * len(gains) ** 0.5 / (gains.std(correction=0) + 1e-9))

@@ -43,7 +43,7 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     quota = np.minimum(per_node + (slope * simple.degree).astype(np.int64), graph.num_nodes)
     if graph.num_relations:
         triples, place = proposed_triples(graph, quota)
-        return _merged([2 * graph.keys(triples) + (place >= _TOP_SHARE * quota[triples.ends()[0]])])
+        return merged([2 * graph.keys(triples) + (place >= _TOP_SHARE * quota[triples.ends()[0]])])
     indptr, target = nearby_nodes(graph, quota, nearest_neighbours(graph, PER_NODE, cell_size_for(graph.num_nodes)))
     marked = []
     for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):
@@ -55,7 +55,7 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     if graph.directed:  # the reverse of every link that has none
         back = graph.links.flipped().to("cpu")
         marked.append(2 * graph.keys(back)[~graph.contains(back)])
-    return _merged(marked)
+    return merged(marked)
 
 
 def few_near_pairs(graph: Graph, most: int) -> tuple[Pairs, int]:
@@ -80,7 +80,7 @@ def _spread(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[:: len(rows) // most + 1]
 
 
-def _merged(marked: list[np.ndarray]) -> NearPairs:
+def merged(marked: list[np.ndarray]) -> NearPairs:
     """Each number is twice a key, plus 1 unless it is a top pair. So a pair's top proposal sorts first."""
     numbers = np.concatenate(marked)
     marked.clear()

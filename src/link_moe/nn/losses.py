@@ -2,11 +2,13 @@
 
 import math
 
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 from torch import Tensor, ones_like
 from torch.nn.functional import softplus
 
 from link_moe.graph.features import at_least_float32
+
+_MOST_LINKS, _PULL_ON_SLOPE = 20_000, 10.0
 
 
 def binary_cross_entropy(positive: Tensor, negative: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -15,22 +17,8 @@ def binary_cross_entropy(positive: Tensor, negative: Tensor, weight: Tensor | No
     return softplus(-positive).mean() + (softplus(negative) * _shares(negative, weight)).sum()
 
 
-def softmax_ranking(
-    positive: Tensor, negative: Tensor, rivals: int, weight: Tensor | None = None, capped: int = 0
-) -> Tensor:
-    """The cross-entropy of picking each positive from among `rivals` negatives, in O(P + M).
-
-    The `capped` strongest negatives count only as much as the next one.
-    """
-    positive, negative = at_least_float32(positive), at_least_float32(negative)
-    strength = negative + _shares(negative, weight).log()
-    if 0 < capped < len(negative):
-        strength = strength.minimum(strength.topk(capped + 1).values[-1])
-    return softplus(strength.logsumexp(dim=0) + math.log(rivals) - positive).mean()
-
-
 def own_softmax_ranking(positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
-    """The same where each positive [..., P] has weighted negatives of its own, [..., P, K]."""
+    """The cross-entropy of picking each positive [..., P] from among weighted negatives of its own, [..., P, K]."""
     return softplus((negative + weight.clamp(min=1e-30).log()).logsumexp(dim=-1) - positive).mean()
 
 
@@ -44,6 +32,19 @@ def even_odds_offset(positive: Tensor, negative: Tensor, weight: Tensor | None =
 
     reach = float(max(positive.abs().max(), negative.abs().max())) + 1
     return float(brentq(slope, -reach, reach))
+
+
+def even_odds_slope(positive: Tensor, negative: Tensor, weight: Tensor) -> float:
+    """What to multiply scores by for the same end. A few links leave it near 1."""
+    positive = positive[:: len(positive) // _MOST_LINKS + 1]
+
+    def loss(log_slope: float) -> float:
+        right, wrong = math.exp(log_slope) * positive, math.exp(log_slope) * negative
+        offset = even_odds_offset(right, wrong, weight)
+        fit = binary_cross_entropy(right + offset, wrong + offset, weight)
+        return float(fit) + _PULL_ON_SLOPE * log_slope**2 / len(positive)
+
+    return math.exp(minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)
 
 
 def _shares(negative: Tensor, weight: Tensor | None) -> Tensor:

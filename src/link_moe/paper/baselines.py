@@ -141,11 +141,11 @@ METHODS: dict[str, type] = {
 _SEARCHING = ("paper", "heuristic_mlp", "stacked_mlp")
 _PAPER_SHARE = 0.8
 
-Method = Callable[[Sequence[str], Mapping[str, CachedSet], int], np.ndarray]
+Method = Callable[..., np.ndarray]
 
 
 def method(name: str, options: Mapping[str, Any] | None = None) -> Method:
-    """A function of (experts, sets, seed) that learns from `valid` and `gate`, and returns the logits of `test`.
+    """A function of (experts, sets, seed, training_free) that learns from `valid` and `gate`, and scores `test`.
 
     The options are checked here. They are the arguments of `METHODS[name]`, and these:
         experts: Use only these of the cached experts.
@@ -162,13 +162,17 @@ def method(name: str, options: Mapping[str, Any] | None = None) -> Method:
     model_class = METHODS[name]
     make = partial(model_class, **complete_options(name, model_class, own))
 
-    def combine(experts: Sequence[str], sets: Mapping[str, CachedSet], seed: int) -> np.ndarray:
+    def combine(
+        experts: Sequence[str], sets: Mapping[str, CachedSet], seed: int, training_free: Sequence[str] = ()
+    ) -> np.ndarray:
         if "test" not in sets:
             raise LinkMoeError("there are no test pairs")
         if sets["test"].ranking_set.groups.are_complete and model_class not in (GateModule, MeanEnsemble):
             raise LinkMoeError("typed links are combined by the methods gate and mean alone")
         experts, sets = select_experts(experts, sets, keep, without)
-        data = GateData(experts, {part: sets[part] for part in ("valid", "gate")}, None, share)
+        data = GateData(
+            experts, {part: sets[part] for part in ("valid", "gate")}, None, share, training_free=training_free
+        )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             score = train(make, data, seed, lambda: None).score if model_class is GateModule else make().fit(data)

@@ -161,7 +161,7 @@ class PaperGate(Gate):
         """Search the grid, and become its winner. The search runs on the CPU, and the ranks share its settings."""
 
         def candidate(setting: Setting) -> PaperGate:
-            gate = PaperGate(self.inputs, self.top_k)
+            gate = PaperGate(self.inputs or "all", self.top_k)
             gate.adapt(data.experts, data.whole.positives, data.whole.negatives, data.heuristics, setting=setting)
             return gate
 

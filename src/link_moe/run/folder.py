@@ -23,6 +23,7 @@ from link_moe.files import PARTIAL_SUFFIX, changing, partial_of, read_json, read
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs, select_experts
 from link_moe.gate.module import GateModule
+from link_moe.gate.ranks import ranked
 from link_moe.graph import Graph
 from link_moe.graph.features import Features
 from link_moe.heuristics.blocks import block_of
@@ -48,10 +49,12 @@ from link_moe.run.layout import (
 from link_moe.run.schema import FORMAT, GATE, Digests, Manifest, Started, Stored, read_manifest, write_manifest
 from link_moe.run.storage import (
     Compute,
+    arrays_digest,
     cached,
     chunks_of,
     kept,
     model_file,
+    negatives_from,
     read_cache,
     read_calibration,
     read_checked_json,
@@ -61,12 +64,14 @@ from link_moe.run.storage import (
     read_nodes,
     read_ranking_set,
     read_signed,
+    read_signed_arrays,
     read_stored_features,
     rebuilt,
     write_calibration,
     write_curves,
     write_model,
     write_signed,
+    write_signed_arrays,
 )
 from link_moe.serving.calibration import Calibration
 from link_moe.serving.predictor import Predictor
@@ -79,6 +84,7 @@ from link_moe.training.devices import Hardware
 from link_moe.training.scorer import Model, Options, PairScorer
 
 Value = TypeVar("Value")
+Arrays = dict[str, np.ndarray]
 Metrics = dict[str, dict[str, dict[str, float]]]
 
 MANIFEST, METRICS, _NEXT_METRICS, _LOCK = "manifest.json", "metrics.json", ".metrics-next.json", ".link-moe.lock"
@@ -162,7 +168,12 @@ class Run:
             config.reverse_links_expert,
             config.repeat_floor,
             self._read(serving_path("calibration", serving.key), read_calibration, serving.digest),
+            thresholds=self.thresholds,
         )
+
+    @cached_property
+    def thresholds(self) -> dict[str, np.ndarray]:
+        return {graph: self._arrays("thresholds", each)["logits"] for graph, each in self.manifest.thresholds.items()}
 
     def session(self, accelerator: str = "cpu") -> Session:
         return Session(self.predictor(accelerator), self.split.served, self.manifest.seed)
@@ -181,8 +192,13 @@ class Run:
         return Session(predictor, Template(self.split).read(graph, features, options), own.seed)
 
     def cached(self, name: str) -> CachedSet:
-        """One of the scored sets, with the experts' logits and the heuristics."""
+        """One of the scored sets, with the experts' logits and ranks, and the heuristics."""
+        return ranked(self._unranked(name), self.thresholds)
+
+    def _unranked(self, name: str) -> CachedSet:
         held_out, config = self.split.sets[name], self.manifest.config
+        if stored := self.manifest.list_negatives.get(name):
+            return negatives_from(self._arrays("negatives", stored), name, held_out.graph)
         unable = config.left_out_on_new_nodes if held_out.has_new_nodes else []
         logits = [None if expert in unable else self.logits(expert, name) for expert in config.experts]
         table = self._read(heuristics_path(name), read_cache, held_out, self.manifest.heuristics_key)
@@ -210,6 +226,7 @@ class Run:
             "experts/*/weights-*.pt",
             "gate/weights-*.pt",
             "serving/calibration-*",
+            "serving/thresholds-*",
         )
         return {file.relative_to(self.path).as_posix(): file for each in patterns for file in self.path.glob(each)}
 
@@ -280,6 +297,10 @@ class Run:
     def kept_calibration(self, key: str, make: Callable[[], Calibration]) -> Calibration:
         return self._kept(serving_path("calibration", key), read_calibration, write_calibration, make)
 
+    def kept_arrays(self, kind: str, key: str, make: Callable[[], Arrays]) -> tuple[Arrays, Stored]:
+        arrays = self._kept(serving_path(kind, key), read_signed_arrays, write_signed_arrays, make)
+        return arrays, Stored(key=key, digest=arrays_digest(arrays))
+
     def finish(self, split: Split, manifest: Manifest, metrics: Metrics) -> None:
         self._write(_NEXT_METRICS if self._memory is None else METRICS, write_json, metrics)
         self._write(MANIFEST, write_manifest, manifest)
@@ -316,10 +337,13 @@ class Run:
 
     def _outdated(self, split: Split, manifest: Manifest) -> set[Path]:
         """The files of an expert that has left the run stay, so that it can join again untrained."""
-        patterns = ["serving/lists-*.json", "serving/calibration-*.npz", "heuristics/*.npy"]
+        patterns = ["serving/lists-*.json", "heuristics/*.npy"]
+        patterns += [f"serving/{kind}-*.npz" for kind in ("calibration", "thresholds", "negatives")]
         patterns += [f"data/{each}" for each in DATA_PATTERNS]
         current = [serving_path(kind, manifest.serving.key) for kind in ("lists", "calibration")]
         current += [*data_files(split, manifest.digests), *map(heuristics_path, split.sets)]
+        current += [serving_path("thresholds", each.key) for each in manifest.thresholds.values()]
+        current += [serving_path("negatives", each.key) for each in manifest.list_negatives.values()]
         for name, stored in manifest.models.items():
             patterns += [logits_path(name, "*", "*"), *(model_path(name, "*", kind) for kind in MODEL_FILES)]
             current += [logits_path(name, stored.key, each) for each in split.sets]
@@ -335,6 +359,9 @@ class Run:
         stored = self.manifest.models[name]
         file = model_path(name, stored.key, "weights")
         return rebuilt(model_class, self._read(file, read_model, stored.digest), self.path / file)
+
+    def _arrays(self, kind: str, stored: Stored) -> Arrays:
+        return self._read(serving_path(kind, stored.key), read_signed_arrays, stored.digest)
 
     def _expert_class(self, name: str) -> type[Expert]:
         if name not in expert_names():
@@ -388,7 +415,8 @@ class RunCaches(GateData):
         names, sets = run.manifest.config.experts, {name: run.cached(name) for name in run.split.scored_sets}
         if experts is not None:  # choosing copies the logits
             names, sets = select_experts(names, sets, experts)
-        super().__init__(names, sets, fold, share, run.manifest.config.left_out_on_new_nodes, run.heuristics)
+        config = run.manifest.config
+        super().__init__(names, sets, fold, share, config.left_out_on_new_nodes, run.heuristics, config.training_free)
         if self.fold is not None and self.fold >= len(self._links.ranking_set.rows(Role.POSITIVE)):
             raise LinkMoeError(f"{source}: has too few validation links for a fold {fold}; choose a lower one")
         self.nodes = run.split.nodes

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -24,6 +24,7 @@ from link_moe.run.plan import Plan, requested_experts
 from link_moe.run.schema import GATE, Stored
 from link_moe.run.storage import model_file, rebuilt
 from link_moe.tasks.split import Split
+from link_moe.training.data_module import LinkDataModule
 from link_moe.training.devices import Hardware
 from link_moe.training.model_names import current_name, installed_experts
 from link_moe.training.scorer import CHECKPOINT_FORMAT, Model, Options, PairScorer, complete_options
@@ -43,6 +44,7 @@ class Outline:
     options: dict[str, Options]  # each expert's, and the gate's
     expert_keys: dict[str, str]
     pair_digests: dict[str, str]
+    optional: Collection[str] = ()  # the experts that validation may still turn away
 
 
 # `watcher(outline, name)` is called as a model starts to train, and returns what hears the rows of its curves.
@@ -78,12 +80,16 @@ class Models:
         self.stored: dict[str, Stored] = {}
         self._listener_for: Callable[[str], RowListener | None] = lambda name: None
 
-    def report_to(self, watcher: Watcher, split: Split, learned: Split, options: dict[str, Options]) -> None:
+    def report_to(
+        self, watcher: Watcher, split: Split, learned: Split, options: dict[str, Options], optional: Collection[str]
+    ) -> None:
         """Tell it of every training from now on. The experts train on `learned`, and the sets of `split` are scored."""
         experts, data_digest = [name for name in options if name != GATE], learned.training_digest
         keys = {name: self._key(name, expert_class(name), options[name], data_digest) for name in experts}
         pairs = {name: ranking_set.digest for name, ranking_set in split.sets.items()}
-        outline = Outline(self.run.path, split.name, self.plan.seed, version("link-moe"), options, keys, pairs)
+        outline = Outline(
+            self.run.path, split.name, self.plan.seed, version("link-moe"), options, keys, pairs, optional
+        )
         self._listener_for = partial(watcher, outline)
 
     def trained(
@@ -102,10 +108,14 @@ class Models:
             found = cast(Model, checkpoint.expert), self.run.keep_model(name, key, checkpoint.expert, options)
         else:
             try:
-                if found := self.run.trained(name, key, model_class):
+                if (found := self.run.trained(name, key, model_class)) and model_class.needs_trainer:
                     log.info("%s is already trained", name)
             except LinkMoeError as error:
                 log.warning("%s; training it again", error)
+        if found is None and not model_class.needs_trainer:
+            model = model_class(**options)
+            cast(Expert, model)._fit_without_trainer(cast(LinkDataModule, data).split.graph)
+            found = model, self.run.keep_model(name, key, model, options)
         if found is None:
             curves, start = Curves(self._listener_for(name)), time.perf_counter()
             make, seed = partial(model_class, **options), derived_seed(self.plan.seed, name)

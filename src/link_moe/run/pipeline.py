@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cache, lru_cache, partial
 from importlib.metadata import version
@@ -14,6 +15,7 @@ import torch
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.base import EncodedGraph, Expert
+from link_moe.experts.heuristic import Heuristic, heuristic_column
 from link_moe.experts.registry import expert_class
 from link_moe.gate.data import FOLDS, HELD_BACK, GateData, folds_of, without_repeats
 from link_moe.gate.inputs import CachedSet, GateInputs
@@ -21,12 +23,14 @@ from link_moe.gate.module import GateModule
 from link_moe.heuristics.blocks import record_of
 from link_moe.progress import Progress
 from link_moe.run.folder import Run
+from link_moe.run.list_inputs import ListInputs
 from link_moe.run.models import Models, Watcher, checked
-from link_moe.run.plan import Plan, check_options, full_options, requested_experts, suited_experts
+from link_moe.run.plan import PRESETS, Plan, check_options, full_options, requested_experts, suited_experts
 from link_moe.run.schema import GATE, Config, Evaluation, Lists, Manifest, RunProtocol, Started, Stored, StoredReading
+from link_moe.run.selection import Selection
 from link_moe.run.storage import calibration_digest
 from link_moe.serving.calibration import Calibration
-from link_moe.serving.list_metrics import measure_lists
+from link_moe.serving.list_metrics import is_listable, measure_lists
 from link_moe.serving.predictor import Predictor, unable_on_unseen_nodes
 from link_moe.serving.session import Session
 from link_moe.tasks.metrics import evaluate
@@ -56,7 +60,9 @@ def train_run(
     names = suited_experts(options, graph, split.name, by_name, models.hardware.device, models.checkpoints)
     if split.is_tested_on_new_nodes and not any(expert_class(name).supports_unseen_nodes for name in names):
         raise LinkMoeError(f"--test-graph: none of the experts ({', '.join(names)}) can score unseen nodes; add ranker")
-    GateModule(**options[GATE]).require_inputs(graph.num_features)
+    (gate := GateModule(**options[GATE])).require_inputs(graph.num_features)
+    if gate.reads_ranks and split.sets["valid"].groups.are_complete:
+        raise LinkMoeError(f"{split.name}: a gate with inputs=with_ranks is for links without types")
     for checkpoint in models.checkpoints.values():
         checkpoint.require_data(split.training_digest, split.name)
     split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
@@ -64,11 +70,16 @@ def train_run(
         learned = task.held_back(split, plan.seed)
         own = learned.sets | {"gate": gate_negatives(learned, plan.seed)}
         split = replace(split, sets=split.sets | {new: replace(own[old], name=new) for old, new in HELD_BACK.items()})
-    # Sorted, so that the order in which experts are listed changes no score.
-    options = {name: options[name] for name in [*sorted(names), GATE]}
+    is_default = not by_name and not PRESETS[plan.preset]
+    # To give an expert options is to ask for it.
+    asked = [*models.checkpoints, *plan.options]
+    optional = [name for name in names if is_default and name in task.optional_experts and name not in asked]
+    experts = {name: expert_class(name)(**options[name]) for name in names}
+    selection = Selection(experts, learned.graph, plan.budget, is_default, optional, asked, models.checkpoints)
+    options = {name: options[name] for name in [*sorted(selection.order), GATE]}
     if watcher is not None:
-        models.report_to(watcher, split, learned, options)
-    _Steps(split, learned, models, options, progress).complete()
+        models.report_to(watcher, split, learned, options, optional)
+    _Steps(split, learned, models, options, selection, progress).complete()
     return models.run
 
 
@@ -78,10 +89,17 @@ class _Steps:
     The sets of `split` are scored. The experts train on `learned`: that split, or one within its training graph.
     """
 
-    def __init__(self, split: Split, learned: Split, models: Models, options: dict[str, Options], progress: Progress):
+    def __init__(
+        self,
+        split: Split,
+        learned: Split,
+        models: Models,
+        options: dict[str, Options],
+        selection: Selection,
+        progress: Progress,
+    ) -> None:
         self.split, self.learned, self.models, self.options, self.progress = split, learned, models, options, progress
-        self.run, self.plan = models.run, models.plan
-        self.names = [name for name in options if name != GATE]
+        self.run, self.plan, self.selection = models.run, models.plan, selection
         self.heuristics = split.task.heuristics.for_graph(learned.graph)
         self.heuristics_key = digest(version("link-moe"), record_of(self.heuristics))
         self.experts: dict[str, Expert] = {}
@@ -96,7 +114,10 @@ class _Steps:
         )
         with self.run.claimed(split, started) as digests:
             sets = self._cached_sets()
-            predictor, out_of_fold = self._predictor(sets)
+            key = digest([each.digest for each in self.models.stored.values()], self.heuristics_key)
+            shared = ListInputs(self.run, self.experts, self.heuristics, key, self.progress)
+            sets = shared.for_the_gate(sets, self.learned)
+            predictor, out_of_fold = self._predictor(sets, shared.thresholds)
             metrics = {"valid": self._metrics(predictor, sets["valid"], out_of_fold)}
             if "test" in sets:
                 on_test = predictor.for_unseen_nodes(split.name) if split.is_tested_on_new_nodes else predictor
@@ -104,19 +125,13 @@ class _Steps:
             evaluation = {name: Evaluation.of(split.sets[name], split.negatives, gate_links) for name in metrics}
 
             key = digest([each.digest for each in self.models.stored.values()], self.heuristics_key, dict(digests))
-            # A list holds new links of the training graph, so it cannot be measured on repeats or on another graph.
-            is_listable = "test" in sets and split.sets["test"].graph is split.graph and not evaluation["test"].repeats
-            if self.plan.lists and is_listable:
-                on_training = replace(split.served, graph=split.graph)
-                lists = self.run.kept_lists(
-                    key, lambda: measure_lists(Session(predictor, on_training), split, self.progress)
-                )
+            if self.plan.lists and is_listable(split):
+                lists = self.run.kept_lists(key, partial(self._lists, shared, predictor, sets["test"]))
                 metrics["test"] = {model: found | lists["metrics"][model] for model, found in metrics["test"].items()}
                 evaluation["test"] = evaluation["test"].model_copy(update={"lists": Lists(**lists["counts"])})
             with self.progress("calibration", 1):
-                calibration = self.run.kept_calibration(key, partial(calibrate, predictor, split, sets, self.plan.seed))
-            for expert in self.experts.values():  # a spent Trainer is a cycle, and holds its model for a while
-                expert._prepared_graphs.clear()
+                calibration = self._calibration(key, shared, predictor, sets)
+            self._forget_graphs()  # a spent Trainer is a cycle, and holds its model for a while
 
             manifest = Manifest(
                 **started.model_dump(exclude={"finished"}),
@@ -126,11 +141,36 @@ class _Steps:
                 models=self.models.stored,
                 heuristics_key=self.heuristics_key,
                 serving=Stored(key=key, digest=calibration_digest(calibration)),
+                thresholds=shared.stored_thresholds,
+                list_negatives=shared.stored_negatives,
                 metrics_digest=digest(metrics),
                 evaluation=evaluation,
                 protocol=RunProtocol.of(split, gate_links),
             )
             self.run.finish(split, manifest, metrics)
+
+    def _calibration(
+        self, key: str, shared: ListInputs, predictor: Predictor, sets: dict[str, CachedSet]
+    ) -> Calibration:
+        """The figures are taken, so the experts now meet the graph that they serve on, with all its links."""
+        shared.scored.clear()
+        if self.split.serving_graph is not self.split.graph:
+            self._forget_graphs()
+        if shared.thresholds:
+            shared.keep_thresholds(self.split.serving_graph)
+        return self.run.kept_calibration(key, partial(calibrate, predictor, self.split, sets, self.plan.seed))
+
+    def _forget_graphs(self) -> None:
+        for expert in self.experts.values():
+            expert._prepared_graphs.clear()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.experts)
+
+    @property
+    def _training_free(self) -> list[str]:
+        return [name for name, expert in self.experts.items() if not expert.needs_trainer]
 
     @property
     def _left_out(self) -> list[str]:
@@ -139,38 +179,59 @@ class _Steps:
     def _config(self, predictor: Predictor) -> Config:
         return Config(
             experts=self.names,
-            options=self.options,
+            options={name: self.options[name] for name in [*self.names, GATE]},
             heuristics=record_of(self.heuristics),
             reverse_links_expert=predictor.reverse_links_expert,
             repeat_floor=predictor.repeat_floor,
             reading=StoredReading(**asdict(self.split.reading)),
             left_out_on_new_nodes=self._left_out,
+            training_free=self._training_free,
+            optional=list(self.selection.optional),
+            skipped=self.selection.skipped,
+            budget=self.plan.budget,
         )
 
     def _cached_sets(self) -> dict[str, CachedSet]:
-        logits, sets = [self._expert_logits(name) for name in self.names], {}
-        prepared = cache(self.heuristics.prepare)
+        sets, prepared, tables = self.split.scored_sets, cache(self.heuristics.prepare), {}
 
         def table(held_out: RankingSet, rows: slice) -> np.ndarray:
             return prepared(held_out.graph)(held_out.pairs[rows])
 
-        with self.progress("heuristics", len(self.split.scored_sets)) as advance:
-            for name, each in self.split.scored_sets.items():
-                heuristics = self.run.kept_heuristics(self.heuristics_key, each, partial(table, each))
-                inputs = GateInputs.of(each.graph, each.pairs, [found.get(name) for found in logits], heuristics)
-                sets[name] = CachedSet(each, inputs)
+        with self.progress("heuristics", len(sets)) as advance:
+            for name, each in sets.items():
+                tables[name] = self.run.kept_heuristics(self.heuristics_key, each, partial(table, each))
                 advance()
-        return sets
+        logits, judged = {}, sets.get(HELD_BACK["valid"], sets["valid"])
+        so_far = dict(zip(self.heuristics.columns, tables[judged.name].T, strict=True))
+        for name in self.selection.order:
+            if self.selection.admits(name, judged, so_far):
+                logits[name] = self._expert_logits(name, tables)
+                so_far[name] = logits[name][judged.name]
+        # Sorted, so that the order in which experts are listed changes no score.
+        self.experts, self.models.stored = dict(sorted(self.experts.items())), dict(sorted(self.models.stored.items()))
+        columns = {part: [logits[name].get(part) for name in self.experts] for part in sets}
+        return {
+            part: CachedSet(each, GateInputs.of(each.graph, each.pairs, columns[part], tables[part]))
+            for part, each in sets.items()
+        }
 
-    def _expert_logits(self, name: str) -> dict[str, np.ndarray]:
+    def _lists(self, shared: ListInputs, predictor: Predictor, test: CachedSet) -> dict[str, Any]:
+        listed, links = shared.listed(self.split), test.inputs.take(test.ranking_set.rows(Role.POSITIVE))
+        with self.progress("lists", 1):
+            return measure_lists(listed, predictor, self.split, predictor.combine(self.split.graph, links).score)
+
+    def _expert_logits(self, name: str, tables: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """By set. An expert that cannot score a new graph has none for it."""
         options, kind, sets, logits = self.options[name], expert_class(name), self.split.scored_sets, {}
-        with self.progress(name, kind(**options).max_epochs + len(sets)) as advance:
+        steps = kind(**options).max_epochs + len(sets)
+        with nullcontext(lambda: None) if issubclass(kind, Heuristic) else self.progress(name, steps) as advance:
             data, data_digest = LinkDataModule._of(self.learned), self.learned.training_digest
             expert = self.experts[name] = self.models.trained(name, kind, options, data, data_digest, advance)
             encoded = lru_cache(1)(partial(EncodedGraph, expert))
 
             def scores(held_out: RankingSet, rows: slice) -> np.ndarray:
+                if (column := heuristic_column(expert, self.heuristics)) is not None:
+                    return tables[held_out.name][rows, column]
                 return encoded(held_out.graph).score(held_out.pairs[rows]).numpy()
 
             # Graph by graph, so that each is encoded once, and the training graph last, as the lists need it next.
@@ -183,14 +244,15 @@ class _Steps:
             encoded.cache_clear()  # a spent Trainer is a cycle that holds this frame
         return logits
 
-    def _predictor(self, sets: dict[str, CachedSet]) -> tuple[Predictor, np.ndarray]:
+    def _predictor(self, sets: dict[str, CachedSet], thresholds: dict[str, np.ndarray]) -> tuple[Predictor, np.ndarray]:
         """And the gated scores of the validation pairs, each from a gate that never saw it."""
         split, options, valid = self.split, self.options[GATE], sets["valid"]
         if split.is_tested_on_new_nodes and self._left_out == self.names:
             raise unable_on_unseen_nodes(split.name, self.names)
         fold_models = FOLDS * (self.plan.gate_links == "valid")
         for_training = {name: each for name, each in sets.items() if name != "test"}
-        without = partial(GateData, self.names, for_training, left_out=self._left_out, heuristics=self.heuristics)
+        facts: dict[str, Any] = {"left_out": self._left_out, "training_free": self._training_free}
+        without = partial(GateData, self.names, for_training, heuristics=self.heuristics, **facts)
         with self.progress(GATE, (fold_models + 1) * options["max_epochs"]) as advance:
             data = without(fold=None)
             gate = self.models.trained(
@@ -208,7 +270,8 @@ class _Steps:
             out_of_fold = self.run.kept_logits(GATE, self.models.stored[GATE], valid.ranking_set, compute)
         able = (name for name, expert in self.experts.items() if expert.learns_reciprocity)
         reverse = next(able, None) if self.learned.hides_reverse_links else None
-        return Predictor(split.task, self.heuristics, self.experts, gate, reverse, split.repeat_floor), out_of_fold
+        parts = split.task, self.heuristics, self.experts, gate, reverse, split.repeat_floor
+        return Predictor(*parts, thresholds=thresholds), out_of_fold
 
     def _metrics(self, predictor: Predictor, cached: CachedSet, gated: np.ndarray | None = None) -> dict[str, Any]:
         scores = predictor.by_model(predictor.combine(cached.ranking_set.graph, cached.inputs, gated))
@@ -225,9 +288,6 @@ def calibrate(predictor: Predictor, split: Split, sets: dict[str, CachedSet], se
     else:
         num_tested = len(held_out_links(split.sets, "test")) if "test" in split.sets else 0
     num_tested += len(held_out_links(split.sets, "valid")) - len(split.sets["valid"].rows(Role.POSITIVE))
-    if split.serving_graph is not split.graph:
-        for expert in predictor.experts.values():
-            expert._prepared_graphs.clear()
     open_pairs = Session(predictor, split.served, seed).open_pairs()
     return Calibration(
         links, others, negatives.ranking_set.weight, *open_pairs, split.served.known.num_links, num_tested

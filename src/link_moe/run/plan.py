@@ -1,8 +1,10 @@
 """What a user asks of a run beyond its data: the experts, and the options of each."""
 
 import logging
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 
 import torch
@@ -33,11 +35,14 @@ class Plan:
     checkpoints: Sequence[str | Path] = ()
     accelerator: str = "cpu"
     precision: str | None = None
+    budget: float | None = None
     lists: bool = True
 
     def __post_init__(self) -> None:
         if self.gate_links not in GATE_LINKS:
             raise unknown_name("choice of --gate-links", str(self.gate_links), GATE_LINKS)
+        if self.budget is not None and not (isinstance(self.budget, Real) and 0 < float(self.budget) < math.inf):
+            raise LinkMoeError(f"--budget must be a number of minutes above 0, not {self.budget!r}")
 
 
 PRESETS = {
@@ -51,7 +56,7 @@ def requested_experts(experts: str | Sequence[str] | None, preset: str, task: Ta
     if preset not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
     if experts is None:
-        return list(PRESETS[preset] or (task.default_experts if task else ()))
+        return list(PRESETS[preset] or ((*task.default_experts, *task.optional_experts) if task else ()))
     listed = experts.split(",") if isinstance(experts, str) else experts
     names = list(dict.fromkeys(registered_spelling(name) for name in listed if name.strip()))
     if not names:

@@ -67,6 +67,10 @@ class Config(Record):
     repeat_floor: float | None
     reading: StoredReading
     left_out_on_new_nodes: list[str]
+    training_free: list[str] = []
+    optional: list[str] = []  # those that validation was asked about, whatever it said
+    skipped: dict[str, str] = {}  # why each was not trained
+    budget: float | None = None  # in minutes
 
 
 class Lists(Record):
@@ -75,6 +79,7 @@ class Lists(Record):
     candidates: int
     possible: int
     coverage: float
+    top_coverage: float | None = None  # of the test links that score high enough for the longest list
     sampled_nodes: int = 0
     sampled_candidates: int = 0
 
@@ -165,6 +170,8 @@ class Manifest(Started):
     models: dict[str, Stored]  # each expert, and the gate
     heuristics_key: str
     serving: Stored  # the calibration
+    thresholds: dict[str, Stored] = {}  # of the experts' ranks, by the digest of their graph
+    list_negatives: dict[str, Stored] = {}  # by the set that they take the place of
     metrics_digest: str
     evaluation: dict[str, Evaluation]
     protocol: RunProtocol

@@ -19,11 +19,12 @@ from scipy import sparse
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.files import read_arrays, read_json, reading, write_arrays, write_json, writing
+from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
 from link_moe.serving.calibration import Calibration
-from link_moe.tasks.ranking import RankingSet
+from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.training.scorer import Model, Options, PairScorer
 
 log = logging.getLogger(__name__)
@@ -190,6 +191,36 @@ def _calibration_values(each: Calibration) -> tuple[Any, ...]:
         each.num_known,
         each.num_tested,
     )
+
+
+# Arrays that belong to the experts together.
+
+
+def arrays_digest(arrays: Mapping[str, np.ndarray]) -> str:
+    return digest(sorted(arrays), *(arrays[name] for name in sorted(arrays)))
+
+
+def write_signed_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    write_arrays(path, {**arrays, "digest": arrays_digest(arrays)})
+
+
+def read_signed_arrays(path: Path, expected: str | None = None) -> dict[str, np.ndarray]:
+    with reading(path, _KIND):
+        arrays = read_arrays(path)
+        claimed = arrays.pop("digest")
+        require_digest(path, arrays_digest(arrays), expected or claimed)
+    return arrays
+
+
+def arrays_of(negatives: CachedSet) -> dict[str, np.ndarray]:
+    inputs = {"logits": negatives.inputs.logits.numpy(), "heuristics": negatives.inputs.heuristics.numpy()}
+    return inputs | {"pairs": negatives.ranking_set.pairs.array(), "weight": negatives.ranking_set.weight}
+
+
+def negatives_from(arrays: Mapping[str, np.ndarray], name: str, graph: Graph) -> CachedSet:
+    pairs = Pairs.from_array(arrays["pairs"])
+    held_out = RankingSet(name, graph, pairs, np.full(len(pairs), Role.POOL, np.int8), arrays["weight"])
+    return CachedSet(held_out, GateInputs.of(graph, pairs, list(arrays["logits"].T), arrays["heuristics"]))
 
 
 # Models.

@@ -6,39 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from link_moe.gate.inputs import GateInputs
+from link_moe.gate.ranks import with_ranks
 from link_moe.graph import Graph, Pairs
 from link_moe.progress import Progress
-from link_moe.serving.lists import best_overall, best_per_node, candidate_keys, without_pairs
-from link_moe.serving.session import Session
-from link_moe.tasks.ranking import Role
+from link_moe.serving.lists import ROWS_PER_USER, Listing, best_overall, best_per_node, without_pairs
+from link_moe.serving.panel import PAIRS_PER_PASS, Panel
+from link_moe.serving.predictor import Predictor, Scores
+from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace, among_sorted, keys_that
 from link_moe.tasks.split import Split
 
 ROWS_PER_NODE = 10
+USER_METRICS = (f"user_recall@{ROWS_PER_USER}", f"user_ndcg@{ROWS_PER_USER}")
+_TIE = 1e-9
 _LENGTHS = (10, 100, 1000)
 _LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_CANDIDATES = 30, 250_000
-
-
-def measure_lists(session: Session, split: Split, progress: Progress) -> dict[str, Any]:
-    """`metrics` by model, and the `counts` behind them. The session is on the training graph."""
-    keys, heuristics = listable_keys(split), session.predictor.heuristics.reported
-    names = ["mixture", *session.experts, *heuristics]
-    sample, columns = sample_of(split.graph, keys, most_measured(split.graph)), [np.empty((len(names), 0))]
-    for pairs, scores in session.passes(sample.keys, "lists", progress):
-        logits = [
-            session.logits(pairs, name) if np.isnan(column).any() else column
-            for name, column in zip(session.experts, scores.logits.T, strict=True)
-        ]
-        columns.append(np.vstack([scores.score, *logits, scores.heuristics.T[: len(heuristics)]]))
-    counts = {"candidates": len(keys), "possible": PairSpace(split.seen).count(), "coverage": coverage(split, keys)}
-    if sample.share < 1:
-        counts |= {"sampled_nodes": len(sample.owners), "sampled_candidates": len(sample.keys)}
-    return {"metrics": list_metrics(split, sample, dict(zip(names, np.hstack(columns), strict=True))), "counts": counts}
-
-
-def most_measured(graph: Graph) -> int:
-    """Candidates. Each costs more in a larger graph, so their number falls until it has a million links."""
-    return int(_LEAST_SAMPLED_CANDIDATES * max(1e6 / graph.num_links, 1) ** 2)
 
 
 class Sample(NamedTuple):
@@ -49,9 +32,78 @@ class Sample(NamedTuple):
     share: float
 
 
-def listable_keys(split: Split) -> np.ndarray:
+class Listed(NamedTuple):
+    """All the candidates of a training graph, and what the experts say of a sample. No test link is read for it."""
+
+    keys: np.ndarray
+    sample: Sample
+    inputs: GateInputs
+
+    @classmethod
+    def of(cls, panel: Panel, split: Split, progress: Progress) -> "Listed":
+        with progress("proposals", 1):
+            keys = listable_keys(split, panel.candidates(split.graph))
+        sample = sample_of(split.graph, keys, most_measured(split.graph))
+        with progress("candidates", math.ceil(len(sample.keys) / PAIRS_PER_PASS)) as advance:
+            return cls(keys, sample, panel.inputs(split.graph.pairs_of(sample.keys), advance))
+
+
+def measure_lists(listed: Listed, predictor: Predictor, split: Split, tested: np.ndarray) -> dict[str, Any]:
+    """`metrics` by model, and the `counts` behind them. `tested` holds the mixture's scores of the test links."""
+    graph, (keys, sample, inputs), mixed = split.graph, listed, [np.empty(0)]
+    for start in range(0, len(inputs), PAIRS_PER_PASS):
+        some = inputs.take(slice(start, start + PAIRS_PER_PASS))
+        some = with_ranks(graph, some, predictor.thresholds[graph.digest]) if predictor.gate.reads_ranks else some
+        mixed.append(predictor.combine(graph, some).score)
+    scores = Scores(np.concatenate(mixed), inputs.logits.numpy(), np.empty(0), inputs.heuristics.numpy())
+    counts: dict[str, Any] = {
+        "candidates": len(keys),
+        "possible": PairSpace(split.seen).count(),
+        "coverage": coverage(split, keys),
+    }
+    last = np.sort(scores.score)[-math.ceil(len(tested) * sample.share) :].min(initial=np.inf)
+    found = among_sorted(graph.keys(split.sets["test"].part(Role.POSITIVE)), keys)[tested >= last]
+    counts["top_coverage"] = float(found.mean()) if len(found) else None
+    if sample.share < 1:
+        counts |= {"sampled_nodes": len(sample.owners), "sampled_candidates": len(sample.keys)}
+    return {"metrics": list_metrics(split, sample, predictor.by_model(scores)), "counts": counts}
+
+
+def is_listable(split: Split) -> bool:
+    """A list holds new links of the training graph, so it cannot be measured on repeats or on another graph."""
+    test = split.sets.get("test")
+    return test is not None and test.graph is split.graph and not test.graph.contains(test.part(Role.POSITIVE)).any()
+
+
+def precision_terms(
+    listed: Listed, test: RankingSet, tested: np.ndarray, candidates: np.ndarray, rows: int | None
+) -> np.ndarray | None:
+    """A term for each test link, whose mean is the precision of the best `rows`. A tie counts by its chance.
+
+    None where only a sample was scored: the score at which the list ends would be a guess.
+    """
+    links = test.rows(Role.POSITIVE)
+    total, scores = len(links) + test.missed, tested[links]
+    if listed.sample.share < 1 or not (length := min(rows or total, len(candidates))):
+        return None
+    last = np.partition(candidates, -length)[-length]
+    # A link's cached score and its score as a candidate may differ by rounding.
+    (above, tied), (is_above, is_tied) = (
+        (each > last + _TIE, abs(each - last) <= _TIE) for each in (candidates, scores)
+    )
+    chance = is_above + is_tied * (length - above.sum()) / tied.sum()
+    is_candidate = among_sorted(test.graph.keys(test.pairs)[links], listed.keys)
+    return np.pad(chance * is_candidate * total / (rows or total), (0, test.missed))
+
+
+def most_measured(graph: Graph) -> int:
+    """Candidates. Each costs more in a larger graph, so their number falls until it has a million links."""
+    return int(_LEAST_SAMPLED_CANDIDATES * max(1e6 / graph.num_links, 1) ** 2)
+
+
+def listable_keys(split: Split, keys: np.ndarray) -> np.ndarray:
     """The training graph's candidates that could be test links. Validation links and known non-links are not."""
-    graph, keys, arrived = split.graph, candidate_keys(split.graph), PairSpace(split.graph).arrived
+    graph, arrived = split.graph, PairSpace(split.graph).arrived
     keys = without_pairs(graph, keys, split.non_links)
     return keys[keys_that(graph, keys, lambda pairs: ~split.seen.contains(pairs) & arrived(pairs))]
 
@@ -86,11 +138,26 @@ def list_metrics(split: Split, sample: Sample, scores: Mapping[str, np.ndarray])
             rows = math.ceil(length * share)
             found[f"precision@{length}"] = right[:rows].sum() / rows
             found[f"recall@{length}"] = right[:rows].sum() * (length / rows) / total
-        right = is_link[best_per_node(graph, pairs, values[order], owners, ROWS_PER_NODE).places]
+        lists = best_per_node(graph, pairs, values[order], owners, ROWS_PER_USER)
+        right = is_link[lists.places[lists.rank <= ROWS_PER_NODE]]
+        if PairSpace(graph).has_users:
+            found |= _user_metrics(lists, is_link[lists.places], links, owners, graph)
         found[f"node_precision@{ROWS_PER_NODE}"] = right.sum() / max(len(right), 1)
         found[f"node_recall@{ROWS_PER_NODE}"] = right.sum() / wanted
         metrics[model] = {name: float(value) for name, value in found.items()}
     return metrics
+
+
+def _user_metrics(lists: Listing, right: np.ndarray, links: Pairs, users: np.ndarray, graph: Graph) -> dict[str, float]:
+    """Recall and NDCG, each as a mean over the users who have a test link."""
+    assert lists.owner is not None
+    wanted = np.bincount(np.concatenate(links.ends()), minlength=graph.num_nodes)
+    if not len(users := users[wanted[users] > 0]):
+        return {}
+    worth = 1 / np.log2(np.arange(2, ROWS_PER_USER + 2))
+    hits, gain = (np.bincount(lists.owner, each, len(wanted))[users] for each in (right, right * worth[lists.rank - 1]))
+    ideal = worth.cumsum()[wanted[users].clip(max=ROWS_PER_USER) - 1]
+    return dict(zip(USER_METRICS, ((hits / wanted[users]).mean(), (gain / ideal).mean()), strict=True))
 
 
 def coverage(split: Split, keys: np.ndarray) -> float:

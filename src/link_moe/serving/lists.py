@@ -9,7 +9,8 @@ from link_moe.heuristics.candidates import PER_NODE, near_pairs, wider_near_pair
 from link_moe.tasks.space import PairSpace, among_sorted
 
 MOST_SCORED_WHOLE = 500_000
-_CANDIDATES_PER_ROW = 3
+ROWS_PER_USER = 20
+_CANDIDATES_PER_ROW, _PROPOSALS, _PROPOSALS_PER_LINK = 3, 100_000, 0.6
 
 
 class Listing(NamedTuple):
@@ -29,13 +30,24 @@ def candidate_keys(graph: Graph, rows: int = 0) -> np.ndarray:
     return (near_pairs(graph) if per_node <= PER_NODE else wider_near_pairs(graph, per_node)).keys
 
 
+def proposals_per_node(graph: Graph, rows: int = 0) -> int:
+    """How many each expert proposes. A user's list is read far down, and a large graph cannot afford many.
+
+    The nodes of a dense graph lack more links.
+    """
+    usual = ROWS_PER_USER if PairSpace(graph).has_users else int(np.clip(_PROPOSALS // graph.num_nodes, 1, 10))
+    return max(usual, -(-rows // graph.num_nodes), int(_PROPOSALS_PER_LINK * graph.num_links / graph.num_nodes))
+
+
 def without_pairs(graph: Graph, keys: np.ndarray, unwanted: Pairs) -> np.ndarray:
     return keys[~among_sorted(keys, np.sort(graph.keys(unwanted)))] if len(unwanted) else keys
 
 
 def best_overall(scores: np.ndarray, count: int) -> Listing:
     """Tied pairs keep their order."""
-    places = np.argsort(-scores, kind="stable")[:count]
+    last = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
+    places = np.flatnonzero(scores >= last)
+    places = places[np.argsort(-scores[places], kind="stable")[:count]]
     return Listing(places, None, np.arange(1, len(places) + 1))
 
 

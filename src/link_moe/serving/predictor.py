@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -48,6 +48,7 @@ class Predictor:
         repeat_floor: where a link can happen again, every link of the graph scores above it. No model learns from
             such a pair, so this adds what the training years show.
         left_out: the experts that may not be used, as on nodes that they have not seen.
+        thresholds: for the run's own graphs, by digest, what the experts' ranks follow from.
     """
 
     task: Task
@@ -58,6 +59,7 @@ class Predictor:
     repeat_floor: float | None = None
     calibration: Calibration | None = None
     left_out: Collection[str] = ()
+    thresholds: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

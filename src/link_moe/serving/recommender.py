@@ -15,10 +15,9 @@ from link_moe.graph.nodes import NodeIds
 from link_moe.io.cells import as_text
 from link_moe.io.output import scored_columns
 from link_moe.progress import Progress
-from link_moe.serving.lists import MOST_SCORED_WHOLE, Listing, best_overall, candidate_keys, without_pairs
+from link_moe.serving.lists import MOST_SCORED_WHOLE, Listing, best_overall, without_pairs
 from link_moe.serving.session import Session
 from link_moe.tasks.space import keys_that
-from link_moe.tasks.split import ServedGraph, Task
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ def recommendations(
     else:
         owners, count = (None, top or _DEFAULT_TOP) if per_node is None else (space.owners, per_node)
     relations = task.relations(served.nodes, None if relation is None else as_text(relation))
-    keys = _candidates(task, served, owners, count, for_nodes is not None, relations)
+    keys = _candidates(session, owners, count, for_nodes is not None, relations)
     keys = without_pairs(served.graph, keys, served.non_links)
     if owners is None:  # no model of a timed graph has learned when a node without links will get one
         keys = keys[keys_that(served.graph, keys, space.arrived)]
@@ -109,8 +108,9 @@ def _found(nodes: NodeIds, for_nodes: Any) -> np.ndarray:
 
 
 def _candidates(
-    task: Task, served: ServedGraph, owners: np.ndarray | None, count: int, every_pair: bool, relations: range
+    session: Session, owners: np.ndarray | None, count: int, every_pair: bool, relations: range
 ) -> np.ndarray:
+    task, served = session.predictor.task, session.served
     space, size = task.space(served.known, with_absent=True), served.graph.num_nodes
     possible = space.count()
     rows = min(count, possible) if owners is None else min(count, size) * len(owners)
@@ -125,7 +125,7 @@ def _candidates(
         return space.keys_from(owners, relations)
     if is_narrowed and size * each <= MOST_SCORED_WHOLE:
         return space.keys_from(np.arange(size), relations)
-    keys = candidate_keys(served.known, rows if owners is None else count * size)
+    keys = session.candidates(served.known, rows if owners is None else count * size)
     if is_narrowed:
         keys = keys[served.known.pairs_of(keys).array()[:, 2] == relations[0]]
     if len(keys) < possible:

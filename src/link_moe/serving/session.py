@@ -1,7 +1,7 @@
 """A predictor at work on one graph."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,29 +10,30 @@ import torch
 
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, unknown_name
-from link_moe.experts.base import EncodedGraph
 from link_moe.experts.registry import registered_spelling
 from link_moe.gate.inputs import GateInputs
+from link_moe.gate.ranks import with_ranks
 from link_moe.graph import Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.progress import Progress
 from link_moe.serving.calibration import Calibration
-from link_moe.serving.lists import Listing, best_overall, best_per_node
+from link_moe.serving.lists import Listing, best_overall, best_per_node, proposals_per_node
+from link_moe.serving.panel import PAIRS_PER_PASS, Panel
 from link_moe.serving.predictor import Predictor, Scores
 from link_moe.tasks.negatives import NEGATIVES, Strata
 from link_moe.tasks.split import ServedGraph, require_non_links
 
-PAIRS_PER_PASS = 2**18
 _LEAST_TO_THIN = 2_000_000
 
 
-class Session:
-    """Owns all that is prepared or encoded for its graph. That is done once, when it is first needed."""
+class Session(Panel):
+    """The experts with their gate."""
 
     def __init__(self, predictor: Predictor, served: ServedGraph, seed: int = 0) -> None:
-        self.predictor, self.served, self.graph, self.seed = predictor, served, served.graph, seed
-        usable = (name for name in predictor.experts if name not in predictor.left_out)
-        self.experts = {name: EncodedGraph(predictor.experts[name], self.graph) for name in usable}
+        super().__init__(served.graph, predictor.experts, predictor.heuristics, predictor.left_out)
+        self.predictor, self.served, self.seed = predictor, served, seed
+        if self.graph.digest in predictor.thresholds:
+            self.thresholds = predictor.thresholds[self.graph.digest]
 
     def score(self, pairs: Pairs) -> Scores:
         return Scores(*map(np.concatenate, zip(*map(self._scores, _passes(pairs)), strict=True)))
@@ -99,34 +100,31 @@ class Session:
     def open_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """The scores of a sample of the pairs that could be listed, and how many each stands for."""
         graph, rng = self.graph, np.random.default_rng(derived_seed(self.seed, "open pairs"))
-        pairs, weight = Strata(graph, self.served.known).draw(NEGATIVES, rng)
+        pairs, weight = Strata(graph, self.served.known, self.proposals(proposals_per_node(graph))).draw(NEGATIVES, rng)
         is_open = ~np.isin(graph.keys(pairs), graph.keys(self.served.non_links))
         if not is_open.any():  # every pair is labelled, so there is nothing to list either
             is_open[:] = True
         return self.logits(pairs[is_open]), weight[is_open]
 
     def _scores(self, pairs: Pairs) -> Scores:
-        predictor = self.predictor
-        inputs = GateInputs.of(
-            self.graph, pairs, [np.full(len(pairs), np.nan)] * len(predictor.names), self._table(pairs)
-        )
-        asked = predictor.gate.needed(predictor.usable(inputs))
-        for column, name in enumerate(predictor.names):
-            rows = asked[:, column]
+        predictor, table = self.predictor, self._table(pairs)
+        inputs = GateInputs.of(self.graph, pairs, [np.full(len(pairs), np.nan)] * len(predictor.names), table)
+        asked, logits = predictor.gate.needed(predictor.usable(inputs)), inputs.logits.numpy()
+        for column, (name, rows) in enumerate(zip(predictor.names, asked.numpy().T, strict=True)):
             if name == predictor.reverse_links_expert:
-                rows = rows | torch.from_numpy(predictor.reverse_links(self.graph, pairs))
-            if rows.any():
-                inputs.logits[rows, column] = self.experts[name].score(pairs[rows])
+                rows = rows | predictor.reverse_links(self.graph, pairs)
+            if rows.all() and name in self.experts:
+                logits[:, column] = self._of_expert(name, pairs, table)
+            elif rows.any():
+                logits[rows, column] = self._of_expert(name, pairs[torch.from_numpy(rows)], table[rows])
+        if predictor.gate.reads_ranks:
+            inputs = with_ranks(self.graph, inputs, self.thresholds)
         return predictor.combine(self.graph, inputs if asked.all() else replace(inputs, available=asked))
 
     def _alone(self, name: str, pairs: Pairs) -> np.ndarray:
         if name in self.experts:
             return self.experts[name].score(pairs).numpy()
-        return self.predictor.heuristics.column(name, self.graph, pairs)
-
-    @cached_property
-    def _table(self) -> Callable[[Pairs], np.ndarray]:
-        return self.predictor.heuristics.prepare(self.graph)
+        return self.heuristics.column(name, self.graph, pairs)
 
 
 def _passes(pairs: Pairs) -> list[Pairs]:

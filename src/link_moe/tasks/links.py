@@ -12,7 +12,7 @@ from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
-from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.heuristics.scores import HEURISTICS, LinkHeuristics
 from link_moe.kernels.distance import distances
 from link_moe.kernels.nearby import path_nodes
 from link_moe.kernels.neighbours import neighbour_counts
@@ -33,9 +33,10 @@ class LinkTask(Task):
 
     name = "links"
     heuristics = LinkHeuristics
-    default_experts = ("ranker", "buddy")
+    default_experts = ("ranker", *HEURISTICS, "popularity", "itemknn", "gfcf", "rp3beta", "spectral", "als", "ease")
+    optional_experts = ("buddy", "lightgcn")
     link_noun, pair_noun = "link", "pair"
-    candidates = "those near in the graph, by PageRank or in an embedding"
+    candidates = "those near in the graph or in an embedding, and those that the experts propose"
 
     def describe(self, graph: Graph) -> str:
         return f"{graph.num_features:,} features"

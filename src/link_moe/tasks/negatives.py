@@ -10,7 +10,7 @@ import torch
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
-from link_moe.heuristics.candidates import near_pairs
+from link_moe.heuristics.candidates import merged, near_pairs
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace, among_sorted, keys_that
 from link_moe.tasks.split import Split
@@ -18,20 +18,24 @@ from link_moe.tasks.split import Split
 NEGATIVES = 40_000
 _TOP_SHARE, _NEAR_SHARE = 0.4, 0.35
 _MOST_AS_GRAPH = 2**21
+_FAR_PER_LINK, _PAIRS_PER_FAR, _MOST_FAR = 3, 20_000, 150_000
 
 
 class Strata:
     """The non-links of `known`, as the top candidates of `graph`, its other near pairs, and the far pairs."""
 
-    def __init__(self, graph: Graph, known: Graph | None = None) -> None:
+    def __init__(self, graph: Graph, known: Graph | None = None, proposed: np.ndarray | None = None) -> None:
+        """The sorted keys that experts `proposed` count as top candidates."""
         self.known = known or graph
         found = near_pairs(graph)
+        if proposed is not None and len(proposed):
+            found = merged([2 * proposed, 2 * found.keys + ~found.is_top])
         self._space = PairSpace(self.known)
         usable = keys_that(graph, found.keys, self._space.allows)
         self._listed = found.keys[usable & found.is_top], found.keys[usable & ~found.is_top]
         self._num_far = self._space.count() - int(usable.sum())
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Pairs, np.ndarray]:
+    def draw(self, count: int, rng: np.random.Generator, least_far: int = 1) -> tuple[Pairs, np.ndarray]:
         """About `count` distinct pairs in a random order, and weights that add up to the number of non-links."""
         total = self._num_far + sum(map(len, self._listed))
         if total <= count:
@@ -40,7 +44,7 @@ class Strata:
             rng.choice(keys, min(len(keys), int(share * count) + 1), replace=False)
             for keys, share in zip(self._listed, (_TOP_SHARE, _NEAR_SHARE), strict=True)
         )
-        wanted = max(count - len(top) - len(near), 1)
+        wanted = max(count - len(top) - len(near), least_far)
         uniform = self._space.sample(min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
         far = self.known.keys(uniform)
         for listed in self._listed:
@@ -63,7 +67,10 @@ def gate_negatives(split: Split, seed: int) -> RankingSet:
     if not PairSpace(taken).count():
         raise LinkMoeError(f"{split.name}: the graph is too dense: the validation negatives leave none for training")
     rng = np.random.default_rng(derived_seed(seed, "gate negatives"))
-    pairs, weight = Strata(split.graph, taken).draw(NEGATIVES, rng)
+    # With many links, each of a few far pairs would outweigh them all.
+    links = 0 if valid.groups.are_complete else len(valid.rows(Role.POSITIVE))
+    least_far = min(_FAR_PER_LINK * links, _MOST_FAR, PairSpace(taken).count() // _PAIRS_PER_FAR) + 1
+    pairs, weight = Strata(split.graph, taken).draw(NEGATIVES, rng, least_far)
     if taken is split.seen:
         keys = taken.keys(pairs)
         free = ~np.any([np.isin(keys, taken.keys(chunk)) for chunk in measured.chunks(_MOST_AS_GRAPH)], axis=0)

@@ -84,6 +84,11 @@ class PairSpace:
         return np.arange(self.known.num_nodes) if self._side is None else np.flatnonzero(~self._side)
 
     @property
+    def has_users(self) -> bool:
+        """Whether the owners are a side of their own, as a recommender's users are."""
+        return self._side is not None
+
+    @property
     def lists_per_pair(self) -> int:
         return 1 if self.known.directed or self._side is not None else 2
 

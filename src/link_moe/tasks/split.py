@@ -192,7 +192,8 @@ class Task(ABC):
 
     Attributes:
         heuristics: the pair features that the gate reads.
-        default_experts: those of the preset `fast`.
+        default_experts: those of the preset `fast`, in the order of their claim to a run's time.
+        optional_experts: costly ones, which that preset trains only where validation speaks for them.
         link_noun, pair_noun: for messages.
         candidates: how those of a list are found, in words.
     """
@@ -201,6 +202,7 @@ class Task(ABC):
     space: ClassVar[type[PairSpace]] = PairSpace
     heuristics: ClassVar[type[LinkHeuristics]]
     default_experts: ClassVar[tuple[str, ...]]
+    optional_experts: ClassVar[tuple[str, ...]] = ()
     link_noun: ClassVar[str]
     pair_noun: ClassVar[str]
     candidates: ClassVar[str]

@@ -1,0 +1,66 @@
+"""Several experts at work on one graph, before a gate weighs them."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from link_moe.experts.base import EncodedGraph, Expert
+from link_moe.experts.heuristic import heuristic_column
+from link_moe.gate.inputs import GateInputs
+from link_moe.gate.ranks import reference_pairs, thresholds_of
+from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import distinct_keys
+from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.serving.lists import candidate_keys, proposals_per_node
+from link_moe.tasks.space import PairSpace, keys_that
+
+PAIRS_PER_PASS = 2**18
+
+
+class Panel:
+    """Owns all that is prepared or encoded for its graph. That is done once, when it is first needed."""
+
+    def __init__(
+        self, graph: Graph, experts: Mapping[str, Expert], heuristics: LinkHeuristics, left_out: Collection[str] = ()
+    ) -> None:
+        self.graph, self.heuristics, self._names = graph, heuristics, list(experts)
+        self.experts = {name: EncodedGraph(expert, graph) for name, expert in experts.items() if name not in left_out}
+        self._columns = {name: heuristic_column(expert, heuristics) for name, expert in experts.items()}
+
+    def inputs(self, pairs: Pairs, advance: Callable[[], None] = lambda: None) -> GateInputs:
+        """From every expert that is not left out."""
+        table, logits = np.empty((len(pairs), len(self.heuristics.columns))), np.empty((len(self._names), len(pairs)))
+        for start in range(0, len(pairs), PAIRS_PER_PASS):
+            rows = slice(start, start + PAIRS_PER_PASS)
+            table[rows] = self._table(pairs[rows])
+            for name in self.experts:
+                logits[self._names.index(name), rows] = self._of_expert(name, pairs[rows], table[rows])
+            advance()
+        given = [row if name in self.experts else None for name, row in zip(self._names, logits, strict=True)]
+        return GateInputs.of(self.graph, pairs, given, table)
+
+    def candidates(self, known: Graph, rows: int = 0) -> np.ndarray:
+        """Sorted `Graph.keys` of non-links of `known`, for `rows` rows: the near pairs, and all the proposals."""
+        keys, space = candidate_keys(known, rows), PairSpace(known, with_absent=True)
+        if len(keys) == space.count():
+            return keys
+        proposed = self.proposals(proposals_per_node(known, rows))
+        return distinct_keys(np.concatenate([keys, proposed[keys_that(known, proposed, space.allows)]]))
+
+    def proposals(self, count: int) -> np.ndarray:
+        found = (expert.proposed_keys(count) for expert in self.experts.values())
+        return distinct_keys(np.concatenate([np.empty(0, np.int64), *found]))
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        """From which each expert's ranks follow."""
+        return thresholds_of(self.graph, self.inputs(reference_pairs(self.graph)))
+
+    def _of_expert(self, name: str, pairs: Pairs, table: np.ndarray) -> np.ndarray:
+        column = self._columns.get(name)
+        return self.experts[name].score(pairs).numpy() if column is None else table[:, column]
+
+    @cached_property
+    def _table(self) -> Callable[[Pairs], np.ndarray]:
+        return self.heuristics.prepare(self.graph)
