@@ -80,7 +80,7 @@ def assert_is_whole(server, models=MODELS):
             pd.testing.assert_frame_equal(sent[local.columns], local, check_dtype=False)
         assert run.summary["test/mrr"] == metrics["mixture" if name == "gate" else name]["mrr"]
         assert run.state == "finished"
-    [(gate_id, gate)] = [(key, run) for key, run in server.runs.items() if run.name == "gate"]
+    [(gate_id, gate)] = [(key, run) for key, run in server.runs.items() if run.name == "gate" and not run.deleted]
     assert all(server.uploads.get(f"/run/{gate_id}/{gate.summary[name]['path']}") for name in TABLES)
     committed = {each["artifactSequence"]["name"] for each in server.artifacts.values() if each["state"] == "COMMITTED"}
     assert committed == {"run-mixture", *(f"run-{gate_id}-{name}" for name in TABLES)}

@@ -1,5 +1,7 @@
 """Matrix factorisation for implicit feedback, by alternating least squares."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -40,7 +42,7 @@ class ALS(CollaborativeFilter):
 
     def completed(self, links: Interactions) -> list[Scores]:
         # Rounding errors grow over the sweeps, so the scores repeat more closely where 64 bits cost little.
-        kind = np.float64 if len(links.place) * self.width <= _MOST_IN_64_BITS else np.float32
+        kind: Any = np.float64 if len(links.place) * self.width <= _MOST_IN_64_BITS else np.float32
         left = np.zeros((len(links.sources), self.width), kind)
         right = 0.1 * np.random.default_rng(0).standard_normal((len(links.targets), self.width), np.float32).astype(
             kind

@@ -58,7 +58,7 @@ class Interactions:
             self.sources, self.targets = everyone[~self.side], everyone[self.side]
             self.matrix = kept_rows(self.matrix[self.sources][:, self.targets])
             self.place = np.where(self.side, self.side.cumsum(), (~self.side).cumsum()) - 1
-        self.transposed = self.matrix if self.is_symmetric else kept_rows(self.matrix.T.tocsr())
+        self.transposed: sparse.csr_array = self.matrix if self.is_symmetric else kept_rows(self.matrix.T.tocsr())
         self.row_degree, self.column_degree = (np.diff(each.indptr) for each in (self.matrix, self.transposed))
 
     def cells(self, pairs: Pairs) -> Pairs:
