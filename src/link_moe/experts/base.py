@@ -115,6 +115,7 @@ class Expert(PairScorer):
         return logits[: len(batch.positives)], logits[len(batch.positives) :]
 
     def loss(self, positive: Tensor, negative: Tensor) -> Tensor:
+        """From the logits of a step's links and of its negatives. By default, the balanced cross-entropy."""
         return binary_cross_entropy(positive, negative)
 
     @classmethod
@@ -257,18 +258,21 @@ class EncodedGraph:
         self.expert, self.graph = expert, graph
 
     def score(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
-        """The ranks take whole chunks, cut as one process cuts them, so that each logit keeps every bit."""
-        expert, graph, size = self.expert, self.graph, self.expert.pairs_per_decode
         # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
-        keys, places = np.unique(graph.keys(pairs), return_inverse=True)
+        keys, places = np.unique(self.graph.keys(pairs), return_inverse=True)
+        return self.score_sorted(self.graph.pairs_of(keys), ranks)[places]
+
+    def score_sorted(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
+        """For the pairs of rising keys. The ranks take chunks as one process cuts them, so no logit loses a bit."""
+        expert, size = self.expert, self.expert.pairs_per_decode
 
         def decoded(start: int) -> Tensor:
-            chunk = graph.pairs_of(keys[start : start + size]).to(expert.device)
-            return expert._decode(*self._encoded, chunk).cpu().double()
+            chunk = pairs if len(pairs) <= size else pairs[start : start + size]
+            return expert._decode(*self._encoded, chunk.to(expert.device)).cpu().double()
 
         with expert._evaluating():
-            logits = ranks.mapped(decoded, range(0, len(keys), size))
-        return expert._require_finite(torch.cat([torch.empty(0, dtype=torch.float64), *logits]))[places]
+            logits = ranks.mapped(decoded, range(0, len(pairs), size)) or [torch.empty(0, dtype=torch.float64)]
+        return expert._require_finite(logits[0] if len(logits) == 1 else torch.cat(logits))
 
     def proposed_keys(self, count: int) -> np.ndarray:
         """The `Graph.keys` of the expert's proposals, in no order."""

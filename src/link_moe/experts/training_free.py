@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -62,10 +62,10 @@ class Interactions:
         self.row_degree, self.column_degree = (np.diff(each.indptr) for each in (self.matrix, self.transposed))
 
     def cells(self, pairs: Pairs) -> Pairs:
-        """Each pair's row and column. One within a side gets the first cell."""
+        """Each pair's row and column and then, if symmetric, the mirror cells. A pair within a side gets cell 0."""
+        ends = np.array(pairs.ends())
         if self.side is None:
-            return pairs.to("cpu")
-        ends = np.stack(pairs.ends())
+            return Pairs(*map(torch.from_numpy, np.hstack([ends, ends[::-1]]) if self.is_symmetric else ends))
         ends = self.place[np.where(self.side[ends[0]], ends[::-1], ends)] * (self.side[ends[0]] != self.side[ends[1]])
         return Pairs(*torch.from_numpy(ends))
 
@@ -187,9 +187,9 @@ class CollaborativeFilter(TrainingFree):
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
         links, terms = graph.attached["completion"]
         cells = links.cells(pairs)
-        cells = Pairs.concat(cells, cells.flipped()) if links.is_symmetric else cells
-        scores = np.sum([term.at(cells) for term in terms], axis=0).reshape(1 + links.is_symmetric, len(pairs))
-        return torch.from_numpy(np.arcsinh(scores.mean(axis=0) / self.unit))
+        scores = reduce(np.add, (term.at(cells) for term in terms))
+        mean = (scores[: len(pairs)] + scores[len(pairs) :]) / 2 if links.is_symmetric else scores
+        return torch.from_numpy(np.arcsinh(mean / self.unit))
 
     def propose(self, state: None, graph: Graph, count: int) -> Pairs:
         links, terms = graph.attached["completion"]

@@ -38,7 +38,7 @@ def thresholds_of(graph: Graph, reference: GateInputs) -> np.ndarray:
 def with_ranks(graph: Graph, inputs: GateInputs, thresholds: np.ndarray) -> GateInputs:
     """A rank is the number of thresholds above the logit, so about the binary logarithm of its place, up to 4."""
     ranks, owners = torch.empty(*inputs.logits.shape, 2), torch.from_numpy(np.stack(_owners(graph, inputs.pairs), 1))
-    for rows in torch.arange(len(inputs)).split(4096):
+    for rows in (slice(start, start + 4096) for start in range(0, len(inputs), 4096)):
         gaps = torch.from_numpy(thresholds)[owners[rows]].sub_(inputs.logits[rows].float()[:, None, :, None])
         ranks[rows] = gaps.div_(_SOFTNESS).clamp_(-20, 20).sigmoid_().sum(dim=3).transpose(1, 2)
     if not graph.directed and graph.side is None:  # nothing tells the two ends apart

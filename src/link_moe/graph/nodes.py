@@ -61,7 +61,7 @@ class NodeIds:
     def find_in_column(self, ids: np.ndarray, column: int) -> np.ndarray:
         """As `find`, for the ids of sources (column 0) or of targets (column 1)."""
         index, rows = self._lookups[column]
-        return rows[index.get_indexer(ids)]
+        return rows[index.get_indexer(pd.Index(ids, dtype=object))]
 
     def find_relations(self, names: np.ndarray) -> np.ndarray:
         """The index of each, and -1 for an unknown one."""

@@ -57,9 +57,10 @@ class Panel:
         """From which each expert's ranks follow."""
         return thresholds_of(self.graph, self.inputs(reference_pairs(self.graph)))
 
-    def _of_expert(self, name: str, pairs: Pairs, table: np.ndarray) -> np.ndarray:
-        column = self._columns.get(name)
-        return self.experts[name].score(pairs).numpy() if column is None else table[:, column]
+    def _of_expert(self, name: str, pairs: Pairs, table: np.ndarray, is_sorted: bool = False) -> np.ndarray:
+        if (column := self._columns.get(name)) is not None:
+            return table[:, column]
+        return (self.experts[name].score_sorted if is_sorted else self.experts[name].score)(pairs).numpy()
 
     @cached_property
     def _table(self) -> Callable[[Pairs], np.ndarray]:

@@ -110,11 +110,13 @@ class Session(Panel):
         predictor, table = self.predictor, self._table(pairs)
         inputs = GateInputs.of(self.graph, pairs, [np.full(len(pairs), np.nan)] * len(predictor.names), table)
         asked, logits = predictor.gate.needed(predictor.usable(inputs)), inputs.logits.numpy()
+        keys = self.graph.keys(pairs)  # checked once, since for a few pairs sorting costs an expert more than scoring
+        is_sorted = bool((np.diff(keys) > 0).all()) and self.graph.pairs_of(keys).source.equal(pairs.source)
         for column, (name, rows) in enumerate(zip(predictor.names, asked.numpy().T, strict=True)):
             if name == predictor.reverse_links_expert:
                 rows = rows | predictor.reverse_links(self.graph, pairs)
             if rows.all() and name in self.experts:
-                logits[:, column] = self._of_expert(name, pairs, table)
+                logits[:, column] = self._of_expert(name, pairs, table, is_sorted)
             elif rows.any():
                 logits[rows, column] = self._of_expert(name, pairs[torch.from_numpy(rows)], table[rows])
         if predictor.gate.reads_ranks:
