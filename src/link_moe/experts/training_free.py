@@ -58,8 +58,8 @@ class Interactions:
             self.sources, self.targets = everyone[~self.side], everyone[self.side]
             self.matrix = kept_rows(self.matrix[self.sources][:, self.targets])
             self.place = np.where(self.side, self.side.cumsum(), (~self.side).cumsum()) - 1
-        self.transposed: sparse.csr_array = self.matrix if self.is_symmetric else kept_rows(self.matrix.T.tocsr())
-        self.row_degree, self.column_degree = (np.diff(each.indptr) for each in (self.matrix, self.transposed))
+        self.transposed = self.matrix if self.is_symmetric else sparse.csr_array(kept_rows(self.matrix.T.tocsr()))
+        self.row_degree, self.column_degree = np.diff(self.matrix.indptr), np.diff(self.transposed.indptr)
 
     def cells(self, pairs: Pairs) -> Pairs:
         """Each pair's row and column and then, if symmetric, the mirror cells. A pair within a side gets cell 0."""
