@@ -1,5 +1,6 @@
 PYTHON ?= python3
 DATA ?= demo
+SLOW ?= slow
 LINK_MOE_DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALLED := .venv/installed
@@ -21,7 +22,7 @@ test: $(INSTALLED)
 	$(PYTEST) -m "not slow"
 
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) -m "$(SLOW)"
 
 test-all: test test-slow
 

@@ -21,6 +21,7 @@ def test_a_notebook_stores_no_output(path):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_the_notebooks_run(tmp_path, monkeypatch):
     """In one kernel, to import torch once. No notebook sees another's names."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))

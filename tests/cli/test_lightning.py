@@ -37,6 +37,7 @@ def small_gcn(split_folder, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_the_four_commands_work_exactly_as_written(cli):
     fitted = table(cli("fit", *config("ncnc")))
     best, last = (
@@ -53,6 +54,7 @@ def test_the_four_commands_work_exactly_as_written(cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slowest
 def test_every_expert_has_a_configuration_that_fits_and_reloads(split_folder, cli, name):
     arguments = (*config(name), f"--data.source={split_folder}")
     shorter = ("--model.steps=100", "--model.non_links=3000") if name == "ranker" else ()

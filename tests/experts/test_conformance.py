@@ -11,6 +11,7 @@ from tests.support import BUILT_IN, TYPED_ONLY
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in (*BUILT_IN, *TYPED_ONLY) if name != "popularity"])
+@pytest.mark.slowest
 def test_every_built_in_expert_passes(name):
     epochs = expert_class(name)().max_epochs
     shorter = {"max_epochs": epochs // 6 + 1} if epochs > 1 else {}

@@ -137,6 +137,7 @@ def test_experts_without_weights_cannot_pass_for_each_other(ring_file, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_every_model_stays_at_chance_on_a_graph_without_structure(tmp_path):
     features = np.random.default_rng(0).random((600, 50)) < 0.1
     folder = write_split_folder(tmp_path / "noise", nx.gnp_random_graph(600, 0.04, seed=0), features.astype(float))

@@ -244,6 +244,7 @@ def test_candidates_and_small_passes_give_the_lists_of_scoring_every_pair(ring, 
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_ring_of_100_000_nodes_never_scores_every_pair(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(list_metrics, "most_measured", lambda graph: 250_000)
