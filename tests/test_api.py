@@ -68,6 +68,7 @@ def test_metrics_cover_every_model_and_agree_with_the_yardstick(finished_run, sp
         assert {name: value for name, value in figures.items() if "hits@" in name} == pytest.approx(hits)
 
 
+@pytest.mark.slow
 def test_a_star_without_features_runs_every_expert_that_can(caplog):
     caplog.set_level(logging.INFO)
     star = pd.DataFrame({"from": "hub", "to": [f"s{i:02}" for i in range(40)]})

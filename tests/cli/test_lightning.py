@@ -63,6 +63,7 @@ def test_every_expert_has_a_configuration_that_fits_and_reloads(split_folder, cl
 
 
 @pytest.mark.parametrize("name", [*TYPED_ONLY, "nbfnet"])
+@pytest.mark.slow
 def test_every_expert_of_triples_has_a_configuration_that_fits_and_reloads(tmp_path, cli, name):
     arguments = (*config(name), f"--data.source={write_triple_folder(tmp_path / 'triples', company(''))}")
     fitted = table(cli("fit", *arguments, *(f"--model.{option}={value}" for option, value in QUICK[name].items())))

@@ -39,6 +39,7 @@ def ranks(folder):
 
 
 @pytest.mark.parametrize("name", ["gcn", "buddy", "ranker", "end_to_end", "awkward", "gate"])
+@pytest.mark.slow
 def test_the_ranks_learn_from_different_pairs_in_every_step(ranks, name):
     first, second = (rank[name]["steps"] for rank in ranks)
     assert len(first) == len(second) > 1

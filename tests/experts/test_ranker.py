@@ -39,6 +39,7 @@ def test_a_timed_fold_is_what_came_next_among_the_nodes_that_had_arrived():
         assert fold.graph.degree[Pairs.concat(fold.links, fold.non_links).array()].all()
 
 
+@pytest.mark.slow
 def test_the_ranker_learns_that_links_come_in_bursts():
     """Each node is awake for a while, and a link joins two that are. Only the times tell who still is."""
     rng = np.random.default_rng(0)
@@ -50,6 +51,7 @@ def test_the_ranker_learns_that_links_come_in_bursts():
     assert metrics["ranker"]["auroc"] > max(0.93, *(metrics[name]["auroc"] + 0.05 for name in ("katz", "ppr", "ra")))
 
 
+@pytest.mark.slow
 def test_links_that_are_always_returned_are_recommended_back():
     rng = np.random.default_rng(0)
     pairs = np.array(nx.gnm_random_graph(200, 800, seed=0).edges)

@@ -165,6 +165,7 @@ FORMATS = {
 
 
 @pytest.mark.parametrize(("name", "kind"), [(name, kind) for name, (_, kinds, *_) in FORMATS.items() for kind in kinds])
+@pytest.mark.slow
 def test_a_graph_is_read_as_it_was_written(name, kind):
     write, _, ids, shared_ids = FORMATS[name]
     for seed in range(4):

@@ -40,6 +40,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_metrics_analyses_and_score_agree(kind, tmp_path):
     data, flags = KINDS[kind]
     other = load_split(LINKS.map("m{}".format), seed=1)

@@ -38,6 +38,7 @@ def every_score(mixture):
 
 
 @pytest.mark.parametrize("change", ["deleted", "replaced"])
+@pytest.mark.slow
 def test_the_test_files_reach_no_score(split_folder, finished_run, tmp_path, change):
     folder = shutil.copytree(split_folder, tmp_path / "data")
     if change == "deleted":
@@ -55,6 +56,7 @@ def test_the_test_files_reach_no_score(split_folder, finished_run, tmp_path, cha
     assert ("test" in other.metrics) == (change == "replaced")
 
 
+@pytest.mark.slow
 def test_no_expert_or_kernel_meets_a_held_out_link(ring_file, monkeypatch):
     split, seen = load_split(ring_file), []
     held_out = as_set(split.serving_graph.links) - as_set(split.graph.links)

@@ -70,6 +70,7 @@ def test_a_kill_at_any_moment_resumes_to_the_same_folder(story, width):
         assert state(left) == state(ends[width])
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_any_write_is_one_line_and_resumes(story, tmp_path, monkeypatch):
     (data, _, ends), run, failed, replace = story, tmp_path / "run", [], Path.replace
 

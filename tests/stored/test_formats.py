@@ -58,6 +58,7 @@ def test_a_checkpoint_scores_by_the_configuration_saved_with_it(stored, name, cl
     pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv(f"expected/{name}.csv"), atol=CLOSE)
 
 
+@pytest.mark.slow
 def test_every_expert_and_trained_queries_open(tmp_path, cli):
     shutil.unpack_archive(HERE / "format-1-experts.zip", tmp_path)
     for run, file in (("run", "expected.csv"), ("typed-run", "typed-expected.csv")):

@@ -46,6 +46,7 @@ def home(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("run", "folder", "triples"), [("run", "old", OLD), ("inductive", "new", NEW)])
+@pytest.mark.slow
 def test_the_figures_follow_from_what_score_gives(home, run, folder, triples):
     entities = sorted({end for h, _, t in triples for end in (h, t)})
     questions = []
