@@ -22,7 +22,7 @@ from link_moe.experts.registry import expert_class
 from link_moe.files import read_json, reading, write_json, writing
 from link_moe.gate.inputs import CachedSet
 from link_moe.gate.module import GateModule
-from link_moe.gate.ranks import with_ranks
+from link_moe.gate.ranks import ranked
 from link_moe.io.sources import load_split
 from link_moe.paper.baselines import METHODS, method
 from link_moe.paper.end_to_end import EndToEndModule
@@ -52,16 +52,9 @@ log = logging.getLogger(__name__)
 # The code behind a result. After an edit of it, the result is made again.
 MEASURING = ("serving/list_metrics.py", "tasks/metrics.py", "tasks/ranking.py")
 COMBINING = (
-    *(
-        *MEASURING,
-        "paper/baselines.py",
-        "paper/gate.py",
-        "gate/data.py",
-        "gate/inputs.py",
-        "gate/ranks.py",
-        "serving/predictor.py",
-    ),
-    *("nn/layers.py", "nn/losses.py", "training/trainer.py"),
+    *MEASURING,
+    *("paper/baselines.py", "paper/gate.py", "gate/data.py", "gate/inputs.py", "gate/ranks.py"),
+    *("serving/predictor.py", "nn/layers.py", "nn/losses.py", "training/trainer.py"),
 )
 _Job = tuple[list[Any], Callable[[], Result]]  # all that a result depends on, and how to make it
 
@@ -144,10 +137,7 @@ class TrialRunner:
         if self.has_lists:
             graph = self.split.graph
             self.listed = Listed.of(Panel(graph, run.predictor().experts, run.heuristics), self.split, self.progress)
-            thresholds, inputs = run.thresholds.get(graph.digest), self.listed.inputs
-            self.scored = self.scored.followed_by(
-                inputs if thresholds is None else with_ranks(graph, inputs, thresholds)
-            )
+            self.scored = self.scored.followed_by(ranked(graph, self.listed.inputs, run.thresholds))
 
     def _expert_job(self, name: str) -> _Job:
         logits = self.scored.logits[:, self.caches.experts.index(name)].numpy()

@@ -149,8 +149,8 @@ class Paths:
 
     def __init__(self, links: Interactions, first: float, second: float, last: float) -> None:
         self.left = scaled(links.matrix, 1.0, powers(links.column_degree, first))
-        self.right = scaled(links.transposed, powers(links.column_degree, last), powers(links.row_degree, second))
         self.middle, self.by_row = links.transposed, powers(links.row_degree, second)
+        self.right = scaled(links.transposed, powers(links.column_degree, last), self.by_row)
 
     def at(self, cells: Pairs) -> np.ndarray:
         return entries_of_product(self.left, self.middle, self.right, cells)

@@ -46,11 +46,14 @@ def with_ranks(graph: Graph, inputs: GateInputs, thresholds: np.ndarray) -> Gate
     return replace(inputs, ranks=ranks)
 
 
-def ranked(cached: CachedSet, thresholds: Mapping[str, np.ndarray]) -> CachedSet:
-    """With ranks, if there are `thresholds` under the digest of its graph."""
-    graph = cached.ranking_set.graph
+def ranked(graph: Graph, inputs: GateInputs, thresholds: Mapping[str, np.ndarray]) -> GateInputs:
+    """With ranks, if there are `thresholds` under the digest of the graph."""
     found = thresholds.get(graph.digest)
-    return cached if found is None else CachedSet(cached.ranking_set, with_ranks(graph, cached.inputs, found))
+    return inputs if found is None else with_ranks(graph, inputs, found)
+
+
+def ranked_set(cached: CachedSet, thresholds: Mapping[str, np.ndarray]) -> CachedSet:
+    return replace(cached, inputs=ranked(cached.ranking_set.graph, cached.inputs, thresholds))
 
 
 def _owners(graph: Graph, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ from link_moe.files import PARTIAL_SUFFIX, changing, partial_of, read_json, read
 from link_moe.gate.data import GateData
 from link_moe.gate.inputs import CachedSet, GateInputs, select_experts
 from link_moe.gate.module import GateModule
-from link_moe.gate.ranks import ranked
+from link_moe.gate.ranks import ranked_set
 from link_moe.graph import Graph
 from link_moe.graph.features import Features
 from link_moe.heuristics.blocks import block_of
@@ -193,7 +193,7 @@ class Run:
 
     def cached(self, name: str) -> CachedSet:
         """One of the scored sets, with the experts' logits and ranks, and the heuristics."""
-        return ranked(self._unranked(name), self.thresholds)
+        return ranked_set(self._unranked(name), self.thresholds)
 
     def _unranked(self, name: str) -> CachedSet:
         held_out, config = self.split.sets[name], self.manifest.config

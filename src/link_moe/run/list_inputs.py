@@ -8,7 +8,7 @@ from link_moe.digests import digest
 from link_moe.experts.base import Expert
 from link_moe.gate.data import HELD_BACK
 from link_moe.gate.inputs import CachedSet
-from link_moe.gate.ranks import ranked
+from link_moe.gate.ranks import ranked_set
 from link_moe.graph import Graph
 from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.progress import Progress
@@ -48,7 +48,7 @@ class ListInputs:
             # Each graph is prepared in turn, and the one that the experts hold already comes first.
             for part in (name, *reversed(sets)):
                 self.keep_thresholds(sets[part].ranking_set.graph, sets[part].ranking_set.has_new_nodes)
-            return {part: ranked(each, self.thresholds) for part, each in sets.items()}
+            return {part: ranked_set(each, self.thresholds) for part, each in sets.items()}
 
     def keep_thresholds(self, graph: Graph, is_new: bool = False) -> None:
         if graph.digest not in self.thresholds:
