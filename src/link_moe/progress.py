@@ -8,6 +8,8 @@ log = logging.getLogger(__name__)
 
 # `with progress(label, most_steps) as advance:` shows one stage.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+Row = dict[str, float]  # of a training curve
+RowListener = Callable[[Row], None]
 
 
 @contextmanager

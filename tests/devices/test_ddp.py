@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from link_moe.progress import logged_progress
-from link_moe.run.folder import Run, RunCaches
+from link_moe.run.caches import RunCaches
+from link_moe.run.folder import Run
 from link_moe.run.pipeline import train_run
 from link_moe.run.plan import Plan
 from link_moe.training.devices import Ranks

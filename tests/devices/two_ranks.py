@@ -24,7 +24,7 @@ from link_moe.paper.end_to_end import JointBatch
 from link_moe.paper.gate import PaperGate
 from link_moe.tasks.choice import split_graph
 from link_moe.training.batches import TrainingBatch
-from link_moe.training.scorer import AnyModelDDP
+from link_moe.training.trainable import AnyModelDDP
 from tests.devices.support import quiet_trainer, small
 from tests.gate.support import planted
 from tests.support import as_set, communities, graph_of

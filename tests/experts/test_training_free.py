@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from link_moe import Pairs
-from link_moe.experts.base import EncodedGraph
 from link_moe.experts.lightgcn import LightGCN
+from link_moe.experts.model import EncodedGraph
 from link_moe.experts.registry import expert_class
 from link_moe.experts.training_free import interactions, leading_subspace
 from link_moe.kernels.products import best_of_product, entries_of_product

@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from link_moe import GateModule, LinkMoeError, Pairs
-from link_moe.gate.data import FOLDS, GateData
+from link_moe.gate.data import GateData
+from link_moe.gate.folds import FOLDS
 from link_moe.gate.inputs import GateInputs
 from link_moe.graph.features import Features
 from link_moe.heuristics.scores import COLUMNS, LinkHeuristics

@@ -25,8 +25,7 @@ WORDS = sparse.random_array((40, 30), density=0.15, random_state=0, format="csr"
 
 def on_test_pairs(metric, split, name):
     parts = (split.sets["test"].part(role) for role in (Role.POSITIVE, Role.NEGATIVE))
-    metric.update(*(torch.tensor(getattr(Heuristics(split.graph, part), name)()) for part in parts))
-    return 100 * metric.compute().item()
+    return 100 * metric.of(*(torch.tensor(getattr(Heuristics(split.graph, part), name)()) for part in parts)).item()
 
 
 @pytest.mark.parametrize("dataset", PAPER)

@@ -10,7 +10,7 @@ import torch
 import link_moe
 from link_moe import LinkMoeError, Pairs
 from link_moe.io.sources import load_split
-from link_moe.run.folder import RunCaches
+from link_moe.run.caches import RunCaches
 from link_moe.tasks.ranking import Role
 from tests.analysis.pages import words as words_of
 from tests.io.ogb_support import NODES, SPLITS, write_ogb_folder

@@ -9,7 +9,7 @@ import pytest
 import link_moe
 from link_moe import Expert, GateModule, LinkMoeError
 from link_moe.io.sources import load_split
-from link_moe.run.folder import RunCaches
+from link_moe.run.caches import RunCaches
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.ranking import Role
 from tests.support import all_pairs, as_set, communities, quick, write_rows

@@ -13,7 +13,7 @@ from link_moe import Expert, GateModule, LinkMoeError
 from link_moe.experts.registry import expert_class
 from link_moe.io.sources import load_split
 from link_moe.run import pipeline
-from link_moe.run.folder import RunCaches
+from link_moe.run.caches import RunCaches
 from link_moe.run.storage import cached, read_cache
 from link_moe.tasks.ranking import Role
 from tests.support import (

@@ -13,7 +13,7 @@ import torch
 import link_moe
 from link_moe import LinkMoeError
 from link_moe.files import write_arrays, writing
-from link_moe.run.folder import RunCaches
+from link_moe.run.caches import RunCaches
 from link_moe.run.storage import cached
 from link_moe.tasks.ranking import RankingSet, Role
 from tests.support import RING, graph_of, pairs_of, write_rows

@@ -11,7 +11,8 @@ import link_moe
 from link_moe.experts.ranker import Ranker
 from link_moe.io.sources import load_split
 from link_moe.run import storage
-from link_moe.run.folder import Run, RunCaches
+from link_moe.run.caches import RunCaches
+from link_moe.run.folder import Run
 from link_moe.run.schema import Started
 from link_moe.tasks import negatives
 from link_moe.tasks.ranking import RankingSet, Role

@@ -14,7 +14,7 @@ import link_moe
 from link_moe import LinkMoeError
 from link_moe.graph.features import Features
 from link_moe.run import models, storage
-from link_moe.run.folder import RunCaches
+from link_moe.run.caches import RunCaches
 from tests.support import LEARNED, QUICK, all_pairs, graph_of, quick
 
 EXPERTS = (*LEARNED, "aa")

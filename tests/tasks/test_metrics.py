@@ -22,8 +22,7 @@ ALL = [MRR, lambda: HitsAtK(1), lambda: ExpectedMRR(5), AUROC, AveragePrecision]
 
 
 def measure(metric, positive, negative):
-    metric.update(torch.tensor(positive, dtype=torch.float64), torch.tensor(negative, dtype=torch.float64))
-    return metric.compute().item()
+    return metric.of(torch.tensor(positive, dtype=torch.float64), torch.tensor(negative, dtype=torch.float64)).item()
 
 
 def tied_scores(seed, *shape):
@@ -87,12 +86,9 @@ def test_ties(positive, negative, expected):
 
 
 @pytest.mark.parametrize("make", ALL)
-def test_batches_accumulate_and_large_logits_do_not_tie(make):
+def test_large_logits_do_not_tie(make):
     positive, negative = tied_scores(0, 200)
-    metric = make()
-    for part in zip(np.array_split(positive, 3), np.array_split(negative, 3), strict=True):
-        metric.update(*(torch.tensor(scores + 1000) for scores in part))
-    assert metric.compute().item() == pytest.approx(measure(make(), positive, negative))
+    assert measure(make(), positive + 1000, negative + 1000) == pytest.approx(measure(make(), positive, negative))
 
 
 @pytest.mark.parametrize("make", ALL)

@@ -13,7 +13,7 @@ import link_moe
 from link_moe import LinkMoeError
 from link_moe.cli.main import main
 from link_moe.io.sources import load_split
-from link_moe.run.folder import RunCaches
+from link_moe.run.caches import RunCaches
 from link_moe.tasks.dataset import ReadOptions
 from tests.support import communities, quick, write_rows, write_split_folder
 from tests.typed.graphs import company, write_triple_folder

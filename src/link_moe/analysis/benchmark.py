@@ -27,8 +27,8 @@ from link_moe.io.sources import load_split
 from link_moe.paper.baselines import METHODS, method
 from link_moe.paper.end_to_end import EndToEndModule
 from link_moe.paper.gate import PaperGate
-from link_moe.progress import Progress
-from link_moe.run.folder import RunCaches
+from link_moe.progress import Progress, RowListener
+from link_moe.run.caches import RunCaches
 from link_moe.run.models import Outline, Watcher, code_digest
 from link_moe.run.pipeline import train_run
 from link_moe.run.plan import Plan, full_options, requested_experts, suited_experts
@@ -42,7 +42,7 @@ from link_moe.tasks.ranking import Role
 from link_moe.tasks.split import Split
 from link_moe.training.data_module import LinkDataModule
 from link_moe.training.scorer import Options, complete_options
-from link_moe.training.trainer import RowListener, train
+from link_moe.training.trainer import train
 
 if TYPE_CHECKING:
     from link_moe.analysis.tracking import Tracker

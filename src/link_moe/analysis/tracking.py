@@ -28,12 +28,13 @@ from link_moe.analysis.study import study_of
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError, one_line
 from link_moe.files import read_json, write_json
+from link_moe.progress import Row, RowListener
 from link_moe.run.folder import Run
 from link_moe.run.models import Outline, Watcher
 from link_moe.run.schema import GATE
 from link_moe.serving.predictor import MIXTURE
 from link_moe.training.scorer import MONITOR
-from link_moe.training.trainer import LOSS, Row, RowListener
+from link_moe.training.trainer import LOSS
 
 log = logging.getLogger(__name__)
 

@@ -3,22 +3,17 @@
 Each imports what it needs when it needs it: `split` loads no library that trains, and a mistyped query not even torch.
 """
 
-import inspect
 import logging
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
 import link_moe
 from link_moe import analysis
+from link_moe.cli.terminal import print_table, progress
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.queries.syntax import MOST_PER_SHAPE, MOST_STEPS, Engine, parse, require_count
 
@@ -145,19 +140,14 @@ def profile(data: list[str], out: str, seeds: str, **given: Any) -> None:
 
 
 def experts() -> None:
-    from link_moe.cli.results import print_table
-    from link_moe.experts.registry import expert_class, expert_names, package_of
+    from link_moe.experts.registry import expert_names, package_of, summary_of
 
     rows = [("name", "package", "needs", "idea")]
     for name in expert_names():
         try:
-            found = expert_class(name)
+            rows.append((name, package_of(name), *summary_of(name)))
         except LinkMoeError as error:
             log.warning("%s", error)
-            continue
-        idea = inspect.cleandoc(found.__doc__ or "").partition("\n")[0]
-        needs = "features" if found.needs_features else "relations" if found.needs_edge_types else "-"
-        rows.append((name, package_of(name), needs, idea))
     print_table(rows)
 
 
@@ -201,14 +191,3 @@ def short_name(data: str) -> str:
     if data == STANDARD_STREAM or path.is_dir():
         return "stdin" if data == STANDARD_STREAM else path.name
     return Path(path.stem if path.suffix[1:].lower() in PACKINGS else path.name).stem
-
-
-@contextmanager
-def progress(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and everywhere one line when the stage is done."""
-    console, start = Console(stderr=True), time.monotonic()
-    columns = TextColumn("{task.description:<11}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(label, total=most_steps)
-        yield lambda: bar.advance(task)
-    log.info("%-11s done in %.1f s", label, time.monotonic() - start)

@@ -21,7 +21,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.training.devices import Hardware
-from link_moe.training.scorer import AnyModelDDP
+from link_moe.training.trainable import AnyModelDDP
 
 
 def in_slurm_job() -> bool:

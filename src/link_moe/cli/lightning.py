@@ -24,16 +24,17 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from link_moe.cli.arguments import Parser
 from link_moe.cli.commands import short_name, spare_inputs
 from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
-from link_moe.cli.results import print_table
+from link_moe.cli.terminal import print_table
 from link_moe.errors import LinkMoeError, flags_spelled, one_line
 from link_moe.experts.base import Expert
 from link_moe.experts.registry import expert_class, registered_spelling
 from link_moe.files import changing, reading
 from link_moe.io.output import scored_columns, write_table
-from link_moe.run.folder import RunCaches
+from link_moe.run.caches import RunCaches
 from link_moe.training.data_module import LinkDataModule, data_argument
 from link_moe.training.model_names import MIXTURES, class_path, current_name, registered_name, stored_name
-from link_moe.training.scorer import MONITOR, PairScorer
+from link_moe.training.scorer import MONITOR
+from link_moe.training.trainable import Trainable
 from link_moe.training.trainer import signals_passed_on, without_lightning_greetings
 
 log = logging.getLogger(__name__)
@@ -127,7 +128,7 @@ def run_lightning(command: str, arguments: list[str]) -> None:
             command,
             arguments,
             config_file,
-            model_class=PairScorer,
+            model_class=Trainable,
             datamodule_class=RunCaches if is_gate else LinkDataModule,
             subclass_mode_model=True,
             parser_class=_Parser,
@@ -163,7 +164,7 @@ class _Parser(Parser, LightningArgumentParser):
 
 
 class _CLI(LightningCLI):
-    model: PairScorer
+    model: Trainable
 
     def __init__(self, command: str, arguments: list[str], config_file: Path | None, **kwargs: Any) -> None:
         self._command, self._config_file = command, config_file

@@ -1,21 +1,13 @@
 """Tables of metrics, on standard output."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from link_moe.cli.terminal import print_table
 from link_moe.run.schema import Lists, Manifest
 from link_moe.serving.list_metrics import ROWS_PER_NODE, USER_METRICS
 from link_moe.serving.lists import ROWS_PER_USER
 from link_moe.tasks.choice import TASKS
 from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
-
-
-def print_table(rows: Sequence[Sequence[str]], numbers: bool = False) -> None:
-    """Plain columns that are never cut to the terminal's width. `numbers` sets all but the first to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = [">" if column and numbers else "<" for column in range(len(widths))]
-    for row in rows:
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip())
 
 
 def print_comparison(manifest: Manifest, metrics: dict[str, Any]) -> None:

@@ -1,30 +1,27 @@
 """The base class of every link predictor."""
 
 from collections.abc import Iterable
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch.callbacks import Callback, EarlyStopping
 from torch import Tensor
 
-from link_moe.errors import LinkMoeError, require_not_negative, require_positive
-from link_moe.experts.blueprints import Blueprint, blueprint_of, shape_of, upgraded
-from link_moe.experts.memory import Footprint, Step, too_large
-from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.blocks import block_of, record_of
-from link_moe.heuristics.scores import LinkHeuristics
-from link_moe.nn.layers import NodeInput
+from link_moe.errors import LinkMoeError
+from link_moe.experts.blueprints import blueprint_of
+from link_moe.experts.memory import too_large
+from link_moe.experts.model import EncodedGraph, LinkModel
+from link_moe.graph import Graph, Pairs
 from link_moe.nn.losses import binary_cross_entropy
 from link_moe.tasks.ranking import RankingSet
 from link_moe.tasks.split import Split
 from link_moe.training.batches import TrainingBatch, link_batches
-from link_moe.training.devices import ALONE, Ranks, full_precision
-from link_moe.training.scorer import MONITOR, PairScorer
+from link_moe.training.scorer import MONITOR
+from link_moe.training.trainable import Trainable
 
 
-class Expert(PairScorer):
+class Expert(LinkModel, Trainable):
     """A link predictor: options in `__init__`, layers in `build`, work per graph in `encode`, per pair in `decode`.
 
     The base class owns the training step, the negatives, the masking of target links, the loss, the
@@ -38,71 +35,6 @@ class Expert(PairScorer):
         batch_size: Links in a step; by default a fifth of an epoch's.
         clip_norm: The largest norm of a step's gradient, if there is a limit.
     """
-
-    needs_features: ClassVar[bool] = False
-    needs_edge_types: ClassVar[bool] = False
-    supports_direction: ClassVar[bool] = False
-    supports_edge_types: ClassVar[bool] = False
-    supports_unseen_nodes: ClassVar[bool] = False
-    # Whether its logit, as log-odds at even odds, has learned what a link from the target to the source says.
-    learns_reciprocity: ClassVar[bool] = False
-    # Whether a step's positives leave the graph that `encode` and `decode` see.
-    masks_targets: ClassVar[bool] = True
-    # Cheap experts or heuristics that read what it reads. Where it is optional, it trains only if one does well.
-    stand_ins: ClassVar[tuple[str, ...]] = ()
-    # How many pairs `decode` gets at once in scoring.
-    pairs_per_decode: ClassVar[int] = 4096
-
-    def __init__(
-        self,
-        lr: float = 0.01,
-        weight_decay: float = 0.0,
-        max_epochs: int = 100,
-        patience: int = 20,
-        batch_size: int | None = None,
-        clip_norm: float | None = None,
-    ) -> None:
-        super().__init__()
-        self.save_hyperparameters()
-        require_positive(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, clip_norm=clip_norm)
-        require_not_negative(weight_decay=weight_decay)
-        self.lr = lr
-        self.weight_decay = weight_decay
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.batch_size = batch_size
-        self.clip_norm = clip_norm
-        self._record: Blueprint = {}
-        self._prepared_graphs: dict[tuple[str, torch.device], Graph] = {}
-
-    # What an expert writes.
-
-    def build(self, shape: GraphShape) -> None:
-        """Make the layers."""
-
-    def encode(self, graph: Graph) -> Any:
-        """The state that `decode` reads. Runs in every training step, and once per graph in scoring."""
-        return None
-
-    def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
-        """Logits [P]. A pair's logit must not depend on the other pairs."""
-        raise NotImplementedError(f"{type(self).__name__} must define decode.")
-
-    # What it may write.
-
-    def pretrain(self, graph: Graph) -> None:
-        """Fit state that is saved with the weights. Runs once on the CPU, after `build` and before `prepare`."""
-
-    def prepare(self, graph: Graph) -> Graph:
-        """Return `graph.attach(...)` with work that needs no weights. Runs once per graph, and is not saved.
-
-        Masking keeps the attachments, so whatever they hold of the training links is visible in training.
-        """
-        return graph
-
-    def propose(self, state: Any, graph: Graph, count: int) -> Pairs | None:
-        """About `count` likely new links for each node. They join the candidates for lists."""
-        return None
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[Any]:
         """One epoch's batches, for `training_logits`."""
@@ -118,40 +50,10 @@ class Expert(PairScorer):
         """From the logits of a step's links and of its negatives. By default, the balanced cross-entropy."""
         return binary_cross_entropy(positive, negative)
 
-    @classmethod
-    def unsuited_to(cls, graph: Graph) -> str | None:
-        """Why this expert cannot learn from the graph, or None if it can."""
-        if cls.needs_features and graph.features is None:
-            return "needs node features, and the graph has none"
-        if cls.needs_edge_types and not graph.num_relations:
-            return "needs typed links, and the graph has none"
-        if graph.num_relations and not cls.supports_edge_types:
-            return "does not support typed links"
-        if graph.directed and not cls.supports_direction:
-            return "does not support directed graphs"
-        return None
-
-    def peak_memory(self, graph: Graph) -> float:
-        """About the most bytes that training and scoring hold, from options and sizes. Called before `build`."""
-        return self._footprint(graph).peak(graph, Step.on_whole(graph, self.batch_size))
-
-    def seconds_needed(self, graph: Graph) -> float:
-        """About how long it adds to a run on two cores, from options and sizes. `--budget` goes by it."""
-        return self.max_epochs * (0.1 + 1.2e-6 * (graph.num_links + 5 * graph.num_nodes))
-
-    # What it gets.
-
     def training_graph(self, batch: TrainingBatch) -> Graph:
         """The graph of a training step: prepared and, if the expert masks, without the step's links."""
         graph = self._prepared(batch.graph)
         return graph.without(batch.positives) if self.masks_targets else graph
-
-    def score(self, graph: Graph, pairs: Pairs) -> Tensor:
-        """Float64 logits [P] on the CPU, with no dropout, no gradient and no mixed precision."""
-        return EncodedGraph(self, graph).score(pairs)
-
-    def construct(self, blueprint: Blueprint) -> None:
-        super().construct(upgraded(blueprint))
 
     def setup(self, stage: str) -> None:
         graph = self._split.graph
@@ -162,11 +64,6 @@ class Expert(PairScorer):
             self.construct(blueprint_of(graph.shape))
             if stage == "fit":
                 self.pretrain(graph)
-
-    def _fit_without_trainer(self, graph: Graph) -> None:
-        self.construct(blueprint_of(graph.shape))
-        self.pretrain(graph)
-        self.eval()
 
     def training_step(self, batch: Any) -> Tensor:
         positive, negative = self.training_logits(batch)
@@ -194,18 +91,11 @@ class Expert(PairScorer):
         return [*callbacks, EarlyStopping(MONITOR, mode="max", patience=self.patience, strict=False)]
 
     @property
-    def _scores_unseen_nodes(self) -> bool:
-        """Without features, a table with a row for each node stands in for them."""
-        return self.supports_unseen_nodes and not self._node_tables()
-
-    def _footprint(self, graph: Graph) -> Footprint:
-        return Footprint()
+    def _is_fitting(self) -> bool:
+        return self._trainer is not None and not self._trainer.state.stopped
 
     def _link_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[TrainingBatch]:
         return link_batches(graph, rng, self.batch_size)
-
-    def _node_tables(self) -> list[Tensor]:
-        return [each.table for each in self.modules() if isinstance(each, NodeInput) and hasattr(each, "table")]
 
     @property
     def _split(self) -> Split:
@@ -214,73 +104,9 @@ class Expert(PairScorer):
             raise LinkMoeError(f"{type(self).__name__} needs a LinkDataModule as the trainer's datamodule")
         return split
 
-    def _make_layers(self, blueprint: Blueprint) -> None:
-        self._record = blueprint
-        self.build(shape_of(blueprint))
-
-    def _recorded(self, key: str, new: Any) -> Any:
-        """For `build`: what a stored model's blueprint holds under `key`. A new model records `new` there."""
-        return self._record.setdefault(key, new)
-
-    def _recorded_heuristics(self, shape: GraphShape) -> LinkHeuristics:
-        return block_of(self._recorded("heuristics", record_of(LinkHeuristics.for_shape(shape))), [LinkHeuristics])
-
     def _held_out(self, batch: RankingSet) -> tuple[RankingSet, Tensor]:
         self._ranks.require_same(lambda: batch.digest)
         return batch, EncodedGraph(self, batch.graph).score(batch.pairs, self._ranks)
 
     def _data_digest(self) -> str:
         return self._split.training_digest
-
-    def _prepared(self, graph: Graph) -> Graph:
-        key = (graph.digest, self.device)
-        if key not in self._prepared_graphs:
-            if self._trainer is None or self._trainer.state.stopped:  # only training goes back and forth among graphs
-                self._prepared_graphs.clear()
-            with full_precision():  # scoring reuses it
-                self._prepared_graphs[key] = self.prepare(graph.to(self.device))
-        return self._prepared_graphs[key]
-
-    def _decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
-        logits = self.decode(state, graph, pairs)
-        if logits.shape != (len(pairs),):
-            raise ValueError(
-                f"{type(self).__name__}.decode returned shape {list(logits.shape)} for {len(pairs)} pairs, "
-                f"which need [{len(pairs)}]. After Linear(H, 1), call .squeeze(-1)."
-            )
-        return logits
-
-
-class EncodedGraph:
-    """An expert's work on one graph, done at the first pair and kept for all later ones."""
-
-    def __init__(self, expert: Expert, graph: Graph) -> None:
-        self.expert, self.graph = expert, graph
-
-    def score(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
-        # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
-        keys, places = np.unique(self.graph.keys(pairs), return_inverse=True)
-        return self.score_sorted(self.graph.pairs_of(keys), ranks)[places]
-
-    def score_sorted(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
-        """For the pairs of rising keys. The ranks take chunks as one process cuts them, so no logit loses a bit."""
-        expert, size = self.expert, self.expert.pairs_per_decode
-
-        def decoded(start: int) -> Tensor:
-            chunk = pairs if len(pairs) <= size else pairs[start : start + size]
-            return expert._decode(*self._encoded, chunk.to(expert.device)).cpu().double()
-
-        with expert._evaluating():
-            logits = ranks.mapped(decoded, range(0, len(pairs), size)) or [torch.empty(0, dtype=torch.float64)]
-        return expert._require_finite(logits[0] if len(logits) == 1 else torch.cat(logits))
-
-    def proposed_keys(self, count: int) -> np.ndarray:
-        """The `Graph.keys` of the expert's proposals, in no order."""
-        with self.expert._evaluating():
-            pairs = self.expert.propose(*self._encoded, count)
-        return np.empty(0, np.int64) if pairs is None else self.graph.keys(pairs)
-
-    @cached_property
-    def _encoded(self) -> tuple[Any, Graph]:
-        prepared = self.expert._prepared(self.graph)
-        return self.expert.encode(prepared), prepared

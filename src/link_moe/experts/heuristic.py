@@ -5,7 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from link_moe.experts.base import Expert
+from link_moe.experts.model import LinkModel
 from link_moe.experts.training_free import TrainingFree
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.scores import LinkHeuristics
@@ -63,7 +63,7 @@ class PersonalisedPageRank(Heuristic):
     column = "ppr"
 
 
-def heuristic_column(expert: Expert, heuristics: LinkHeuristics) -> int | None:
+def heuristic_column(expert: LinkModel, heuristics: LinkHeuristics) -> int | None:
     """Where the table of these `heuristics` holds the expert's logits already, if it does."""
     if isinstance(expert, Heuristic) and expert.heuristics == heuristics:
         return heuristics.columns.index(expert.column)

@@ -1,7 +1,5 @@
 """link-moe's own expert: a few small networks that rank pairs by their heuristics."""
 
-import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +7,8 @@ import torch
 from torch import Tensor
 
 from link_moe.errors import require_positive
-from link_moe.experts.base import Expert
 from link_moe.experts.memory import Footprint, feature_values
+from link_moe.experts.model import LinkModel
 from link_moe.experts.ranker_methods import Examples, LinkMethod, Settings, TripleMethod
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import block_of, record_of
@@ -21,7 +19,7 @@ from link_moe.nn.layers import Ensemble, Standardise
 _ROWS_AT_ONCE, _LEAST_REACH = 2048, 30.0
 
 
-class Ranker(Expert):
+class Ranker(LinkModel):
     """Rank a pair by its heuristics and feature cosines, learning from links hidden fold by fold.
 
         logit(u, v) = the mean over the members of MLP(pair features(u, v))
@@ -104,30 +102,6 @@ class Ranker(Expert):
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
         features = torch.from_numpy(graph.attached["pair_features"](pairs.to("cpu"))).to(self.device)
         return torch.cat([self._member_scores(rows).mean(dim=0) for rows in features.split(_ROWS_AT_ONCE)])
-
-    def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[Examples]:
-        """The examples stay on the model's device, and so does every batch."""
-        self._examples = Examples(*(part.to(self.device) for part in self._described(graph, rng)))
-        return self.method.batches(graph, self._examples, self.standardise.spread, rng)
-
-    def training_step(self, batch: Examples) -> Tensor:
-        """Each member has its own loss, so that their errors differ."""
-        logits = self._member_scores(torch.cat([batch.links, batch.non_links.flatten(0, -2)])).float()
-        loss = self.method.loss(logits[:, : len(batch.links)], logits[:, len(batch.links) :], batch.weight)
-        self.log("train/loss", loss, on_step=True, on_epoch=False, batch_size=len(batch.links))
-        return loss * self.members
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # One far non-link that looks plausible stands for thousands, and would throw the weights off.
-        torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm or 2 * math.sqrt(self.members))
-
-    def configure_optimizers(self) -> Any:
-        optimizer, epochs = super().configure_optimizers(), max(self.trainer.max_epochs or 0, self.max_epochs)
-        decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * self.method.steps(self._split.graph))
-        return [optimizer], [{"scheduler": decay, "interval": "step"}]
-
-    def on_fit_end(self) -> None:
-        self._examples = None
 
     def seconds_needed(self, graph: Graph) -> float:
         """A small graph has more folds."""

@@ -1,12 +1,20 @@
 """Finding experts by name, among the entry points of the installed packages."""
 
+import ast
+import inspect
 from importlib.metadata import EntryPoint, distribution
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from link_moe.errors import LinkMoeError, one_line, unknown_name
-from link_moe.experts.base import Expert
 from link_moe.training.model_names import GROUP, installed_experts
 
+if TYPE_CHECKING:
+    from link_moe.experts.base import Expert
+    from link_moe.experts.model import LinkModel
+
 _OWN_PACKAGE = "link-moe"
+_NEEDS = {"needs_features": "features", "needs_edge_types": "relations"}
 _RESERVED = ("mixture", "gate")  # entries of metrics.json and of the options
 
 
@@ -25,8 +33,17 @@ def built_in_names() -> list[str]:
     return sorted(distribution(_OWN_PACKAGE).entry_points.select(group=GROUP).names)
 
 
-def expert_class(name: str) -> type[Expert]:
-    """Import that expert alone."""
+def expert_class(name: str) -> "type[Expert]":
+    """As a Lightning module."""
+    from link_moe.experts.trainable import trainable
+
+    return trainable(scoring_class(name))
+
+
+def scoring_class(name: str) -> "type[LinkModel]":
+    """Import that expert alone, and no more of it than scores."""
+    from link_moe.experts.model import LinkModel
+
     entry = _entry(name)
     failure = f"the expert {name!r} of the package {_package(entry)}"
     if name in _RESERVED:
@@ -35,9 +52,25 @@ def expert_class(name: str) -> type[Expert]:
         found = entry.load()
     except (Exception, SystemExit) as error:  # a plugin's import can fail in any way
         raise LinkMoeError(f"{failure} does not load: {type(error).__name__}: {one_line(error)}") from error
-    if not (isinstance(found, type) and issubclass(found, Expert)):
+    if not (isinstance(found, type) and issubclass(found, LinkModel)):
         raise LinkMoeError(f"{failure} is not a subclass of link_moe.Expert")
     return found
+
+
+def summary_of(name: str) -> tuple[str, str]:
+    """What it needs, and its idea. A built-in expert's are read from its source, since torch takes seconds to load."""
+    if _package(entry := _entry(name)) == _OWN_PACKAGE:
+        module = ast.parse(Path(__file__).with_name(f"{entry.module.rpartition('.')[2]}.py").read_bytes())
+        [own] = [node for node in module.body if isinstance(node, ast.ClassDef) and node.name == entry.attr]
+        text, declared = (
+            ast.get_docstring(own),
+            [ast.unparse(each) for each in own.body if isinstance(each, ast.Assign)],
+        )
+        needs = [word for flag, word in _NEEDS.items() if f"{flag} = True" in declared]
+    else:
+        found = scoring_class(name)
+        text, needs = found.__doc__, [word for flag, word in _NEEDS.items() if getattr(found, flag)]
+    return next(iter(needs), "-"), inspect.cleandoc(text or "").partition("\n")[0]
 
 
 def package_of(name: str) -> str:

@@ -1,7 +1,6 @@
 """The base of the experts that need no trainer, and the three forms that their scores take."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, ClassVar, Protocol
@@ -12,9 +11,9 @@ from scipy import sparse
 from torch import Tensor
 
 from link_moe.errors import require_version
-from link_moe.experts.base import Expert
 from link_moe.experts.blueprints import Blueprint
 from link_moe.experts.memory import Footprint
+from link_moe.experts.model import LinkModel
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
 from link_moe.kernels.products import best_of_product, entries_of_product
@@ -24,7 +23,7 @@ _SCORES_AT_ONCE, _LEAST_SEARCHED, _SEARCHED_PER_LINK = 2**22, 3e7, 1000
 _MOST_FACTOR_VALUES = 20_000_000
 
 
-class TrainingFree(Expert):
+class TrainingFree(LinkModel):
     """It has no weights, and `prepare` fits it to the graph in hand. So it serves on all the known links."""
 
     supports_direction = True
@@ -34,12 +33,6 @@ class TrainingFree(Expert):
 
     def __init__(self) -> None:
         super().__init__(max_epochs=1)
-
-    def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterable[Any]:
-        return [()]  # under `link-moe fit`, Lightning validates, and saves a checkpoint, only after a step
-
-    def training_step(self, batch: Any) -> Any:
-        return torch.zeros((), requires_grad=True)
 
 
 class Interactions:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.errors import LinkMoeError, require_positive, require_version
-from link_moe.gate.data import GateData
-from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.inputs import GateInputs
 from link_moe.gate.ranks import RANKS_VERSION
 from link_moe.graph.features import SparseMatrix
 from link_moe.heuristics.blocks import block_of, record_of
@@ -17,7 +16,6 @@ from link_moe.heuristics.scores import COLUMNS, LinkHeuristics
 from link_moe.heuristics.triple_scores import TYPED_COLUMNS
 from link_moe.nn.layers import Standardise, one_at_a_time
 from link_moe.tasks.choice import TASKS
-from link_moe.tasks.ranking import RankingSet
 from link_moe.training.devices import ALONE, Ranks
 from link_moe.training.scorer import PairScorer
 
@@ -61,12 +59,12 @@ class Gate(PairScorer):
     """
 
     known_heuristics: ClassVar[tuple[str, ...]] = EVERY_COLUMN
+    reads_heuristics: ClassVar[bool] = True
     branches: nn.ModuleDict
     _columns: Tensor
 
     def __init__(self, inputs: GateFeaturesName | None = None, top_k: int | None = None) -> None:
         super().__init__()
-        self.save_hyperparameters()
         if inputs is not None and inputs not in GATE_FEATURES:
             raise ValueError(f"inputs must be one of {', '.join(GATE_FEATURES)}, not {inputs!r}")
         require_positive(top_k=top_k)
@@ -197,24 +195,10 @@ class Gate(PairScorer):
         losers = votes.argsort(dim=1, descending=True, stable=True)[:, self.top_k :]
         return [votes.softmax(dim=1), votes.scatter(1, losers, -torch.inf).softmax(dim=1)]
 
-    @property
-    def _data(self) -> GateData:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, GateData):
-            raise LinkMoeError("the gate trains on a run's caches: give the run folder as --data.source")
-        return data
-
-    def _held_out(self, batch: CachedSet) -> tuple[RankingSet, Tensor]:
-        self._ranks.require_same(lambda: batch.ranking_set.digest)
-        return batch.ranking_set, self._score(batch.inputs, self._ranks)
-
     def _score(self, inputs: GateInputs, ranks: Ranks) -> Tensor:
         with self._evaluating():
             logits = ranks.mapped(lambda rows: self(inputs.take(rows).to(self.device)).cpu(), inputs.chunk_rows())
         return self._require_finite(torch.cat(logits).double())
-
-    def _data_digest(self) -> str:
-        return self._data.digest
 
 
 def _ranks(inputs: GateInputs) -> Tensor:

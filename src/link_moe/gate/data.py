@@ -14,6 +14,7 @@ from torch import Tensor
 
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
+from link_moe.gate.folds import FOLDS, HELD_BACK, fold_of, folds_of, is_new, without_repeats
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.tasks.choice import task_of
@@ -22,8 +23,6 @@ from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
 from link_moe.tasks.triple_negatives import drawn_by_importance
 from link_moe.training.batches import Epochs, WholeSet
 
-FOLDS = 4
-HELD_BACK = {"valid": "held_back", "gate": "held_back_gate"}  # where a run has them, the gate learns from these instead
 _NEGATIVES_PER_STEP, _NEGATIVES_PER_GROUP = 4096, 48
 
 
@@ -133,7 +132,7 @@ class GateData(LightningDataModule):
         else:
             links, fixed = _cut(valid.ranking_set, self.share)[0]
             negatives = valid.take(fixed)
-        links = links[_is_new(valid.ranking_set, links)]
+        links = links[is_new(valid.ranking_set, links)]
         weight = torch.from_numpy(negatives.ranking_set.weight).float()
         return GateBatch(valid.inputs.take(links), negatives.inputs, weight)
 
@@ -190,25 +189,6 @@ class GateData(LightningDataModule):
         if test.ranking_set.has_new_nodes:
             raise LinkMoeError("the run keeps no ids of its test graph; use `link-moe score --graph`")
         return WholeSet(test.take(np.flatnonzero(test.ranking_set.role != Role.POOL)))
-
-
-def fold_of(rows: np.ndarray) -> np.ndarray:
-    return rows % FOLDS
-
-
-def folds_of(ranking_set: RankingSet, rows: slice = slice(None)) -> np.ndarray:
-    return fold_of(ranking_set.groups.owners(rows))
-
-
-def without_repeats(held_out: CachedSet) -> CachedSet:
-    ranking_set = held_out.ranking_set
-    new = _is_new(ranking_set, ranking_set.rows(Role.POSITIVE))
-    return held_out if new.all() else held_out.take(ranking_set.rows_keeping(np.flatnonzero(new)))
-
-
-def _is_new(ranking_set: RankingSet, rows: np.ndarray) -> np.ndarray:
-    """A held-out link may repeat a training link. The experts saw that one, so the gate must not learn from it."""
-    return ~ranking_set.graph.contains(ranking_set.pairs[torch.from_numpy(rows)])
 
 
 def require_share(share: float) -> float:

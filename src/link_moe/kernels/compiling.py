@@ -35,7 +35,7 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` with these options, for a kernel that releases the GIL."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(nogil=True, **options)(function)
+        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
         try:
             dispatcher._cache = _KernelCache(function)  # Numba's public way, a locator, would apply to all its users
         except RuntimeError:
@@ -59,6 +59,11 @@ class _NamedAfterSource(CompileResultCacheImpl):
 class _KernelCache(FunctionCache):
     _impl_class = _NamedAfterSource
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (found := super().load_overload(signature, context)) is None:
+            _tell_of_compiling(Path(inspect.getfile(self._py_func)).stem)
+        return found
+
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError):  # on a full disk the kernel still runs
             super().save_overload(signature, code)
@@ -74,11 +79,18 @@ def _source_digest(own_folder: Path) -> str:
 
 
 @cache
+def _tell_of_compiling(module: str) -> None:
+    log.info("compiling the kernels of %s, which happens once after an install", module)
+
+
+@cache
 def _warn_once_of_no_folder() -> None:
     log.warning("Numba finds no folder for its cache, so kernels compile on every start; set $NUMBA_CACHE_DIR to one")
 
 
 kernel = compiled(error_model="numpy")
+# Only other kernels call it, so it needs no wrapper for Python, which takes longer to compile than most of them.
+inner_kernel = compiled(error_model="numpy", no_cpython_wrapper=True)
 summing_kernel = compiled(error_model="numpy", fastmath={"reassoc"})  # adds in SIMD lanes
 
 
@@ -139,7 +151,7 @@ def prefetch(typing_context: Any, array: Any, place: Any) -> Any:
     return numba.void(array, place), generate
 
 
-@kernel
+@inner_kernel
 def prefetch_rows(indptr: np.ndarray, indices: np.ndarray, nodes: np.ndarray) -> None:
     """The start of each node's row."""
     for node in nodes:

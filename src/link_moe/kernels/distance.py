@@ -4,7 +4,7 @@ import numpy as np
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
-from link_moe.kernels.compiling import Ends, Rows, checked_ends, in_parallel, kernel, prefetch
+from link_moe.kernels.compiling import Ends, Rows, checked_ends, in_parallel, inner_kernel, kernel, prefetch
 from link_moe.kernels.neighbours import Adjacency, Groups, from_busier_end, group_at, undirected
 from link_moe.kernels.walks import busiest
 
@@ -41,13 +41,12 @@ def directed_distances(graph: Graph, pairs: Pairs, longest: float = np.inf) -> n
 @remembered
 def components(graph: Graph) -> np.ndarray:
     """[N]: the number of each node's component, whatever the direction, in the order of their first nodes."""
-    return _merge_sets(*undirected(graph).ahead)
+    return _merge_sets(*undirected(graph).ahead, np.arange(graph.num_nodes, dtype=np.int32))
 
 
 @kernel
-def _merge_sets(indptr: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """SciPy's search takes over ten times as long, and a wide copy of the links."""
-    parent = np.arange(len(indptr) - 1).astype(np.int32)  # never larger than the node itself
+def _merge_sets(indptr: np.ndarray, indices: np.ndarray, parent: np.ndarray) -> np.ndarray:
+    """A parent is never larger than its node. SciPy's search takes over ten times as long, and a wide copy."""
     for node in range(len(parent)):
         for entry in range(indptr[node], indptr[node + 1]):
             first, second = node, int(indices[entry])
@@ -128,7 +127,7 @@ def _search(
             hops[pair] = min(found, known if known <= longest else np.inf)
 
 
-@kernel
+@inner_kernel
 def _meet(
     links: CutRows, way: int, seen_by: np.ndarray, queues: np.ndarray, stamp: int, u: int, v: int, longest: float
 ) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
-from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, kernel
+from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, inner_kernel, kernel
 from link_moe.kernels.neighbours import Groups, group_at
 from link_moe.kernels.pagerank import push, push_scratch
 
@@ -27,37 +27,46 @@ def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tupl
     side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy().astype(np.int64)
     popular = tuple(by_degree if graph.side is None else by_degree[side[by_degree] != own] for own in (0, 1))
     places = np.concatenate([[0], quota.cumsum()])
-    found = np.full(places[-1], -1, np.int32)
-    in_parallel(_propose, graph.num_nodes, links, (side, suggested, *popular), (places, found))
+    found, degree = np.full(places[-1], -1, np.int32), graph.degree.astype(np.float64)
+    in_parallel(_propose, graph.num_nodes, links, degree, (side, suggested, *popular), (places, found))
     return places - np.flatnonzero(found < 0).searchsorted(places), found[found >= 0]
 
 
 def _neighbours_in_order(graph: Graph, order: np.ndarray) -> Rows:
     """The rows of an undirected graph, with each node's neighbours as they stand in `order`."""
-    return graph.indptr, order.astype(np.int32)[graph.adjacency()[order].tocsc().indices]
+    indices = order.astype(np.int32)[graph.adjacency()[order].tocsc().indices]
+    indices.flags.writeable = False  # as a graph's own are, so that a kernel compiles once
+    return graph.indptr, indices
 
 
 @kernel
-def _propose(worker: int, workers: int, links: Rows, by_node: tuple[np.ndarray, ...], proposed: Rows) -> None:
+def _propose(
+    worker: int, workers: int, links: Rows, degree: np.ndarray, by_node: tuple[np.ndarray, ...], proposed: Rows
+) -> None:
     (indptr, indices), (places, found), (side, suggested), popular = links, proposed, by_node[:2], by_node[2:]
-    scratch, degree = push_scratch(indptr), (indptr[1:] - indptr[:-1]).astype(np.float64)
+    scratch = push_scratch(indptr)
     totals, reached, taken_by = np.zeros(len(side)), np.empty(len(side) + 1, np.uint32), np.full(len(side), -1)
     for node in range(worker, len(side), workers):
         place, end = places[node], places[node + 1]
         if place == end:
             continue
         neighbours = indices[indptr[node] : indptr[node + 1]]
-        for neighbour in neighbours:
-            taken_by[neighbour] = node
+        through, shares = np.empty(len(neighbours), np.int32), np.empty(len(neighbours))
+        for turn, neighbour in enumerate(neighbours):
+            taken_by[neighbour], through[turn], shares[turn] = node, neighbour, 1 / degree[neighbour]
         ranked = np.full((4, end - place), -1)
-        shared, values = _step(links, neighbours, 1 / degree[neighbours], totals, reached)
+        shared, values = _step(links, through, shares, totals, reached)
         _rank(shared, values, node, side, taken_by, ranked[0])
-        likeness = values / np.sqrt(degree[shared])
-        alike = _largest(likeness, _MOST_ALIKE)
-        onward, values = _step(links, shared[alike], likeness[alike] ** 2, totals, reached)
+        for turn in range(len(shared)):
+            values[turn] /= np.sqrt(degree[shared[turn]])  # now its likeness
+        alike = _largest(values, np.int64(_MOST_ALIKE))
+        through, shares = np.empty(len(alike), np.int32), np.empty(len(alike))
+        for turn, best in enumerate(alike):
+            through[turn], shares[turn] = shared[best], values[best] * values[best]
+        onward, values = _step(links, through, shares, totals, reached)
         _rank(onward, values, node, side, taken_by, ranked[1])
         if len(neighbours):
-            touched, values = push(links, _TOLERANCE, node, scratch)
+            touched, values = push(links, _TOLERANCE, np.int64(node), scratch)
             _rank(touched, values, node, side, taken_by, ranked[2])
         for turn in range(min(end - place, suggested.shape[1])):
             ranked[3, turn] = suggested[node, turn]
@@ -71,7 +80,7 @@ def _propose(worker: int, workers: int, links: Rows, by_node: tuple[np.ndarray, 
                     break
 
 
-@kernel
+@inner_kernel
 def _step(
     links: Rows, nodes: np.ndarray, shares: np.ndarray, totals: np.ndarray, reached: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +99,7 @@ def _step(
     return others, values
 
 
-@kernel
+@inner_kernel
 def _rank(
     others: np.ndarray, values: np.ndarray, node: int, side: np.ndarray, taken_by: np.ndarray, best: np.ndarray
 ) -> None:
@@ -103,7 +112,7 @@ def _rank(
         values[place] = abs(values[place])
 
 
-@kernel
+@inner_kernel
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
     """The places of the `count` largest positive values, in falling order."""
     kept, floor, size = np.empty(2 * count, np.int64), 0.0, 0
@@ -112,10 +121,23 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
             kept[size] = place
             size += 1
             if size == len(kept):
-                for turn, best in enumerate(kept[np.argsort(-values[kept])[:count]]):
-                    kept[turn] = best
+                _sort_falling(kept, values)
                 floor, size = values[kept[count - 1]], count
-    return kept[np.argsort(-values[kept[:size]])[:count]]
+    _sort_falling(kept[:size], values)
+    return kept[: min(size, count)]
+
+
+@inner_kernel
+def _sort_falling(places: np.ndarray, values: np.ndarray) -> None:
+    """In loops, like all the kernels that a first command needs: an array expression takes a second to compile."""
+    negated = np.empty(len(places))
+    for turn in range(len(places)):
+        negated[turn] = -values[places[turn]]
+    order = np.argsort(negated)
+    for turn in range(len(places)):
+        order[turn] = places[order[turn]]
+    for turn in range(len(places)):
+        places[turn] = order[turn]
 
 
 def path_nodes(graph: Graph, pairs: Pairs, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -138,7 +160,7 @@ def _by_rising_degree(graph: Graph) -> Rows:
 @kernel
 def _find(worker: int, workers: int, links: Rows, groups: Groups, shared: np.ndarray, inner: np.ndarray) -> None:
     (indptr, indices), source = links, groups.other
-    degree, marked_by = indptr[1:] - indptr[:-1], np.full(len(indptr) - 1, -1)
+    marked_by = np.full(len(indptr) - 1, -1)
     for turn in range(worker, len(groups.anchors), workers):
         target, group = group_at(groups, turn)
         for node in indices[indptr[target] : indptr[target + 1]]:
@@ -151,7 +173,8 @@ def _find(worker: int, workers: int, links: Rows, groups: Groups, shared: np.nda
                     found += 1
             for first in around[: 0 if found else len(around)]:
                 for second in indices[indptr[first] : indptr[first + 1]]:
-                    if degree[first] * degree[second] >= least:
+                    product = (indptr[first + 1] - indptr[first]) * (indptr[second + 1] - indptr[second])
+                    if product >= least:
                         break
                     if marked_by[second] == target:
-                        inner[pair, 0], inner[pair, 1], least = first, second, degree[first] * degree[second]
+                        inner[pair, 0], inner[pair, 1], least = first, second, product

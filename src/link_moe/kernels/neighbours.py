@@ -11,7 +11,16 @@ from scipy import sparse
 
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
-from link_moe.kernels.compiling import Ends, Rows, checked_ends, in_parallel, kernel, prefetch, prefetch_rows
+from link_moe.kernels.compiling import (
+    Ends,
+    Rows,
+    checked_ends,
+    in_parallel,
+    inner_kernel,
+    kernel,
+    prefetch,
+    prefetch_rows,
+)
 
 
 def out_and_in(graph: Graph) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -89,7 +98,7 @@ class Groups(NamedTuple):
         return cls(anchors, np.append(starts[anchors], len(anchor)), members, other)
 
 
-@kernel
+@inner_kernel
 def group_at(groups: Groups, turn: int) -> tuple[int, np.ndarray]:
     """An anchor and its pairs."""
     return groups.anchors[turn], groups.members[groups.starts[turn] : groups.starts[turn + 1]]

@@ -14,6 +14,7 @@ from link_moe.kernels.compiling import (
     checked_ends,
     for_each_worker,
     in_parallel,
+    inner_kernel,
     kernel,
     prefetch,
     prefetch_rows,
@@ -154,35 +155,41 @@ def _push_rows(
                 place += 1
 
 
-@kernel
+@inner_kernel
 def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots]:
     """For any number of pushes on one thread."""
-    return (indptr[1:] - indptr[:-1]).astype(np.int32), _empty_slots(len(indptr) - 1)
+    state = np.empty(len(indptr) - 1, np.int32)
+    for node in range(len(state)):
+        state[node] = indptr[node + 1] - indptr[node]
+    return state, _empty_slots(len(state))
 
 
-@kernel
+@inner_kernel
 def push(links: Rows, tolerance: float, start: int, scratch: tuple[np.ndarray, Slots]) -> tuple[np.ndarray, np.ndarray]:
     """The nodes reached from a linked `start`, and PageRank / RESTART of each: it, its neighbours, then the rest."""
     state, (amounts, lists) = scratch
     filled = _settle(links, tolerance, start, state, scratch[1])
     _release(state, scratch[1], filled)
-    return lists[0, :filled].astype(np.int32), amounts[0, :filled] + amounts[1, :filled]
+    reached, totals = np.empty(filled, np.int32), np.empty(filled)
+    for slot in range(filled):
+        reached[slot], totals[slot] = lists[0, slot], amounts[0, slot] + amounts[1, slot]
+    return reached, totals
 
 
-@kernel
+@inner_kernel
 def _empty_slots(num_nodes: int) -> Slots:
     """A batch may end with a row of any length. Only the part that a push fills takes up memory."""
     return np.empty((4, num_nodes + _BATCH)), np.empty((5, num_nodes + _BATCH), np.uint32)
 
 
-@kernel
-def _settle(links: Rows, tolerance: float, start: int, state: np.ndarray, slots: Slots) -> int:
+@inner_kernel
+def _settle(links: Rows, tolerance: float, start: int, state: np.ndarray, slots: Slots) -> np.int64:
     """Push from `start`. Returns how many slots it filled: `start`, its neighbours, and then the rest."""
     (indptr, indices), (amounts, lists) = links, slots
     pushed, residual, shares, gifts = amounts[0], amounts[1], amounts[2], amounts[3]
     nodes, degree, active, senders, receivers = lists[0], lists[1], lists[2], lists[3], lists[4]
     nodes[0], degree[0], pushed[0], residual[0], active[0] = start, state[start], 0.0, 1.0, 0
-    state[start], filled, num_active = ~0, 1, np.uint64(1)
+    state[start], filled, num_active = ~0, np.int64(1), np.uint64(1)  # typed, or callees compile for each literal
     # Whole rounds, not a queue: the result then does not depend on the order of the nodes.
     while num_active:
         for place in range(num_active):
@@ -210,14 +217,14 @@ def _settle(links: Rows, tolerance: float, start: int, state: np.ndarray, slots:
     return filled
 
 
-@kernel
+@inner_kernel
 def _release(state: np.ndarray, slots: Slots, filled: int) -> None:
     """Undo `_settle`."""
     for slot in range(filled):
         state[slots[1][0, slot]] = slots[1][1, slot]
 
 
-@kernel
+@inner_kernel
 def _give_slots(receivers: np.ndarray, size: int, state: np.ndarray, slots: Slots, filled: int) -> np.int64:
     """Replace the first `size` nodes by their slots. To need no branch, it writes and then decides whether to keep."""
     (amounts, lists), free = slots, np.uint64(filled)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Pairs
-from link_moe.kernels.compiling import checked_ends, in_parallel, kernel
+from link_moe.kernels.compiling import checked_ends, in_parallel, inner_kernel, kernel
 from link_moe.kernels.neighbours import Groups, group_at
 from link_moe.kernels.rows import Entries, entries_of
 
@@ -53,7 +53,7 @@ def _best(
             kept[last], heap[last] = least
 
 
-@kernel
+@inner_kernel
 def _replace_least(columns: np.ndarray, values: np.ndarray, size: int, column: int, value: float) -> None:
     """The first `size` values are a heap, with the least on top."""
     place = 0

@@ -25,15 +25,19 @@ def votes(graph: Graph, pairs: Pairs, busiest: int | None = None) -> np.ndarray:
     """
     groups = Groups.of(*checked_ends(pairs, graph.num_nodes), graph.num_nodes)
     found = np.empty((len(pairs), len(VOTES)), np.float32)
-    in_parallel(_vote, len(pairs), undirected(graph).ahead, busiest or graph.num_nodes, groups, found)
+    links = undirected(graph)
+    in_parallel(
+        _vote, len(pairs), links.ahead, links.degree.astype(np.float32), busiest or graph.num_nodes, groups, found
+    )
     return found
 
 
 @kernel
-def _vote(worker: int, workers: int, links: Rows, busiest: int, groups: Groups, found: np.ndarray) -> None:
+def _vote(
+    worker: int, workers: int, links: Rows, degree: np.ndarray, busiest: int, groups: Groups, found: np.ndarray
+) -> None:
     (indptr, indices), other = links, groups.other
     num_nodes = len(indptr) - 1
-    degree = (indptr[1:] - indptr[:-1]).astype(np.float32)
     table = np.zeros((num_nodes, 4), np.float32)  # c, RA / d, J, and whether it is a neighbour
     reached, shared = np.empty(num_nodes + 1, np.uint32), np.empty(num_nodes, np.uint32)
     shared_in = np.full(num_nodes, -1)

@@ -12,8 +12,8 @@ from torch.special import entr
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive, unknown_name
 from link_moe.experts.base import Expert
 from link_moe.experts.folded import FoldedExpert
-from link_moe.experts.heuristic import Heuristic
 from link_moe.experts.registry import expert_class
+from link_moe.experts.trainable import Untrained
 from link_moe.gate.inputs import GateInputs
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.scores import COLUMNS
@@ -24,7 +24,7 @@ from link_moe.training.batches import TrainingBatch, link_folds, links_per_epoch
 from link_moe.training.devices import Ranks
 from link_moe.training.scorer import complete_options
 
-_JOINABLE_BATCHES = [each.training_batches for each in (Expert, FoldedExpert, Heuristic)]
+_JOINABLE_BATCHES = [each.training_batches for each in (Expert, FoldedExpert, Untrained)]
 
 
 class Fold(NamedTuple):

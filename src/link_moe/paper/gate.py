@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive
-from link_moe.gate.base import STRUCTURE, Gate, GateFeaturesName
+from link_moe.gate.base import STRUCTURE, GateFeaturesName
 from link_moe.gate.data import GateBatch, GateData
 from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.trainable import TrainableGate
 from link_moe.nn.layers import Dropout, FeatureLinear
 from link_moe.nn.losses import binary_cross_entropy
 from link_moe.tasks.metrics import MRR, HitsAtK, RankingMetric
@@ -128,7 +129,7 @@ def _merit(network: nn.Module, held_out: CachedSet, metric: RankingMetric) -> _M
     return float(value), -float(binary_cross_entropy(positive, negative))
 
 
-class PaperGate(Gate):
+class PaperGate(TrainableGate):
     """Two MLPs read the heuristics s and x_u * x_v, and their joined outputs weigh the logits as they are.
 
         G = softmax(W (f(s) || f(x_u * x_v)) + b),   logit = sum over experts o of G_o E_o

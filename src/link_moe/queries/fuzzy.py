@@ -21,7 +21,7 @@ from link_moe.queries.evaluation import ATTEMPTS_PER_QUERY, TRAINING_SHAPES, ans
 from link_moe.queries.logic import Links, either, link_truths, prior_log_odds, proved, truths
 from link_moe.queries.syntax import Query, Step
 from link_moe.run.storage import model_file, read_model, rebuilt, write_model
-from link_moe.training.scorer import PairScorer
+from link_moe.training.trainable import Trainable
 from link_moe.training.trainer import train
 
 # From B fuzzy sets of sources [B, N] and a relation or its inverse to the truth of each target, [B, N].
@@ -79,7 +79,7 @@ def trained_on_queries(
     return train(partial(QueryLearner, paths, steps), sampled, seed, lambda: None, validate=False)
 
 
-class QueryLearner(PairScorer):
+class QueryLearner(Trainable):
     """A copy of `paths`. Each of its `steps` has one query of each training shape."""
 
     max_epochs = 1

@@ -17,13 +17,13 @@ from filelock import FileLock, Timeout
 
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
-from link_moe.experts.base import Expert
-from link_moe.experts.registry import expert_class, expert_names
+from link_moe.experts.model import LinkModel
+from link_moe.experts.registry import expert_names, scoring_class
 from link_moe.files import PARTIAL_SUFFIX, changing, partial_of, read_json, reading, write_json, writing_folder
-from link_moe.gate.data import GateData
-from link_moe.gate.inputs import CachedSet, GateInputs, select_experts
-from link_moe.gate.module import GateModule
+from link_moe.gate.default import DefaultGate
+from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.gate.ranks import ranked_set
+from link_moe.gate.sole import SoleGate
 from link_moe.graph import Graph
 from link_moe.graph.features import Features
 from link_moe.heuristics.blocks import block_of
@@ -78,7 +78,7 @@ from link_moe.serving.predictor import Predictor
 from link_moe.serving.session import Session
 from link_moe.tasks.choice import TASKS
 from link_moe.tasks.dataset import ReadOptions
-from link_moe.tasks.ranking import RankingSet, Role
+from link_moe.tasks.ranking import RankingSet
 from link_moe.tasks.split import Split
 from link_moe.training.devices import Hardware
 from link_moe.training.scorer import Model, Options, PairScorer
@@ -163,8 +163,8 @@ class Run:
         return Predictor(
             TASKS[self.manifest.task],
             self.heuristics,
-            {name: self._model(name, self._expert_class(name)).to(device) for name in config.experts if with_experts},
-            self._model(GATE, GateModule).to(device),
+            {name: self._model(name, self._scoring_class(name)).to(device) for name in config.experts if with_experts},
+            self._model(GATE, DefaultGate if config.has_gate else SoleGate).to(device),
             config.reverse_links_expert,
             config.repeat_floor,
             self._read(serving_path("calibration", serving.key), read_calibration, serving.digest),
@@ -206,6 +206,8 @@ class Run:
 
     def logits(self, model: str, name: str) -> np.ndarray:
         """Of an expert or, for `valid`, of the gate's fold models."""
+        if model == GATE and not self.manifest.config.has_gate:
+            [model] = self.manifest.config.experts
         stored = self.manifest.models[model]
         return self._read(logits_path(model, stored.key, name), read_cache, self.split.sets[name], stored.digest)
 
@@ -363,11 +365,11 @@ class Run:
     def _arrays(self, kind: str, stored: Stored) -> Arrays:
         return self._read(serving_path(kind, stored.key), read_signed_arrays, stored.digest)
 
-    def _expert_class(self, name: str) -> type[Expert]:
+    def _scoring_class(self, name: str) -> type[LinkModel]:
         if name not in expert_names():
             package = self.manifest.models[name].package
             raise LinkMoeError(f"{self.label}: its expert {name!r} is not installed; install the package {package}")
-        return expert_class(name)
+        return scoring_class(name)
 
     def _training_log(self, model: str, kind: str, read: Callable[[Path], Value]) -> Value | None:
         name = model_path(model, self.manifest.models[model].key, kind)
@@ -396,30 +398,6 @@ class Run:
             return cached(self.path / name, held_out, model, compute)
         rows = np.concatenate([compute(some) for some in chunks_of(held_out)], dtype=np.float64)
         return self._write(name, lambda path, rows: cached(path, held_out, model, rows.__getitem__), rows)
-
-
-class RunCaches(GateData):
-    """The cached logits and heuristics of a run, to train a gate on. No expert is loaded.
-
-    Args:
-        source: The folder of a finished `link-moe run`.
-        fold: Which quarter of the validation links (0 to 3) is kept back to measure the gate; null for none.
-        share: The paper's data in place of a fold: train on this share of the validation links and their negatives.
-        experts: Combine only these of the run's experts.
-    """
-
-    def __init__(
-        self, source: str, fold: int | None = 0, share: float | None = None, experts: list[str] | None = None
-    ) -> None:
-        run = Run.open(source)
-        names, sets = run.manifest.config.experts, {name: run.cached(name) for name in run.split.scored_sets}
-        if experts is not None:  # choosing copies the logits
-            names, sets = select_experts(names, sets, experts)
-        config = run.manifest.config
-        super().__init__(names, sets, fold, share, config.left_out_on_new_nodes, run.heuristics, config.training_free)
-        if self.fold is not None and self.fold >= len(self._links.ranking_set.rows(Role.POSITIVE)):
-            raise LinkMoeError(f"{source}: has too few validation links for a fold {fold}; choose a lower one")
-        self.nodes = run.split.nodes
 
 
 def _overwrites(digests: Digests, earlier: Digests) -> bool:

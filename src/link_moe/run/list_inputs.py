@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from link_moe.digests import digest
-from link_moe.experts.base import Expert
-from link_moe.gate.data import HELD_BACK
+from link_moe.experts.model import LinkModel
+from link_moe.gate.folds import HELD_BACK
 from link_moe.gate.inputs import CachedSet
 from link_moe.gate.ranks import ranked_set
 from link_moe.graph import Graph
@@ -25,7 +25,7 @@ class ListInputs:
     """Each result is found in the run or kept there, under a key that starts from the experts' `key`."""
 
     def __init__(
-        self, run: Run, experts: Mapping[str, Expert], heuristics: LinkHeuristics, key: str, progress: Progress
+        self, run: Run, experts: Mapping[str, LinkModel], heuristics: LinkHeuristics, key: str, progress: Progress
     ) -> None:
         self.run, self.experts, self.heuristics, self.key, self.progress = run, experts, heuristics, key, progress
         self.thresholds: dict[str, np.ndarray] = {}

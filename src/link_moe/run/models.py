@@ -3,32 +3,34 @@
 import inspect
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
 
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError
-from link_moe.experts.base import Expert
-from link_moe.experts.registry import expert_class, package_of
-from link_moe.files import reading
+from link_moe.experts.model import LinkModel
+from link_moe.experts.registry import expert_class, package_of, scoring_class
+from link_moe.gate.base import Gate
+from link_moe.gate.sole import SoleGate
+from link_moe.progress import RowListener
+from link_moe.run.checkpoints import read_checkpoints, require_same_options
 from link_moe.run.folder import Run
 from link_moe.run.plan import Plan, requested_experts
 from link_moe.run.schema import GATE, Stored
-from link_moe.run.storage import model_file, rebuilt
+from link_moe.run.storage import model_file
 from link_moe.tasks.split import Split
-from link_moe.training.data_module import LinkDataModule
 from link_moe.training.devices import Hardware
-from link_moe.training.model_names import current_name, installed_experts
-from link_moe.training.scorer import CHECKPOINT_FORMAT, Model, Options, PairScorer, complete_options
-from link_moe.training.trainer import Curves, RowListener, train
+from link_moe.training.scorer import Model, Options, PairScorer
+
+if TYPE_CHECKING:
+    from link_moe.gate.data import GateData
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ def checked(plan: Plan) -> Plan:
         raise LinkMoeError("--checkpoints needs --gate-links valid: those experts learned every training link")
     gathered, options = read_checkpoints(plan.checkpoints), dict(plan.options)
     for name, checkpoint in gathered.items():
-        _require_same_options(checkpoint, options.get(name) or {})
+        require_same_options(checkpoint, options.get(name) or {})
         options[name] = checkpoint.options
     named = [] if plan.experts is None else requested_experts(plan.experts, plan.preset)
     return replace(plan, experts=list(dict.fromkeys([*named, *gathered])), options=options)
@@ -85,119 +87,80 @@ class Models:
     ) -> None:
         """Tell it of every training from now on. The experts train on `learned`, and the sets of `split` are scored."""
         experts, data_digest = [name for name in options if name != GATE], learned.training_digest
-        keys = {name: self._key(name, expert_class(name), options[name], data_digest) for name in experts}
+        keys = {name: self._expert_key(name, options[name], data_digest) for name in experts}
         pairs = {name: ranking_set.digest for name, ranking_set in split.sets.items()}
         outline = Outline(
             self.run.path, split.name, self.plan.seed, version("link-moe"), options, keys, pairs, optional
         )
         self._listener_for = partial(watcher, outline)
 
-    def trained(
-        self,
-        name: str,
-        model_class: type[Model],
-        options: Options,
-        data: LightningDataModule,
-        data_digest: str,
-        advance: Callable[[], None],
-    ) -> Model:
-        """On the plan's device. The cache key leaves the hardware out, so that a run resumes on any."""
-        key, found = self._key(name, model_class, options, data_digest), None
+    def expert(self, name: str, options: Options, learned: Split, advance: Callable[[], None]) -> LinkModel:
+        kind, key = scoring_class(name), self._expert_key(name, options, learned.training_digest)
         if checkpoint := self.checkpoints.get(name):
             log.info("taking %s from %s", name, checkpoint.path)
-            found = cast(Model, checkpoint.expert), self.run.keep_model(name, key, checkpoint.expert, options)
-        else:
-            try:
-                if (found := self.run.trained(name, key, model_class)) and model_class.needs_trainer:
-                    log.info("%s is already trained", name)
-            except LinkMoeError as error:
-                log.warning("%s; training it again", error)
-        if found is None and not model_class.needs_trainer:
-            model = model_class(**options)
-            cast(Expert, model)._fit_without_trainer(cast(LinkDataModule, data).split.graph)
-            found = model, self.run.keep_model(name, key, model, options)
-        if found is None:
-            curves, start = Curves(self._listener_for(name)), time.perf_counter()
-            make, seed = partial(model_class, **options), derived_seed(self.plan.seed, name)
-            model = train(make, data, seed, advance, callbacks=[curves], hardware=self.hardware)
-            cost = {"seconds": time.perf_counter() - start, "parameters": sum(map(torch.numel, model.parameters()))}
-            self.run.keep_training_log(name, key, curves.table(), cost)
-            found = model, self.run.keep_model(name, key, model, options)
-        self.stored[name] = Stored(key=key, digest=found[1], package=None if name == GATE else package_of(name))
-        return found[0].to(self.hardware.device)
+            return self._kept(name, key, checkpoint.expert, options)
+        if found := self._found(name, key, kind):
+            return found
+        if kind.needs_trainer:
+            from link_moe.training.data_module import LinkDataModule
 
-    def _key(self, name: str, model_class: type[PairScorer], options: Options, data_digest: str) -> str:
-        given = self.checkpoints.get(name)
+            model: LinkModel = self._trained(
+                name, key, expert_class(name), options, LinkDataModule._of(learned), advance
+            )
+        else:
+            (model := kind(**options))._fit_without_trainer(learned.graph)
+        return self._kept(name, key, model, options)
+
+    def gate(self, options: Options, data: "GateData", heuristics_key: str, advance: Callable[[], None]) -> Gate:
+        from link_moe.gate.module import GateModule
+
+        seed, data_digest = derived_seed(self.plan.seed, GATE), digest(data.digest, heuristics_key)
+        key = digest(GATE, options, seed, data_digest, code_digest(GateModule))
+        found = self._found(GATE, key, GateModule)
+        return found or self._kept(GATE, key, self._trained(GATE, key, GateModule, options, data, advance), options)
+
+    def sole_gate(self, expert: str) -> Gate:
+        return self._kept(GATE, digest(GATE, expert), SoleGate.of(expert), {})
+
+    def _found(self, name: str, key: str, model_class: type[Model]) -> Model | None:
+        try:
+            found = self.run.trained(name, key, model_class)
+        except LinkMoeError as error:
+            log.warning("%s; training it again", error)
+            return None
+        if found and model_class.needs_trainer:
+            log.info("%s is already trained", name)
+        return found and self._listed(name, key, *found)
+
+    def _trained(
+        self, name: str, key: str, model_class: Any, options: Options, data: Any, advance: Callable[[], None]
+    ) -> Any:
+        from link_moe.training.trainer import Curves, train
+
+        curves, start = Curves(self._listener_for(name)), time.perf_counter()
+        make, seed = partial(model_class, **options), derived_seed(self.plan.seed, name)
+        model = train(make, data, seed, advance, callbacks=[curves], hardware=self.hardware)
+        cost = {"seconds": time.perf_counter() - start, "parameters": sum(map(torch.numel, model.parameters()))}
+        self.run.keep_training_log(name, key, curves.table(), cost)
+        return model
+
+    def _kept(self, name: str, key: str, model: Model, options: Options) -> Model:
+        return self._listed(name, key, model, self.run.keep_model(name, key, model, options))
+
+    def _listed(self, name: str, key: str, model: Model, model_digest: str) -> Model:
+        """On the plan's device. The cache key leaves the hardware out, so that a run resumes on any."""
+        self.stored[name] = Stored(key=key, digest=model_digest, package=None if name == GATE else package_of(name))
+        return model.to(self.hardware.device)
+
+    def _expert_key(self, name: str, options: Options, data_digest: str) -> str:
+        given, kind = self.checkpoints.get(name), scoring_class(name)
         origin = derived_seed(self.plan.seed, name) if given is None else model_file(given.expert, None, None)["digest"]
-        return digest(name, options, origin, data_digest, code_digest(model_class))
+        return digest(
+            name, options, origin, data_digest, code_digest(expert_class(name) if kind.needs_trainer else kind)
+        )
 
 
 def code_digest(model_class: type[PairScorer]) -> str:
     """Of link-moe's version and of the files that define the class, so that an edited model is trained again."""
     files = [Path(inspect.getfile(base)) for base in model_class.__mro__ if issubclass(base, PairScorer)]
     return digest(version("link-moe"), *(np.fromfile(file, np.uint8) for file in files))
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    path: Path
-    name: str
-    options: Options
-    data_digest: str
-    expert: Expert
-
-    def require_data(self, training_digest: str, data: str) -> None:
-        """Another split's held-out links may have been this expert's training links."""
-        if self.data_digest != training_digest:
-            raise LinkMoeError(
-                f"{self.path}: was not trained on this split of {data}; "
-                "give `fit` and `run` the same data, features and seed"
-            )
-
-
-def read_checkpoints(paths: Iterable[str | Path] | str | Path) -> dict[str, Checkpoint]:
-    """By registry name. Reading executes nothing from the files."""
-    found: dict[str, Checkpoint] = {}
-    for path in [paths] if isinstance(paths, str | Path) else paths:
-        checkpoint = _read(Path(path))
-        if earlier := found.get(checkpoint.name):
-            raise LinkMoeError(f"{path}: holds {checkpoint.name}, as {earlier.path} does; a run takes each expert once")
-        found[checkpoint.name] = checkpoint
-    return found
-
-
-def _read(path: Path) -> Checkpoint:
-    with reading(path, "a checkpoint of `link-moe fit`"):
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        header = saved.get("link_moe") if isinstance(saved, dict) else None
-        if not isinstance(header, dict) or header.get("format") != CHECKPOINT_FORMAT:
-            raise LinkMoeError(f"{path}: is not a checkpoint of `link-moe fit` in format {CHECKPOINT_FORMAT}")
-        name = _registry_name(path, header["model"])
-        try:
-            options = complete_options(name, expert_class(name), saved.get("hyper_parameters", {}))
-        except LinkMoeError as error:
-            raise LinkMoeError(f"{path}: {error}") from error
-        expert = rebuilt(expert_class(name), header | {"options": options, "state": saved["state_dict"]}, path)
-        return Checkpoint(path, name, options, header["data"], expert)
-
-
-def _registry_name(path: Path, stored: str) -> str:
-    """A plugin's checkpoint may record the name of its class."""
-    entries = installed_experts()
-    if (name := current_name(stored)) in entries.names:
-        return name
-    names = sorted({entry.name for entry in entries if entry.attr == stored})
-    if not names:
-        raise LinkMoeError(f"{path}: holds a {stored!r}, which is not an installed expert")
-    if len(names) > 1:
-        raise LinkMoeError(f"{path}: holds a {stored!r}, which could be any of the experts {', '.join(names)}")
-    return names[0]
-
-
-def _require_same_options(checkpoint: Checkpoint, given: Options) -> None:
-    asked = complete_options(checkpoint.name, type(checkpoint.expert), given) if given else {}
-    for option in given:
-        if asked[option] != (saved := checkpoint.options[option]):
-            raise LinkMoeError(
-                f"{checkpoint.path}: was trained with {option}={saved}, so it cannot take {asked[option]}"
-            )

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from link_moe.digests import derived_seed, digest
+from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
-from link_moe.experts.base import EncodedGraph, Expert
 from link_moe.experts.heuristic import Heuristic, heuristic_column
-from link_moe.experts.registry import expert_class
-from link_moe.gate.data import FOLDS, HELD_BACK, GateData, folds_of, without_repeats
+from link_moe.experts.model import EncodedGraph, LinkModel
+from link_moe.experts.registry import scoring_class
+from link_moe.gate.base import Gate
+from link_moe.gate.default import DefaultGate
+from link_moe.gate.folds import HELD_BACK, without_repeats
 from link_moe.gate.inputs import CachedSet, GateInputs
-from link_moe.gate.module import GateModule
 from link_moe.heuristics.blocks import record_of
 from link_moe.progress import Progress
 from link_moe.run.folder import Run
@@ -37,9 +38,7 @@ from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.negatives import gate_negatives
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import LEFT_OUT, Split, held_out_links
-from link_moe.training.data_module import LinkDataModule
 from link_moe.training.scorer import Options
-from link_moe.training.trainer import train
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ def train_run(
     """Everything that was given is checked before the folder is touched. Without `out` the run stays in memory."""
     plan = checked(plan)
     for name in requested_experts(plan.experts, plan.preset):
-        expert_class(name)
+        scoring_class(name)
     check_options(plan.options)
     split, models = read(), Models(Run(out), plan)
     graph, task = split.graph, split.task
@@ -58,9 +57,9 @@ def train_run(
     options = full_options(requested_experts(plan.experts, plan.preset, task), plan.options)
     by_name = plan.experts is not None
     names = suited_experts(options, graph, split.name, by_name, models.hardware.device, models.checkpoints)
-    if split.is_tested_on_new_nodes and not any(expert_class(name).supports_unseen_nodes for name in names):
+    if split.is_tested_on_new_nodes and not any(scoring_class(name).supports_unseen_nodes for name in names):
         raise LinkMoeError(f"--test-graph: none of the experts ({', '.join(names)}) can score unseen nodes; add ranker")
-    (gate := GateModule(**options[GATE])).require_inputs(graph.num_features)
+    (gate := DefaultGate(**options[GATE])).require_inputs(graph.num_features)
     if gate.reads_ranks and split.sets["valid"].groups.are_complete:
         raise LinkMoeError(f"{split.name}: a gate with inputs=with_ranks is for links without types")
     for checkpoint in models.checkpoints.values():
@@ -74,7 +73,7 @@ def train_run(
     # To give an expert options is to ask for it.
     asked = [*models.checkpoints, *plan.options]
     optional = [name for name in names if is_default and name in task.optional_experts and name not in asked]
-    experts = {name: expert_class(name)(**options[name]) for name in names}
+    experts = {name: scoring_class(name)(**options[name]) for name in names}
     selection = Selection(experts, learned.graph, plan.budget, is_default, optional, asked, models.checkpoints)
     options = {name: options[name] for name in [*sorted(selection.order), GATE]}
     if watcher is not None:
@@ -102,10 +101,11 @@ class _Steps:
         self.run, self.plan, self.selection = models.run, models.plan, selection
         self.heuristics = split.task.heuristics.for_graph(learned.graph)
         self.heuristics_key = digest(version("link-moe"), record_of(self.heuristics))
-        self.experts: dict[str, Expert] = {}
+        self.experts: dict[str, LinkModel] = {}
+        self.has_gate = not self.plan.is_instant
 
     def complete(self) -> None:
-        split, gate_links = self.split, self.plan.gate_links
+        split, learned_from = self.split, self.plan.gate_links if self.has_gate else None
         started = Started(
             package_version=version("link-moe"),
             data=split.name,
@@ -116,13 +116,13 @@ class _Steps:
             sets = self._cached_sets()
             key = digest([each.digest for each in self.models.stored.values()], self.heuristics_key)
             shared = ListInputs(self.run, self.experts, self.heuristics, key, self.progress)
-            sets = shared.for_the_gate(sets, self.learned)
+            sets = shared.for_the_gate(sets, self.learned) if self.has_gate else sets
             predictor, out_of_fold = self._predictor(sets, shared.thresholds)
             metrics = {"valid": self._metrics(predictor, sets["valid"], out_of_fold)}
             if "test" in sets:
                 on_test = predictor.for_unseen_nodes(split.name) if split.is_tested_on_new_nodes else predictor
                 metrics["test"] = self._metrics(on_test, sets["test"])
-            evaluation = {name: Evaluation.of(split.sets[name], split.negatives, gate_links) for name in metrics}
+            evaluation = {name: Evaluation.of(split.sets[name], split.negatives, learned_from) for name in metrics}
 
             key = digest([each.digest for each in self.models.stored.values()], self.heuristics_key, dict(digests))
             if self.plan.lists and is_listable(split):
@@ -145,7 +145,7 @@ class _Steps:
                 list_negatives=shared.stored_negatives,
                 metrics_digest=digest(metrics),
                 evaluation=evaluation,
-                protocol=RunProtocol.of(split, gate_links),
+                protocol=RunProtocol.of(split, learned_from, self._is_pretrained),
             )
             self.run.finish(split, manifest, metrics)
 
@@ -173,13 +173,19 @@ class _Steps:
         return [name for name, expert in self.experts.items() if not expert.needs_trainer]
 
     @property
+    def _is_pretrained(self) -> bool:
+        return any(expert._has_outside_weights for expert in self.experts.values())
+
+    @property
     def _left_out(self) -> list[str]:
         return [name for name, expert in self.experts.items() if not expert._scores_unseen_nodes]
 
     def _config(self, predictor: Predictor) -> Config:
         return Config(
             experts=self.names,
-            options={name: self.options[name] for name in [*self.names, GATE]},
+            has_gate=self.has_gate,
+            options={name: self.options[name] for name in self.names}
+            | {GATE: self.options[GATE] if self.has_gate else {}},
             heuristics=record_of(self.heuristics),
             reverse_links_expert=predictor.reverse_links_expert,
             repeat_floor=predictor.repeat_floor,
@@ -222,11 +228,10 @@ class _Steps:
 
     def _expert_logits(self, name: str, tables: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """By set. An expert that cannot score a new graph has none for it."""
-        options, kind, sets, logits = self.options[name], expert_class(name), self.split.scored_sets, {}
+        options, kind, sets, logits = self.options[name], scoring_class(name), self.split.scored_sets, {}
         steps = kind(**options).max_epochs + len(sets)
         with nullcontext(lambda: None) if issubclass(kind, Heuristic) else self.progress(name, steps) as advance:
-            data, data_digest = LinkDataModule._of(self.learned), self.learned.training_digest
-            expert = self.experts[name] = self.models.trained(name, kind, options, data, data_digest, advance)
+            expert = self.experts[name] = self.models.expert(name, options, self.learned, advance)
             encoded = lru_cache(1)(partial(EncodedGraph, expert))
 
             def scores(held_out: RankingSet, rows: slice) -> np.ndarray:
@@ -244,34 +249,27 @@ class _Steps:
             encoded.cache_clear()  # a spent Trainer is a cycle that holds this frame
         return logits
 
-    def _predictor(self, sets: dict[str, CachedSet], thresholds: dict[str, np.ndarray]) -> tuple[Predictor, np.ndarray]:
+    def _predictor(
+        self, sets: dict[str, CachedSet], thresholds: dict[str, np.ndarray]
+    ) -> tuple[Predictor, np.ndarray | None]:
         """And the gated scores of the validation pairs, each from a gate that never saw it."""
-        split, options, valid = self.split, self.options[GATE], sets["valid"]
+        split = self.split
         if split.is_tested_on_new_nodes and self._left_out == self.names:
             raise unable_on_unseen_nodes(split.name, self.names)
-        fold_models = FOLDS * (self.plan.gate_links == "valid")
-        for_training = {name: each for name, each in sets.items() if name != "test"}
-        facts: dict[str, Any] = {"left_out": self._left_out, "training_free": self._training_free}
-        without = partial(GateData, self.names, for_training, heuristics=self.heuristics, **facts)
-        with self.progress(GATE, (fold_models + 1) * options["max_epochs"]) as advance:
-            data = without(fold=None)
-            gate = self.models.trained(
-                GATE, GateModule, options, data, digest(data.digest, self.heuristics_key), advance
-            )
-
-            @cache
-            def blind_to(fold: int) -> GateModule:
-                if not fold_models:
-                    return gate
-                make, seed = partial(GateModule, **options), derived_seed(self.plan.seed, GATE)
-                return train(make, without(fold=fold), seed, advance, validate=False, hardware=self.models.hardware)
-
-            compute = partial(_out_of_fold, blind_to, valid)
-            out_of_fold = self.run.kept_logits(GATE, self.models.stored[GATE], valid.ranking_set, compute)
+        gate, out_of_fold = self._gate(sets) if self.has_gate else (self.models.sole_gate(*self.names), None)
         able = (name for name, expert in self.experts.items() if expert.learns_reciprocity)
         reverse = next(able, None) if self.learned.hides_reverse_links else None
         parts = split.task, self.heuristics, self.experts, gate, reverse, split.repeat_floor
         return Predictor(*parts, thresholds=thresholds), out_of_fold
+
+    def _gate(self, sets: dict[str, CachedSet]) -> tuple[Gate, np.ndarray]:
+        from link_moe.gate.data import GateData
+        from link_moe.run.gate_training import trained_gate
+
+        for_training = {name: each for name, each in sets.items() if name != "test"}
+        facts: dict[str, Any] = {"left_out": self._left_out, "training_free": self._training_free}
+        without = partial(GateData, self.names, for_training, heuristics=self.heuristics, **facts)
+        return trained_gate(self.models, self.options[GATE], without, self.heuristics_key, self.progress)
 
     def _metrics(self, predictor: Predictor, cached: CachedSet, gated: np.ndarray | None = None) -> dict[str, Any]:
         scores = predictor.by_model(predictor.combine(cached.ranking_set.graph, cached.inputs, gated))
@@ -292,11 +290,3 @@ def calibrate(predictor: Predictor, split: Split, sets: dict[str, CachedSet], se
     return Calibration(
         links, others, negatives.ranking_set.weight, *open_pairs, split.served.known.num_links, num_tested
     )
-
-
-def _out_of_fold(blind_to: Callable[[int], GateModule], valid: CachedSet, chunk: slice) -> np.ndarray:
-    rows = np.arange(*chunk.indices(len(valid.inputs)))
-    logits, folds = np.empty(len(rows)), folds_of(valid.ranking_set, chunk)
-    for fold in np.unique(folds).tolist():
-        logits[folds == fold] = blind_to(fold).score(valid.inputs.take(rows[folds == fold])).numpy()
-    return logits

@@ -11,8 +11,8 @@ import torch
 
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.memory import too_large
-from link_moe.experts.registry import built_in_names, expert_class, expert_names, registered_spelling
-from link_moe.gate.module import GateModule
+from link_moe.experts.registry import built_in_names, expert_names, registered_spelling, scoring_class
+from link_moe.gate.default import DefaultGate
 from link_moe.graph import Graph
 from link_moe.run.schema import GATE
 from link_moe.tasks.split import Task
@@ -21,6 +21,7 @@ from link_moe.training.scorer import Options, complete_options
 log = logging.getLogger(__name__)
 
 GATE_LINKS = ("valid", "train")
+INSTANT, PRETRAINED = "instant", "pretrained"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Plan:
     budget: float | None = None
     lists: bool = True
 
+    @property
+    def is_instant(self) -> bool:
+        return self.preset == INSTANT and self.experts is None
+
     def __post_init__(self) -> None:
         if self.gate_links not in GATE_LINKS:
             raise unknown_name("choice of --gate-links", str(self.gate_links), GATE_LINKS)
@@ -47,6 +52,7 @@ class Plan:
 
 PRESETS = {
     "fast": (),  # the task's
+    INSTANT: (PRETRAINED,),
     "full": tuple(built_in_names()),
     "paper": ("ncn", "ncnc", "neognn", "buddy", "mlp", "node2vec", "seal", "gcn", "nbfnet", "peg"),
 }
@@ -78,7 +84,7 @@ def suited_experts(
     """
     suited = []
     for name in [name for name in options if name != GATE]:
-        kind = expert_class(name)
+        kind = scoring_class(name)
         reason = kind.unsuited_to(graph) or (
             None if name in trained else too_large(kind(**options[name]), graph, device)
         )
@@ -98,7 +104,7 @@ def check_options(given: Mapping[str, Options]) -> None:
     for name, options in given.items():
         if name != GATE and name not in expert_names():
             raise unknown_name("expert among the options", name, [GATE, *expert_names()])
-        complete_options(name, GateModule if name == GATE else expert_class(name), options or {})
+        complete_options(name, DefaultGate if name == GATE else scoring_class(name), options or {})
 
 
 def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Options]:
@@ -107,5 +113,5 @@ def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Op
     for name in given:
         if name != GATE and name not in names:
             log.warning("the options of %s are not used, since it is not among the experts", name)
-    classes = {name: expert_class(name) for name in names} | {GATE: GateModule}
+    classes = {name: scoring_class(name) for name in names} | {GATE: DefaultGate}
     return {name: complete_options(name, model_class, given.get(name) or {}) for name, model_class in classes.items()}

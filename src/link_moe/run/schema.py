@@ -14,7 +14,7 @@ from link_moe.run.storage import unsigned, write_signed
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import OGB_NEGATIVES, Split
 
-FORMAT = 3
+FORMAT = 4
 GATE = "gate"
 
 
@@ -61,6 +61,7 @@ class StoredReading(Record):
 
 class Config(Record):
     experts: list[str]
+    has_gate: bool  # if not, the one expert's logit is the score
     options: dict[str, dict[str, Any]]  # each expert's, and the gate's
     heuristics: dict[str, Any]  # the name, version and limits of the gate's pair features
     reverse_links_expert: str | None
@@ -99,7 +100,7 @@ class Evaluation(Record):
     lists: Lists | None = None
 
     @classmethod
-    def of(cls, held_out: RankingSet, drawn: str, gate_links: str) -> "Evaluation":
+    def of(cls, held_out: RankingSet, drawn: str, gate_links: str | None) -> "Evaluation":
         links, negatives, pool = (len(held_out.rows(role)) for role in Role)
         return cls(
             links=links + held_out.missed,
@@ -117,16 +118,17 @@ class Evaluation(Record):
 class RunProtocol(Record):
     """The rules that the metrics follow. `label` says it all in words, and the last three are for OGB's data."""
 
-    gate_links: str
+    gate_links: str | None
     label: str
     dataset: str | None = None
     metric: str | None = None
     within_ogb_rules: bool | None = None
 
     @classmethod
-    def of(cls, split: Split, gate_links: str) -> "RunProtocol":
+    def of(cls, split: Split, gate_links: str | None, is_pretrained: bool = False) -> "RunProtocol":
         official = split.official
         said = [f"the gate learns from {'validation' if gate_links == 'valid' else 'held-back training'} links"]
+        said = said if gate_links else ["nothing is trained"]
         if split.is_tested_on_new_nodes:
             said.append("the test links are on a new graph")
         if official is None:
@@ -142,6 +144,8 @@ class RunProtocol(Record):
             breach = "the test links are not OGB's"
         elif split.negatives != OGB_NEGATIVES:
             breach = "the negatives are not OGB's"
+        elif is_pretrained:
+            breach = "the pretrained weights come from external data"
         elif gate_links == "valid" and not official.uses_validation:
             breach = "they forbid training on validation links; use --gate-links train"
         said.append("within OGB's rules" if breach is None else f"outside OGB's rules ({breach})")
@@ -218,4 +222,9 @@ def _from_format_2(saved: dict[str, Any]) -> None:
         result["key"] = result.pop("recipe")
 
 
-_MIGRATIONS = (_from_format_1, _from_format_2)
+def _from_format_3(saved: dict[str, Any]) -> None:
+    """Format 4 allows a run without a gate."""
+    saved["config"]["has_gate"] = True
+
+
+_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import torch
 
-from link_moe.experts.base import Expert
+from link_moe.experts.model import LinkModel
 from link_moe.graph import Graph
 from link_moe.tasks.metrics import link_merits
 from link_moe.tasks.ranking import RankingSet
@@ -28,7 +28,7 @@ class Selection:
 
     def __init__(
         self,
-        experts: Mapping[str, Expert],
+        experts: Mapping[str, LinkModel],
         graph: Graph,
         minutes: float | None,
         is_default: bool,

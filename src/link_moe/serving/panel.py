@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from link_moe.experts.base import EncodedGraph, Expert
 from link_moe.experts.heuristic import heuristic_column
+from link_moe.experts.model import EncodedGraph, LinkModel
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.ranks import reference_pairs, thresholds_of
 from link_moe.graph import Graph, Pairs
@@ -22,7 +22,7 @@ class Panel:
     """Owns all that is prepared or encoded for its graph. That is done once, when it is first needed."""
 
     def __init__(
-        self, graph: Graph, experts: Mapping[str, Expert], heuristics: LinkHeuristics, left_out: Collection[str] = ()
+        self, graph: Graph, experts: Mapping[str, LinkModel], heuristics: LinkHeuristics, left_out: Collection[str] = ()
     ) -> None:
         self.graph, self.heuristics, self._names = graph, heuristics, list(experts)
         self.experts = {name: EncodedGraph(expert, graph) for name, expert in experts.items() if name not in left_out}

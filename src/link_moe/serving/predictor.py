@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from link_moe.errors import LinkMoeError
-from link_moe.experts.base import Expert
+from link_moe.experts.model import LinkModel
 from link_moe.gate.base import Gate
 from link_moe.gate.inputs import GateInputs
 from link_moe.graph import Graph, Pairs
@@ -53,7 +53,7 @@ class Predictor:
 
     task: Task
     heuristics: LinkHeuristics
-    experts: Mapping[str, Expert]
+    experts: Mapping[str, LinkModel]
     gate: Gate
     reverse_links_expert: str | None = None
     repeat_floor: float | None = None

@@ -107,7 +107,8 @@ class Session(Panel):
         return self.logits(pairs[is_open]), weight[is_open]
 
     def _scores(self, pairs: Pairs) -> Scores:
-        predictor, table = self.predictor, self._table(pairs)
+        predictor = self.predictor
+        table = self._table(pairs) if predictor.gate.reads_heuristics else np.empty((len(pairs), 0))
         inputs = GateInputs.of(self.graph, pairs, [np.full(len(pairs), np.nan)] * len(predictor.names), table)
         asked, logits = predictor.gate.needed(predictor.usable(inputs)), inputs.logits.numpy()
         keys = self.graph.keys(pairs)  # checked once, since for a few pairs sorting costs an expert more than scoring

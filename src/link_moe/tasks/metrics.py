@@ -1,18 +1,14 @@
-"""Ranking metrics, as torchmetrics `Metric`s.
+"""Ranking metrics.
 
 All work on float64 scores as given: nothing passes through a sigmoid, which would make strong links tie.
 """
 
-from abc import abstractmethod
-from functools import cache
-from typing import Any
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
 from scipy.special import bdtr
 from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.utilities import dim_zero_cat
 
 from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
 
@@ -20,38 +16,13 @@ HITS_AT = (1, 3, 10, 20, 50, 100)
 HITS_AMONG_50 = "hits@10_of_50"
 
 
-class RankingMetric(Metric):
-    """A mean over the positives, given by `update(positive, negative)` in any number of batches.
+class RankingMetric(ABC):
+    """A mean over the positives [P]. The negatives are [M], shared by all positives, or [P, M], each positive's own.
 
-    `positive` is [P]. `negative` is [M], shared by all positives, or [P, M], each positive's own.
-    Shared negatives add up over the batches, so give each of them once.
-    `compute` raises ValueError if a score is not finite, or if there are too few scores.
+    It raises ValueError if a score is not finite, or if there are too few scores.
     """
 
-    higher_is_better = True
-    is_differentiable = False
-    full_state_update = False
-    positive: list[Tensor]
-    negative: list[Tensor]
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.add_state("positive", default=[], dist_reduce_fx="cat")
-        self.add_state("negative", default=[], dist_reduce_fx="cat")
-
-    def update(self, positive: Tensor, negative: Tensor) -> None:
-        if positive.ndim != 1 or (negative.ndim != 1 and negative.shape[:-1] != positive.shape):
-            raise ValueError(
-                f"Scores need shapes [P] and [M] or [P, M], not {list(positive.shape)} and {list(negative.shape)}."
-            )
-        self.positive.append(positive.detach().double())
-        self.negative.append(negative.detach().double())
-
-    def compute(self) -> Tensor:
-        return self.of(dim_zero_cat(self.positive), dim_zero_cat(self.negative))
-
     def of(self, positive: Tensor, negative: Tensor) -> Tensor:
-        """The metric of these float64 scores alone, whatever `update` was given."""
         return self.terms(positive, negative).mean()
 
     def terms(self, positive: Tensor, negative: Tensor) -> Tensor:
@@ -76,8 +47,7 @@ class HitsAtK(RankingMetric):
     Against a positive's own negatives, the share of rank K or better, as in OGB. Only ties tell the two apart.
     """
 
-    def __init__(self, k: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, k: int) -> None:
         self.k = k
 
     def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
@@ -91,8 +61,7 @@ class HitsAtK(RankingMetric):
 class ExpectedMRR(RankingMetric):
     """The MRR averaged over every draw of `draws` negatives, with replacement, from those given."""
 
-    def __init__(self, draws: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, draws: int) -> None:
         self.draws = draws
 
     def per_positive(self, positive: Tensor, negative: Tensor) -> Tensor:
@@ -185,7 +154,6 @@ def _by_role(ranking_set: RankingSet, scores: Tensor) -> tuple[Tensor, Tensor, T
     return positive, negative.reshape(len(positive), -1) if ranking_set.own_negatives else negative, pool
 
 
-@cache  # making a Metric takes longer than computing it, and validation asks every epoch
 def metrics_for(num_negatives: int) -> dict[str, RankingMetric]:
     return {
         "mrr": MRR(),

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
-from lightning import Trainer
 from torch import distributed
 
 from link_moe.errors import LinkMoeError, unknown_name
+
+if TYPE_CHECKING:
+    from lightning import Trainer
 
 _USUAL_PRECISION = {"cpu": "32-true", "cuda": "bf16-mixed"}
 
@@ -62,7 +64,7 @@ class Ranks(NamedTuple):
     size: int = 1
 
     @classmethod
-    def of(cls, trainer: Trainer | None) -> "Ranks":
+    def of(cls, trainer: "Trainer | None") -> "Ranks":
         return cls() if trainer is None else cls(trainer.global_rank, trainer.world_size)
 
     def rows(self, length: int) -> slice:

@@ -36,7 +36,8 @@ def _entry_points(folders: tuple[tuple[Path, int], ...]) -> EntryPoints:
 def registered_name(model_class: type) -> str | None:
     """What `--model` calls the class, unless it is in no registry."""
     paths = {entry.name: f"{entry.module}.{entry.attr}" for entry in installed_experts()} | MIXTURES
-    return min((name for name, path in paths.items() if path == class_path(model_class)), default=None)
+    own = class_path(vars(model_class).get("_scoring_class", model_class))
+    return min((name for name, path in paths.items() if path == own), default=None)
 
 
 def class_path(model_class: type) -> str:

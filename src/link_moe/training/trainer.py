@@ -15,12 +15,14 @@ from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from link_moe.progress import Row, RowListener
 from link_moe.training.devices import CPU, Hardware
-from link_moe.training.scorer import MONITOR, Model
+from link_moe.training.scorer import MONITOR
+from link_moe.training.trainable import Module
 
 
 def train(
-    make_model: Callable[[], Model],
+    make_model: Callable[[], Module],
     data: LightningDataModule,
     seed: int,
     on_epoch: Callable[[], None],
@@ -28,7 +30,7 @@ def train(
     max_epochs: int | None = None,
     callbacks: Sequence[Callback] = (),
     hardware: Hardware = CPU,
-) -> Model:
+) -> Module:
     """Make a model, and fit and leave it on `hardware`. If validation runs, the weights are its best epoch's."""
     with without_lightning_greetings(), warnings.catch_warnings(), _repeatable(seed, hardware.device):
         warnings.filterwarnings("ignore", module="lightning")  # on settings that a run's user does not control
@@ -130,9 +132,6 @@ def without_lightning_greetings() -> Iterator[None]:
 
 LOSS = "train/loss"
 _MOST_STEPS_PER_ROW = 25
-
-Row = dict[str, float]
-RowListener = Callable[[Row], None]
 
 
 class Curves(Callback):

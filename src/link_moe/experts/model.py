@@ -1,0 +1,208 @@
+"""What a link predictor needs in order to score. `Expert` adds its training."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from link_moe.errors import require_not_negative, require_positive
+from link_moe.experts.blueprints import Blueprint, blueprint_of, shape_of, upgraded
+from link_moe.experts.memory import Footprint, Step
+from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.heuristics.blocks import block_of, record_of
+from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.nn.layers import NodeInput
+from link_moe.training.devices import ALONE, Ranks, full_precision
+from link_moe.training.scorer import PairScorer
+
+
+class LinkModel(PairScorer):
+    """The default experts derive from this alone, so that scoring with them never imports Lightning.
+
+    Args:
+        lr: Adam's learning rate.
+        weight_decay: Adam's weight decay. It spares the table that stands in for missing features.
+        max_epochs: The most epochs to train for.
+        patience: Stop after this many epochs without a gain in validation expected MRR.
+        batch_size: Links in a step; by default a fifth of an epoch's.
+        clip_norm: The largest norm of a step's gradient, if there is a limit.
+    """
+
+    needs_features: ClassVar[bool] = False
+    needs_edge_types: ClassVar[bool] = False
+    supports_direction: ClassVar[bool] = False
+    supports_edge_types: ClassVar[bool] = False
+    supports_unseen_nodes: ClassVar[bool] = False
+    # Whether its logit, as log-odds at even odds, has learned what a link from the target to the source says.
+    learns_reciprocity: ClassVar[bool] = False
+    # Whether a step's positives leave the graph that `encode` and `decode` see.
+    masks_targets: ClassVar[bool] = True
+    # Cheap experts or heuristics that read what it reads. Where it is optional, it trains only if one does well.
+    stand_ins: ClassVar[tuple[str, ...]] = ()
+    # How many pairs `decode` gets at once in scoring.
+    pairs_per_decode: ClassVar[int] = 4096
+
+    def __init__(
+        self,
+        lr: float = 0.01,
+        weight_decay: float = 0.0,
+        max_epochs: int = 100,
+        patience: int = 20,
+        batch_size: int | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        super().__init__()
+        require_positive(lr=lr, max_epochs=max_epochs, patience=patience, batch_size=batch_size, clip_norm=clip_norm)
+        require_not_negative(weight_decay=weight_decay)
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.batch_size = batch_size
+        self.clip_norm = clip_norm
+        self._record: Blueprint = {}
+        self._prepared_graphs: dict[tuple[str, torch.device], Graph] = {}
+
+    def build(self, shape: GraphShape) -> None:
+        """Make the layers."""
+
+    def encode(self, graph: Graph) -> Any:
+        """The state that `decode` reads. Runs in every training step, and once per graph in scoring."""
+        return None
+
+    def decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
+        """Logits [P]. A pair's logit must not depend on the other pairs."""
+        raise NotImplementedError(f"{type(self).__name__} must define decode.")
+
+    def pretrain(self, graph: Graph) -> None:
+        """Fit state that is saved with the weights. Runs once on the CPU, after `build` and before `prepare`."""
+
+    def prepare(self, graph: Graph) -> Graph:
+        """Return `graph.attach(...)` with work that needs no weights. Runs once per graph, and is not saved.
+
+        Masking keeps the attachments, so whatever they hold of the training links is visible in training.
+        """
+        return graph
+
+    def propose(self, state: Any, graph: Graph, count: int) -> Pairs | None:
+        """About `count` likely new links for each node. They join the candidates for lists."""
+        return None
+
+    @classmethod
+    def unsuited_to(cls, graph: Graph) -> str | None:
+        """Why this expert cannot learn from the graph, or None if it can."""
+        if cls.needs_features and graph.features is None:
+            return "needs node features, and the graph has none"
+        if cls.needs_edge_types and not graph.num_relations:
+            return "needs typed links, and the graph has none"
+        if graph.num_relations and not cls.supports_edge_types:
+            return "does not support typed links"
+        if graph.directed and not cls.supports_direction:
+            return "does not support directed graphs"
+        return None
+
+    def peak_memory(self, graph: Graph) -> float:
+        """About the most bytes that training and scoring hold, from options and sizes. Called before `build`."""
+        return self._footprint(graph).peak(graph, Step.on_whole(graph, self.batch_size))
+
+    def seconds_needed(self, graph: Graph) -> float:
+        """About how long it adds to a run on two cores, from options and sizes. `--budget` goes by it."""
+        return self.max_epochs * (0.1 + 1.2e-6 * (graph.num_links + 5 * graph.num_nodes))
+
+    def score(self, graph: Graph, pairs: Pairs) -> Tensor:
+        """Float64 logits [P] on the CPU, with no dropout, no gradient and no mixed precision."""
+        return EncodedGraph(self, graph).score(pairs)
+
+    def construct(self, blueprint: Blueprint) -> None:
+        super().construct(upgraded(blueprint))
+
+    def _fit_without_trainer(self, graph: Graph) -> None:
+        self.construct(blueprint_of(graph.shape))
+        self.pretrain(graph)
+        self.eval()
+
+    @property
+    def _scores_unseen_nodes(self) -> bool:
+        """Without features, a table with a row for each node stands in for them."""
+        return self.supports_unseen_nodes and not self._node_tables()
+
+    def _footprint(self, graph: Graph) -> Footprint:
+        return Footprint()
+
+    def _node_tables(self) -> list[Tensor]:
+        return [each.table for each in self.modules() if isinstance(each, NodeInput) and hasattr(each, "table")]
+
+    def _make_layers(self, blueprint: Blueprint) -> None:
+        self._record = blueprint
+        self.build(shape_of(blueprint))
+
+    def _recorded(self, key: str, new: Any) -> Any:
+        """For `build`: what a stored model's blueprint holds under `key`. A new model records `new` there."""
+        return self._record.setdefault(key, new)
+
+    def _recorded_heuristics(self, shape: GraphShape) -> LinkHeuristics:
+        return block_of(self._recorded("heuristics", record_of(LinkHeuristics.for_shape(shape))), [LinkHeuristics])
+
+    def _prepared(self, graph: Graph) -> Graph:
+        key = (graph.digest, self.device)
+        if key not in self._prepared_graphs:
+            if not self._is_fitting:  # only training goes back and forth among graphs
+                self._prepared_graphs.clear()
+            with full_precision():  # scoring reuses it
+                self._prepared_graphs[key] = self.prepare(graph.to(self.device))
+        return self._prepared_graphs[key]
+
+    def _decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
+        logits = self.decode(state, graph, pairs)
+        if logits.shape != (len(pairs),):
+            raise ValueError(
+                f"{type(self).__name__}.decode returned shape {list(logits.shape)} for {len(pairs)} pairs, "
+                f"which need [{len(pairs)}]. After Linear(H, 1), call .squeeze(-1)."
+            )
+        return logits
+
+    @property
+    def _has_outside_weights(self) -> bool:
+        """Whether any were learned on other graphs."""
+        return False
+
+    @property
+    def _is_fitting(self) -> bool:
+        return False
+
+
+class EncodedGraph:
+    """An expert's work on one graph, done at the first pair and kept for all later ones."""
+
+    def __init__(self, expert: LinkModel, graph: Graph) -> None:
+        self.expert, self.graph = expert, graph
+
+    def score(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
+        # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
+        keys, places = np.unique(self.graph.keys(pairs), return_inverse=True)
+        return self.score_sorted(self.graph.pairs_of(keys), ranks)[places]
+
+    def score_sorted(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
+        """For the pairs of rising keys. The ranks take chunks as one process cuts them, so no logit loses a bit."""
+        expert, size = self.expert, self.expert.pairs_per_decode
+
+        def decoded(start: int) -> Tensor:
+            chunk = pairs if len(pairs) <= size else pairs[start : start + size]
+            return expert._decode(*self._encoded, chunk.to(expert.device)).cpu().double()
+
+        with expert._evaluating():
+            logits = ranks.mapped(decoded, range(0, len(pairs), size)) or [torch.empty(0, dtype=torch.float64)]
+        return expert._require_finite(logits[0] if len(logits) == 1 else torch.cat(logits))
+
+    def proposed_keys(self, count: int) -> np.ndarray:
+        """The `Graph.keys` of the expert's proposals, in no order."""
+        with self.expert._evaluating():
+            pairs = self.expert.propose(*self._encoded, count)
+        return np.empty(0, np.int64) if pairs is None else self.graph.keys(pairs)
+
+    @cached_property
+    def _encoded(self) -> tuple[Any, Graph]:
+        prepared = self.expert._prepared(self.graph)
+        return self.expert.encode(prepared), prepared
