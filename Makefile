@@ -13,7 +13,7 @@ INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python $(TORCH_SOURCE)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-slow test-all test-gpu bench lint docs install
+.PHONY: demo test test-slow test-all test-gpu bench pretrain lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/link-moe run "$(DATA)"
@@ -32,6 +32,9 @@ test-gpu: $(INSTALLED)
 
 bench: $(INSTALLED)-bench
 	$(BIN)/python -m benchmarks.speed "$(LINK_MOE_DATA)"
+
+pretrain: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pretraining "$(LINK_MOE_DATA)/corpus"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

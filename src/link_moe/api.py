@@ -7,18 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from link_moe.errors import LinkMoeError, naming_arguments
-from link_moe.io.output import scored_columns
-from link_moe.io.readers import read_pairs
+from link_moe.errors import naming_arguments
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
 from link_moe.run.folder import Run
-from link_moe.run.pipeline import train_run
-from link_moe.run.plan import Plan
 from link_moe.serving.recommender import recommendations
+from link_moe.serving.scoring import scored_table
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.training.scorer import Options
 
@@ -84,28 +80,8 @@ class Mixture:
             header: Whether its first row names the columns.
             encoding: Of the text files.
         """
-        if expert is not None and details:
-            raise LinkMoeError("--details describes the mixture; leave out --expert")
         session = self._run.session_on(self._session, graph, features, ReadOptions(encoding=encoding))
-        expert, served = None if expert is None else session.model_named(expert), session.served
-        rows = read_pairs(pairs, served.nodes, ReadOptions.among(locals()), self._run.split.reading)
-        indexed = rows.indexed(
-            served.nodes, "is not in the new graph" if served.is_new else "is not in the run's graph"
-        )
-        keys, places = np.unique(served.graph.keys(indexed), return_inverse=True)
-        asked, more = served.graph.pairs_of(keys), dict[str, np.ndarray]()
-        if details:
-            score, logits, weights, _ = session.score(asked)
-            for column, name in enumerate(self.experts):
-                more |= {
-                    f"{name}_logit": logits[places, column],
-                    f"{name}_weight": weights[places, column].astype(float),
-                }
-        else:
-            score = session.logits(asked, expert)
-        columns = scored_columns(served.nodes, indexed, score[places])
-        columns["source"], columns["target"] = (rows.ids if rows.given is None else rows.given).T
-        return pd.DataFrame(columns | more).infer_objects()
+        return scored_table(session, pairs, ReadOptions.among(locals()), self._run.split.reading, expert, details)
 
     @naming_arguments
     def recommend(
@@ -207,7 +183,7 @@ def fit(
         header: Whether the first row names the columns.
         encoding: Of the text files.
         experts: Registry names, in place of the preset's.
-        preset: `fast`, `full` or `paper`.
+        preset: `fast`, `full`, `paper`, or `instant` for the pretrained predictor alone, which trains nothing.
         negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
         seed: Chooses the split of an edge list, and everything else that is random.
         options: Constructor arguments by expert, and for `gate`: `{"ncn": {"hidden_dim": 256}}`.
@@ -217,6 +193,9 @@ def fit(
         precision: `32-true` or `bf16-mixed`; by default the first on a CPU and the second on a GPU.
         budget: About how many minutes the run may take on two cores. It decides which experts train.
     """
+    from link_moe.run.pipeline import train_run
+    from link_moe.run.plan import Plan
+
     seed, reading = operator.index(seed), ReadOptions.among(locals())
     read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
     plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision, budget)

@@ -17,8 +17,7 @@ from matplotlib.figure import Figure
 from scipy.special import gammaincinv
 
 from link_moe.serving.calibration import Calibration
-from link_moe.training.scorer import MONITOR
-from link_moe.training.trainer import LOSS
+from link_moe.training.scorer import LOSS, MONITOR
 
 # What XML cannot hold, and the marks that turn the text after them. Joiners and spaces are part of ordinary spelling.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

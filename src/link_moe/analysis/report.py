@@ -18,6 +18,7 @@ from link_moe.files import changing, writing
 from link_moe.run.folder import Run
 from link_moe.serving.calibration import Calibration
 from link_moe.serving.predictor import MIXTURE
+from link_moe.serving.session import Session
 from link_moe.tasks.ranking import Role
 
 FEWEST_LINKS = 30  # below this, resampling the links gives too narrow an interval
@@ -89,11 +90,11 @@ def render(run: Run) -> str:
         shown=charts.shown,
     )
     with charts.styled():
-        return environment.get_template("page.html").render(_contents(run))
+        return environment.get_template("page.html").render(_contents(run, run.session()))
 
 
-def _contents(run: Run) -> dict[str, Any]:
-    study, manifest, session = study_of(run), run.manifest, run.session()
+def _contents(run: Run, session: Session) -> dict[str, Any]:
+    study, manifest = study_of(run), run.manifest
     ranking_set, k = study.ranking_set, study.chosen_k(None)
     tested, complete = ranking_set.name == "test", ranking_set.groups.are_complete
     measure = "MRR" if complete else "expected MRR"
@@ -167,7 +168,10 @@ def write_report(run: str | Path, out: str | Path | None = None) -> Path:
     with changing(path):
         if path.is_file() and path.resolve().suffix.lower() not in (".html", ".htm"):
             raise LinkMoeError(f"{path}: the report replaces only an .html file; choose another --out")
-    page = render(Run.open(run))
+    return save_report(render(Run.open(run)), path)
+
+
+def save_report(page: str, path: Path) -> Path:
     with writing(path) as file:
         file.write(page.encode())
     return path

@@ -33,8 +33,7 @@ from link_moe.run.folder import Run
 from link_moe.run.models import Outline, Watcher
 from link_moe.run.schema import GATE
 from link_moe.serving.predictor import MIXTURE
-from link_moe.training.scorer import MONITOR
-from link_moe.training.trainer import LOSS
+from link_moe.training.scorer import LOSS, MONITOR
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,9 @@ _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 _WANTED = {"int": "a whole number", "float": "a number", "bool": "true or false"}
 
 _RUN = "The folder of a finished run."
+_RUN_OR_DATA = "The folder of a finished run, or a file of links for the pretrained predictor."
 _DATA = "A file of links (- for standard input), a split folder, a folder of triples or of OGB, or a name such as cora."
-_OUT = "Where to write: CSV, or .tsv, .gz, .jsonl, .parquet or .xlsx by the name. By default CSV on standard output."
+_OUT = "Where to write: CSV, or .tsv, .gz, .jsonl, .parquet or .xlsx by the name. By default standard output."
 _ACCELERATOR = "cpu, cuda, or auto for a GPU if there is one."
 _WANDB = "Log to this Weights & Biases project. It needs `wandb login`, or WANDB_MODE=offline."
 _SCORE = (
@@ -60,7 +61,7 @@ def parsed(command: str, arguments: list[str]) -> dict[str, Any]:
         prog="link-moe",
         usage="link-moe COMMAND [--help] ...",
         description="Predict the missing links of a graph with a gated mixture of link predictors.",
-        epilog="Try `link-moe run demo --out runs/demo`, and then `link-moe recommend runs/demo --per-node 10`.",
+        epilog="Try `link-moe recommend demo`, or `link-moe run demo` to train a more accurate mixture.",
         print_config=None,
     )
     parser.add_argument("--version", action="version", version=version("link-moe"))
@@ -118,7 +119,10 @@ def _run(parser: Parser) -> None:
     add("--test-graph", "FOLDER", "A second graph, of unseen nodes, to test on: triples or a split folder.")
     add("--test-features", "FILE", "Of that graph's nodes, in the form of --features.")
     add(
-        "--preset", "NAME", "The set of experts: fast, full (all that are built in) or paper (its ten).", default="fast"
+        "--preset",
+        "NAME",
+        "fast, instant (pretrained), full (every built-in expert) or paper (its ten).",
+        default="fast",
     )
     add("--experts", "A,B,C", "Experts by name, in place of the preset's.", str | list[str])
     add(
@@ -139,7 +143,7 @@ def _run(parser: Parser) -> None:
 def _recommend(parser: Parser) -> None:
     parser.epilog = f"Writes source,target,score, then rank, probability, the experts and the evidence. {_SCORE}"
     add = parser.add
-    add("run", "RUN", _RUN)
+    add("run", "RUN|DATA", _RUN_OR_DATA)
     add("--top", "K", "How many links in all; 100 if nothing else is asked for.", int)
     add("--per-node", "K", "How many for each node. With --top, the best of those.", int)
     parser.add_argument("--for", action="append", metavar="NODE", help="List for this node alone. May be repeated.")
@@ -148,20 +152,23 @@ def _recommend(parser: Parser) -> None:
     add("--missing", "SHARE", missing, float, default=0.1)
     add("--out", "FILE", f"{_OUT} .graphml or .gexf adds the known links among the listed nodes.")
     _serving(parser)
-    _file(parser, "--graph")
+    _kind(parser)
+    _columns(parser, typed=False)
+    _file(parser, "DATA or --graph")
 
 
 def _score(parser: Parser) -> None:
     parser.epilog = f"Writes source,target,score. {_SCORE}"
     add = parser.add
-    add("run", "RUN", _RUN)
+    add("run", "RUN|DATA", _RUN_OR_DATA)
     add("--pairs", "FILE", "A table of source, target and, if typed, relation; - for standard input.", required=True)
     add("--out", "FILE", _OUT)
     add("--expert", "NAME", "One of the run's experts, or a heuristic, in place of the mixture.")
     parser.add_argument("--details", action="store_true", help="Add each expert's logit and weight.")
     _serving(parser)
+    _kind(parser)
     _columns(parser)
-    _file(parser, "--pairs")
+    _file(parser, "DATA or, with a RUN, of --pairs")
 
 
 def _query(parser: Parser) -> None:
@@ -220,19 +227,24 @@ def _data(parser: Parser) -> None:
 
 def _reading(parser: Parser) -> None:
     parser.add("--features", "FILE", "A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i.")
-    _switch(parser, "--directed", "Whether a link runs from its source to its target")
-    _switch(parser, "--bipartite", "Whether sources and targets are two kinds of node")
-    parser.add("--time", "COLUMN", "The column of times. The oldest links then train, and later ones test.", str | int)
-    parser.add("--label", "COLUMN", "The column that is above 0 for links, or none if all rows are.", str | int)
+    _kind(parser)
     _columns(parser)
     _file(parser, "DATA")
 
 
-def _columns(parser: Parser) -> None:
+def _kind(parser: Parser) -> None:
+    _switch(parser, "--directed", "Whether a link runs from its source to its target")
+    _switch(parser, "--bipartite", "Whether sources and targets are two kinds of node")
+    parser.add("--time", "COLUMN", "The column of times. The oldest links then train, and later ones test.", str | int)
+    parser.add("--label", "COLUMN", "The column that is above 0 for links, or none if all rows are.", str | int)
+
+
+def _columns(parser: Parser, typed: bool = True) -> None:
     add = parser.add
     add("--source", "COLUMN", "The column of sources, by name or by number from 1, if it has no usual name.", str | int)
     add("--target", "COLUMN", "The column of targets, likewise.", str | int)
-    add("--relation", "COLUMN", "The column of relations, likewise, for typed links.", str | int)
+    if typed:
+        add("--relation", "COLUMN", "The column of relations, likewise, for typed links.", str | int)
 
 
 def _file(parser: Parser, which: str) -> None:
@@ -244,7 +256,7 @@ def _file(parser: Parser, which: str) -> None:
 
 def _serving(parser: Parser) -> None:
     parser.add("--graph", "FILE", "Use this graph, whose nodes may be unseen, in place of the run's.")
-    parser.add("--features", "FILE", "Of that graph's nodes, if the run learned from features.")
+    parser.add("--features", "FILE", "Of the nodes of DATA, or of that graph if the run learned from features.")
     parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
 
 
@@ -260,8 +272,8 @@ LIGHTNING_COMMANDS = {
 }
 _COMMANDS: dict[str, tuple[Callable[[Parser], None] | None, str]] = {
     "run": (_run, "Train the experts and the gate on a graph, evaluate them, and save the mixture."),
-    "recommend": (_recommend, "List the links that a run's graph most likely lacks, with the reasons."),
-    "score": (_score, "Score pairs of nodes with a saved mixture."),
+    "recommend": (_recommend, "List the links that a graph most likely lacks, with the reasons."),
+    "score": (_score, "Score pairs of nodes, with a saved mixture or the pretrained predictor."),
     "query": (_query, "Answer a query of several hops over typed links, with and, or and not."),
     "split": (_split, "Write the split that `run` would use, as a split folder."),
     "report": (_report, "Write what a run learned as one HTML page that opens offline."),

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import link_moe
 from link_moe import analysis
 from link_moe.cli.terminal import print_table, progress
 from link_moe.errors import LinkMoeError, unknown_name
@@ -19,11 +18,14 @@ from link_moe.queries.syntax import MOST_PER_SHAPE, MOST_STEPS, Engine, parse, r
 
 if TYPE_CHECKING:
     from link_moe.analysis.tracking import Tracker
+    from link_moe.serving.session import Session
+    from link_moe.tasks.dataset import ReadOptions
     from link_moe.tasks.split import Split
 
 log = logging.getLogger(__name__)
 
 _HELD_OUT = ("test", "valid")
+_OF_DATA = ("directed", "bipartite", "time", "label")
 
 
 def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
@@ -39,35 +41,67 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
         log.info("saved in %s\n", folder)
         print_comparison(finished.manifest, finished.metrics)
         sys.stdout.flush()
-        log.info("\nthe report is %s", analysis.write_report(folder))
+        from link_moe.analysis.report import render, save_report
+
+        log.info("\nthe report is %s", save_report(render(finished), folder / "report.html"))
         if tracker is not None:
             tracker.log(folder, folder.resolve().name)
 
 
-def recommend(run: str, out: str | None, graph: str | None, features: str | None, **given: Any) -> None:
-    from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph, write_table
-    from link_moe.run.folder import Run
+def recommend(run: str, out: str | None, **given: Any) -> None:
+    from link_moe.cli.results import print_links
+    from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph
     from link_moe.serving.recommender import recommendations
-    from link_moe.tasks.dataset import ReadOptions
 
-    spare_inputs(out, graph, features, run=run)
+    spare_inputs(out, run, given["graph"], given["features"], run=run)
     as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
-    opened = Run.open(run)
-    session = opened.session_on(opened.session(given["accelerator"]), graph, features, ReadOptions.among(given))
+    session = _opened(run, given, ("source", "target"), of_graph=("format", "separator", "header"))[0]
     top, per_node, nodes, missing = (given[name] for name in ("top", "per_node", "for", "missing"))
     table = recommendations(session, top, per_node, nodes, relation, missing, progress)
     if out is not None and as_graph:
         write_graph(table, session.served.known, session.served.nodes, out)
     else:
-        write_table(table, out)
+        print_links(table, out)
 
 
-def score(run: str, pairs: str, out: str | None, accelerator: str, **given: Any) -> None:
-    from link_moe.io.output import output_format, write_table
+def score(run: str, pairs: str, out: str | None, expert: str | None, details: bool, **given: Any) -> None:
+    from link_moe.cli.results import print_links
+    from link_moe.io.output import output_format
+    from link_moe.serving.scoring import scored_table
 
-    spare_inputs(out, pairs, given["graph"], given["features"], run=run)
+    spare_inputs(out, run, pairs, given["graph"], given["features"], run=run)
+    if run == pairs == "-":
+        raise LinkMoeError("standard input cannot hold both the links and --pairs")
     output_format(out)
-    write_table(link_moe.load(run, accelerator).score(pairs, **given), out)
+    session, like, unused = _opened(run, given)
+    print_links(scored_table(session, pairs, unused, like, expert, details), out)
+
+
+def _opened(
+    name: str, given: dict[str, Any], of_data: tuple[str, ...] = (), of_graph: tuple[str, ...] = ()
+) -> tuple["Session", "ReadOptions", "ReadOptions"]:
+    """A session on a run or on data, how its links were read, and the flags that are left to describe pairs."""
+    from link_moe.io.sources import is_data
+    from link_moe.tasks.dataset import ReadOptions
+
+    flags = ReadOptions.among(given)
+    if is_data(name):
+        from link_moe.run.instant import instant_session
+
+        if given["graph"] is not None:
+            raise LinkMoeError(f"{name}: is a graph already; --graph is for a run")
+        session, like = instant_session(name, given["features"], flags, given["accelerator"], progress)
+        return session, like, ReadOptions(encoding=flags.encoding)
+    from link_moe.run.folder import Run
+
+    if not Path(name).exists():
+        raise LinkMoeError(f"{name}: no such run folder or file")
+    for flag in (*_OF_DATA, *of_data):
+        if given[flag] is not None:
+            raise LinkMoeError(f"--{flag} describes a data file, and {name} is a run")
+    run, written = Run.open(name), ReadOptions.among({flag: given[flag] for flag in (*of_graph, "encoding")})
+    session = run.session_on(run.session(given["accelerator"]), given["graph"], given["features"], written)
+    return session, run.split.reading, flags
 
 
 def query(run: str, text: str | None, train: int | None, evaluate: str | None, out: str | None, **given: Any) -> None:

@@ -49,14 +49,22 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _dispatch(command: str, rest: list[str]) -> None:
     if command in LIGHTNING_COMMANDS:
+        _announce(command, rest)
         from link_moe.cli.lightning import run_lightning
 
         return run_lightning(command, configs_first(rest))
     given = parsed(command, rest)
+    _announce(command, rest)
     if command == "run":
         del given["config"]  # its settings are among the others
     with flags_spelled(lambda name, value: None):  # as they are, also within the functions that Python's users call
         return getattr(commands, command)(**given)
+
+
+def _announce(command: str, rest: list[str]) -> None:
+    """The libraries take seconds to load, so the first line comes before them."""
+    if command != "experts" and not any(word in ("-h", "--print_config") or "help" in word for word in rest):
+        log.info("starting link-moe %s", command)
 
 
 class _Notices(logging.Handler):

@@ -1,16 +1,39 @@
 """Tables of metrics, on standard output."""
 
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from link_moe.cli.terminal import print_table
-from link_moe.run.schema import Lists, Manifest
+from link_moe.io.output import write_table
 from link_moe.serving.list_metrics import ROWS_PER_NODE, USER_METRICS
 from link_moe.serving.lists import ROWS_PER_USER
 from link_moe.tasks.choice import TASKS
 from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
 
+if TYPE_CHECKING:
+    from link_moe.run.schema import Lists, Manifest
 
-def print_comparison(manifest: Manifest, metrics: dict[str, Any]) -> None:
+
+def print_links(table: pd.DataFrame, out: str | None) -> None:
+    """Without `out`, a terminal gets a table to read, and a pipe gets CSV."""
+    if out is not None or not sys.stdout.isatty():
+        return write_table(table, out)
+    shown = table.drop(columns=["experts", "path_through", "num_shared_neighbours"], errors="ignore")
+    shown = shown[sorted(shown, key=lambda name: name != "rank")]
+    rows = zip(*([name, *(_readable(name, cell) for cell in column)] for name, column in shown.items()), strict=True)
+    return print_table(list(rows))
+
+
+def _readable(column: str, cell: Any) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.1%}" if column == "probability" else f"{cell:.2f}"
+    # An id must not send commands to the terminal.
+    return "" if cell is pd.NA else "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(cell))
+
+
+def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
     """The mixture beside each expert and each heuristic, whether it wins or not."""
     last = "test" if "test" in metrics else "valid"
     hits = max(k for k in HITS_AT if f"hits@{k}" in metrics[last]["mixture"])
@@ -58,7 +81,7 @@ def print_comparison(manifest: Manifest, metrics: dict[str, Any]) -> None:
         _print_lists(manifest.evaluation[last].links, lists, {model: metrics[last][model] for model in models})
 
 
-def _print_lists(links: int, lists: Lists, metrics: dict[str, dict[str, float]]) -> None:
+def _print_lists(links: int, lists: "Lists", metrics: dict[str, dict[str, float]]) -> None:
     # A sample of the nodes gives no metric for a short list.
     lengths = dict.fromkeys([next(k for k in (100, 1000, links) if f"precision@{k}" in metrics["mixture"]), links])
     columns = [(f"top {length:,}", name, f"{name}@{length}") for length in lengths for name in ("precision", "recall")]

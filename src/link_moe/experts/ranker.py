@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from link_moe.errors import require_positive
-from link_moe.experts.memory import Footprint, feature_values
+from link_moe.experts.memory import Footprint
 from link_moe.experts.model import LinkModel
-from link_moe.experts.ranker_methods import Examples, LinkMethod, Settings, TripleMethod
+from link_moe.experts.ranker_methods import Examples, LinkMethod, Settings, TripleMethod, link_footprint, non_links_for
+from link_moe.experts.shipped import COLUMNS, context_of, shipped_network
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import block_of, record_of
 from link_moe.heuristics.pair_features import BLOCKS, PairFeatures
 from link_moe.kernels.compiling import drawn_seed
+from link_moe.nn.adaptive import MEMBERS, WIDTH
 from link_moe.nn.layers import Ensemble, Standardise
 
 _ROWS_AT_ONCE, _LEAST_REACH = 2048, 30.0
@@ -36,10 +38,12 @@ class Ranker(LinkModel):
         members: How many networks are averaged.
         steps: In the epoch; by default 200 to 1,250, by the size of the graph, and 600 on typed links.
         most_folds: Use fewer folds than the graph's size allows.
-        non_links: How many are described, over all the folds.
+        non_links: How many are described, over all the folds; by default 30,000 to 200,000, by the graph's size.
         rivals: How many non-links a link competes with. More put the effort nearer the top of a list. A large,
             dense graph allows fewer.
         num_topics: The width of the dense summary of the features.
+        pretrained: Whether to start from the weights of `pretrained`. That needs links without types, and
+            the default width, depth and members.
         weight_decay: By default 0.001, and 0.01 on typed links.
     """
 
@@ -57,9 +61,10 @@ class Ranker(LinkModel):
         members: int = 2,
         steps: int | None = None,
         most_folds: int | None = None,
-        non_links: int = 200_000,
+        non_links: int | None = None,
         rivals: int = 2000,
         num_topics: int = 128,
+        pretrained: bool = True,
         lr: float = 0.004,
         weight_decay: float | None = None,
         max_epochs: int = 1,
@@ -72,6 +77,7 @@ class Ranker(LinkModel):
         self.hidden_dim = hidden_dim
         self.num_layers = num_layers
         self.members = members
+        self.pretrained = pretrained and (members, hidden_dim, num_layers) == (MEMBERS, WIDTH, 2)
         self.settings = Settings(steps, self.batch_size, most_folds, non_links, rivals, num_topics)
         self._examples: Examples | None = None
 
@@ -95,6 +101,10 @@ class Ranker(LinkModel):
         self.standardise.fit(*(classes := (links, non_links.flatten(0, -2))))
         extremes = torch.stack([extreme for rows in classes for extreme in rows.aminmax(dim=0)])
         self.reach = (2 * self.standardise(extremes).abs().amax(dim=0)).clamp(min=_LEAST_REACH)
+        if self.pretrained and not graph.num_relations:
+            network, known, self._record["pretrained"] = shipped_network(), self.features.places_of(COLUMNS), True
+            context = context_of(network, graph, links[:, known], non_links[:, known])
+            network.write_into(self.ensemble, context, self.standardise, known)
 
     def prepare(self, graph: Graph) -> Graph:
         return graph.attach(pair_features=self.features.prepare(graph.to("cpu"), self.method.fitted(graph)))
@@ -107,13 +117,14 @@ class Ranker(LinkModel):
         """A small graph has more folds."""
         return 10 + 1.5e-3 * min(graph.num_links, 30_000) + 2.5e-4 * graph.num_links
 
+    @property
+    def _has_outside_weights(self) -> bool:
+        return bool(self._record.get("pretrained"))
+
     def _footprint(self, graph: Graph) -> Footprint:
-        """Five views each of the features and of their topics, diffused noise and candidates, and the pair features."""
-        views = 5 * (feature_values(graph)[0] + min(self.settings.num_topics, graph.num_features) * graph.num_nodes)
-        pairs = min(
-            2 * self.settings.non_links + 4 * self.pairs_per_decode, graph.num_nodes**2 * max(graph.num_relations, 1)
+        return link_footprint(
+            graph, 2 * non_links_for(graph, self.settings) + 4 * self.pairs_per_decode, self.settings.num_topics
         )
-        return Footprint(fixed=views + 1500 * graph.num_nodes + 60 * graph.num_links + 130 * pairs)
 
     def _described(self, graph: Graph, rng: np.random.Generator) -> Examples:
         if self._examples is None:

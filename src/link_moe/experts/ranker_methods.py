@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from link_moe.experts.memory import Footprint, feature_values
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import RankerBlock, by_size
 from link_moe.heuristics.pair_features import Memory, PairFeatures, RoleFeatures, RuleFeatures, UntypedFeatures
@@ -26,6 +27,7 @@ from link_moe.tasks.triple_negatives import corruptions, drawn_by_importance
 from link_moe.training.batches import link_folds, random_rows, time_folds
 
 _LINKS_PER_STEP, _NEGATIVES_PER_LINK, _PASSES = 384, 4, 48
+_NON_LINKS_PER_LINK, _NON_LINKS = 20, (30_000, 200_000)
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
 _FEW_LINKS, _FEW_NODES, _NOISE_FOR_FEW_NODES = 3000, 2000, 0.3
 _DENSE_SHARE = 0.1  # of the non-links that there are for each link
@@ -41,7 +43,7 @@ class Settings(NamedTuple):
     steps: int | None
     batch_size: int | None
     most_folds: int | None
-    non_links: int
+    non_links: int | None
     rivals: int
     num_topics: int
 
@@ -104,7 +106,7 @@ class LinkMethod(nn.Module):
         parts = parts or [(graph.without(links), links) for links in link_folds(graph, max(count, 10), rng)[:count]]
         strata = Strata(graph)
         for rest, links in parts:
-            non_links, weight = strata.draw(math.ceil(self.settings.non_links / len(parts)), rng)
+            non_links, weight = strata.draw(math.ceil(non_links_for(graph, self.settings) / len(parts)), rng)
             arrived = PairSpace(rest).arrived(non_links)
             if arrived.any():
                 non_links, weight = non_links[torch.from_numpy(arrived)], weight[arrived]
@@ -201,6 +203,17 @@ class TripleMethod(nn.Module):
         for name, table in self.named_buffers():  # they have as many rows as the training graph gave them
             table.resize_(state_dict[prefix + name].shape)
         super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def non_links_for(graph: Graph, settings: Settings) -> int:
+    return settings.non_links or int(np.clip(_NON_LINKS_PER_LINK * graph.num_links, *_NON_LINKS))
+
+
+def link_footprint(graph: Graph, pairs: int, num_topics: int) -> Footprint:
+    """Five views each of the features and of their topics, diffused noise and candidates, and the pair features."""
+    views = 5 * (feature_values(graph)[0] + min(num_topics, graph.num_features) * graph.num_nodes)
+    pairs = min(pairs, graph.num_nodes**2 * max(graph.num_relations, 1))
+    return Footprint(fixed=views + 1500 * graph.num_nodes + 60 * graph.num_links + 130 * pairs)
 
 
 def _ranking_groups(

@@ -2,7 +2,8 @@
 
 import ast
 import inspect
-from importlib.metadata import EntryPoint, distribution
+from functools import cache
+from importlib.metadata import Distribution, EntryPoint, distribution
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -89,4 +90,9 @@ def _entry(name: str) -> EntryPoint:
 
 
 def _package(entry: EntryPoint) -> str:
-    return entry.dist.name if entry.dist else entry.module
+    return _name_of(entry.dist) if entry.dist else entry.module
+
+
+@cache  # each time, the package's whole metadata would be parsed
+def _name_of(package: Distribution) -> str:
+    return package.name

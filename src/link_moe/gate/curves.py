@@ -1,9 +1,8 @@
 """Each expert's logit as log-odds of a link, so that unlike experts can be averaged."""
 
 import numpy as np
+import scipy  # its subpackages load on first use
 import torch
-from scipy.optimize import minimize
-from scipy.special import expit, log_expit
 from torch import Tensor, nn
 
 KNOTS = 16
@@ -70,12 +69,18 @@ def _curve(
 
         def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
             up, down = line[0] + line[1] * right, line[0] + line[1] * wrong
-            missed, false = link_weight * expit(-up), weight * expit(down)
-            value = -link_weight * log_expit(up).sum() - weight @ log_expit(-down) + (line[1] - 1) ** 2 / 2
+            missed, false = link_weight * scipy.special.expit(-up), weight * scipy.special.expit(down)
+            value = (
+                -link_weight * scipy.special.log_expit(up).sum()
+                - weight @ scipy.special.log_expit(-down)
+                + (line[1] - 1) ** 2 / 2
+            )
             gradient = [false.sum() - missed.sum(), false @ wrong - missed @ right + line[1] - 1]
             return value / link_weight / len(links), np.array(gradient) / link_weight / len(links)
 
-        best = minimize(loss, [odds, 1], jac=True, method="L-BFGS-B", bounds=[(None, None), (_LEAST_SLOPE, None)])
+        best = scipy.optimize.minimize(
+            loss, [odds, 1], jac=True, method="L-BFGS-B", bounds=[(None, None), (_LEAST_SLOPE, None)]
+        )
         return best.fun, best.x[0] + best.x[1] * (shape - middle) / spread
 
     straight, bent = regressed(knots), regressed(rarity)

@@ -1,6 +1,7 @@
 """The default gate, as far as it scores. `GateModule` trains it."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +66,13 @@ class DefaultGate(Gate):
         self.caution = caution
         self.max_epochs = max_epochs
         self._resident: dict[GateInputs, GateInputs] = {}
-        self._calibrated: dict[GateInputs, Tensor] = {}  # of those, since the curves are not trained
+        self._calibrated: WeakKeyDictionary[GateInputs, Tensor] = WeakKeyDictionary()  # the curves are not trained
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_calibrated": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_calibrated": WeakKeyDictionary()})
 
     def _make_layers(self, blueprint: dict[str, Any]) -> None:
         super()._make_layers(blueprint)
@@ -101,9 +108,9 @@ class DefaultGate(Gate):
 
     def _log_odds(self, inputs: GateInputs) -> Tensor:
         assert self.curves is not None
-        if (found := self._calibrated.get(inputs)) is None:
-            found = inputs.where_available(self.curves(inputs.logits), 0)
-        return found
+        if inputs not in self._calibrated:
+            self._calibrated[inputs] = inputs.where_available(self.curves(inputs.logits), 0).contiguous()
+        return self._calibrated[inputs]
 
     def _standard_logits(self, inputs: GateInputs) -> Tensor:
         if self.curves is None:

@@ -58,6 +58,7 @@ class GateModule(DefaultGate, TrainableGate):
         for centred in (self.curves.values, self.standard_logits.mean):
             centred -= middle
         self.shift.add_(middle)
+        self._calibrated.clear()
 
     def _fit_logits(self, positives: GateInputs, negatives: GateInputs) -> None:
         if self.curves is None:
@@ -68,6 +69,7 @@ class GateModule(DefaultGate, TrainableGate):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Lightning calls `setup` first, which may have chosen other layers than the checkpoint has."""
         self._blueprint = None
+        self._calibrated.clear()
         super().on_load_checkpoint(checkpoint)
 
     def on_train_start(self) -> None:
@@ -81,9 +83,7 @@ class GateModule(DefaultGate, TrainableGate):
         shares: Any = self._ranks.rows(len(batch.positives)), batch.negatives_weighed_by(own)
         for inputs, rows in zip(batch[:2], shares, strict=True):
             if inputs not in self._resident:
-                moved = self._resident[inputs] = inputs.take(rows).to(device, non_blocking=True)
-                if self.curves is not None:
-                    self._calibrated[moved] = self._log_odds(moved).contiguous()
+                self._resident[inputs] = inputs.take(rows).to(device, non_blocking=True)
         weight = batch.weight[own].to(device, non_blocking=True)
         return type(batch)(self._resident[batch.positives], self._resident[batch.negatives], weight)
 
@@ -123,10 +123,12 @@ class GateModule(DefaultGate, TrainableGate):
             self._fall_back(
                 self._data.whole.reciprocal_ranks(self.score(positives), self.score(negatives), self.rivals)
             )
+            scores = self.score(positives), self.score(negatives)
             if self.curves is not None:  # the loss cared for the top of a list alone
-                slope = even_odds_slope(self.score(positives), self.score(negatives), weight)
+                slope, fixed = even_odds_slope(*scores, weight), float(self.shift.detach() + self.offset)
                 self.log_scale.data += math.log(slope)
-            self.offset += even_odds_offset(self.score(positives), self.score(negatives), weight.flatten())
+                scores = slope * (scores[0] - fixed) + fixed, slope * (scores[1] - fixed) + fixed
+            self.offset += even_odds_offset(*scores, weight.flatten())
 
     def configure_optimizers(self) -> Any:
         links = len(self._data.whole.positives)

@@ -107,6 +107,9 @@ class PairFeatures:
         self.columns = sorted(listed, key=lambda name: [f".{end}." in name for end in reversed(ENDS)])
         self._places = [[self.columns.index(f"{block.name}.{column}") for column in block.columns] for block in blocks]
 
+    def places_of(self, names: Sequence[str]) -> list[int]:
+        return [self.columns.index(name) for name in names]
+
     def prepare(self, graph: Graph, fitted: Any = None) -> Callable[[Pairs], np.ndarray]:
         tables = [block.prepare(graph, fitted) for block in self.blocks]
 

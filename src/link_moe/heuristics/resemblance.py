@@ -43,7 +43,9 @@ class Resemblance(RankerBlock):
     def for_shape(cls, shape: GraphShape) -> Self:
         """Many links among few nodes say enough of each node to regress on them all."""
         most_hubs = by_size(shape.num_nodes, {6000: 6000, 24_000: _USUAL_HUBS})
-        hubs = by_size(shape.num_links, {300_000: _USUAL_HUBS, 900_000: most_hubs})
+        hubs = by_size(
+            shape.num_links, {5000: _USUAL_HUBS // 2, 20_000: _USUAL_HUBS, 300_000: _USUAL_HUBS, 900_000: most_hubs}
+        )
         return cls(round(hubs), round(by_size(shape.num_links, {300_000: 50_000, 900_000: 6000})))
 
     def describer(self, graph: Graph, fitted: Any = None) -> Describe:

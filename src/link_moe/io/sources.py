@@ -22,11 +22,11 @@ from link_moe.io.readers import own_features
 from link_moe.io.split_folder import DESCRIPTION, FolderFiles, read_split_folder
 from link_moe.io.triple_folder import is_triple_folder, read_triple_folder, require_few
 from link_moe.tasks.choice import cut_dataset, task_of
-from link_moe.tasks.dataset import PLAIN, ReadOptions
+from link_moe.tasks.dataset import PLAIN, ReadOptions, graph_and_non_links
 from link_moe.tasks.heart import with_generated_negatives
 from link_moe.tasks.links import LinkTask
 from link_moe.tasks.ranking import Role
-from link_moe.tasks.split import LEFT_OUT, UNRANKED, Parts, Split
+from link_moe.tasks.split import LEFT_OUT, UNRANKED, Parts, ServedGraph, Split
 from link_moe.tasks.triples import TripleTask
 
 log = logging.getLogger(__name__)
@@ -63,12 +63,35 @@ def load_split(
     if negatives == "heart" and not parts.valid.own_negatives:
         parts = with_generated_negatives(parts)
     split = task_of(parts.graph).split(parts, seed)
-    # A new graph must be of the same kind, and pairs may name the columns in either order.
-    reading = replace(reading, directed=split.graph.directed, bipartite=split.nodes.side is not None)
-    if (reading.source, reading.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
-        reading = replace(reading, source=ends[0], target=ends[1])
-    split = replace(split, reading=reading)
+    split = replace(split, reading=_as_read(reading, split.graph, ends))
     return split if test_graph is None else _tested_on(split, str(test_graph), test_features, seed)
+
+
+def load_whole(source: str, features: Any, reading: ReadOptions) -> tuple[ServedGraph, ReadOptions]:
+    """All the links of a file, with none held out, and how they were read. A given split keeps its parts."""
+    if source != STANDARD_STREAM and (not (path := local_path(source) or Path(source)).exists() or path.is_dir()):
+        split = load_split(source, features, reading=reading)
+        return split.served, split.reading
+    described = None if features is None else FeatureSource(features, reading.encoding)
+    data = read_dataset(source if source == STANDARD_STREAM else path, reading, described)
+    graph, non_links = graph_and_non_links(data)
+    return ServedGraph(data.nodes, graph, graph, non_links, {}), _as_read(reading, graph, data.end_names)
+
+
+def is_data(name: str) -> bool:
+    """Whether `load_whole` should be tried on it, where it could also name a run."""
+    path = Path(name) if Path(name).exists() or name in _DEMOS else local_path(name) or Path(name)
+    if path.is_dir():
+        return is_triple_folder(path) or is_ogb_folder(path) or any(path.glob("train_pos.*"))
+    return path.exists() or name in (STANDARD_STREAM, *_DEMOS, *NAMES)
+
+
+def _as_read(reading: ReadOptions, graph: Graph, ends: tuple[str, str]) -> ReadOptions:
+    """A new graph must be of the same kind, and pairs may name the columns in either order."""
+    reading = replace(reading, directed=graph.directed, bipartite=graph.side is not None)
+    if (reading.source, reading.target) == (None, None) and all(re.search(r"\D", end) for end in ends):
+        return replace(reading, source=ends[0], target=ends[1])
+    return reading
 
 
 def _tested_on(split: Split, name: str, features: Any, seed: int) -> Split:

@@ -19,6 +19,7 @@ import torch
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from link_moe.digests import digest
@@ -60,9 +61,13 @@ class _KernelCache(FunctionCache):
     _impl_class = _NamedAfterSource
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (found := super().load_overload(signature, context)) is None:
-            _tell_of_compiling(Path(inspect.getfile(self._py_func)).stem)
-        return found
+        """Numba's own first loads all that it could compile, which takes half a second. Stored code needs only this."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            if (found := self._load_overload(signature, context)) is not None:
+                return found
+        _tell_of_compiling(Path(inspect.getfile(self._py_func)).stem)
+        return None
 
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError):  # on a full disk the kernel still runs

@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.optimize import brentq, minimize_scalar
+import scipy  # its subpackages load on first use
 from torch import Tensor, ones_like
 from torch.nn.functional import softplus
 
@@ -31,7 +31,7 @@ def even_odds_offset(positive: Tensor, negative: Tensor, weight: Tensor | None =
         return float(((negative + offset).sigmoid() * shares).sum() - (-positive - offset).sigmoid().mean())
 
     reach = float(max(positive.abs().max(), negative.abs().max())) + 1
-    return float(brentq(slope, -reach, reach))
+    return float(scipy.optimize.brentq(slope, -reach, reach))
 
 
 def even_odds_slope(positive: Tensor, negative: Tensor, weight: Tensor) -> float:
@@ -44,7 +44,7 @@ def even_odds_slope(positive: Tensor, negative: Tensor, weight: Tensor) -> float
         fit = binary_cross_entropy(right + offset, wrong + offset, weight)
         return float(fit) + _PULL_ON_SLOPE * log_slope**2 / len(positive)
 
-    return math.exp(minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)
+    return math.exp(scipy.optimize.minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)
 
 
 def _shares(negative: Tensor, weight: Tensor | None) -> Tensor:

@@ -96,6 +96,7 @@ class Run:
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = Path(path or "")
         self.label = "the mixture" if path is None else str(path)
+        self.at_work: dict[str, LinkModel] = {}  # the experts of a run that was just trained, with its graph prepared
         # By file name, each value with the function that would write it.
         self._memory: dict[str, tuple[Any, Callable[[Path, Any], Any]]] | None = {} if path is None else None
 
@@ -163,7 +164,7 @@ class Run:
         return Predictor(
             TASKS[self.manifest.task],
             self.heuristics,
-            {name: self._model(name, self._scoring_class(name)).to(device) for name in config.experts if with_experts},
+            {name: self._expert(name).to(device) for name in config.experts if with_experts},
             self._model(GATE, DefaultGate if config.has_gate else SoleGate).to(device),
             config.reverse_links_expert,
             config.repeat_floor,
@@ -356,6 +357,9 @@ class Run:
         """A kill just after the manifest was written leaves its metrics waiting to be renamed."""
         waiting = self.path / _NEXT_METRICS
         return self._memory is None and waiting.exists() and digest(read_json(waiting)) == manifest.metrics_digest
+
+    def _expert(self, name: str) -> LinkModel:
+        return self.at_work.pop(name, None) or self._model(name, self._scoring_class(name))
 
     def _model(self, name: str, model_class: Callable[..., Model]) -> Model:
         stored = self.manifest.models[name]

@@ -26,11 +26,11 @@ from link_moe.progress import Progress
 from link_moe.run.folder import Run
 from link_moe.run.list_inputs import ListInputs
 from link_moe.run.models import Models, Watcher, checked
-from link_moe.run.plan import PRESETS, Plan, check_options, full_options, requested_experts, suited_experts
+from link_moe.run.plan import PRESETS, Plan, check_options, planned_options, requested_experts, suited_experts
 from link_moe.run.schema import GATE, Config, Evaluation, Lists, Manifest, RunProtocol, Started, Stored, StoredReading
 from link_moe.run.selection import Selection
 from link_moe.run.storage import calibration_digest
-from link_moe.serving.calibration import Calibration
+from link_moe.serving.calibration import Calibration, listable_links
 from link_moe.serving.list_metrics import is_listable, measure_lists
 from link_moe.serving.predictor import Predictor, unable_on_unseen_nodes
 from link_moe.serving.session import Session
@@ -54,7 +54,7 @@ def train_run(
     split, models = read(), Models(Run(out), plan)
     graph, task = split.graph, split.task
     log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", task.describe(graph), split.sizes)
-    options = full_options(requested_experts(plan.experts, plan.preset, task), plan.options)
+    options = planned_options(plan, split)
     by_name = plan.experts is not None
     names = suited_experts(options, graph, split.name, by_name, models.hardware.device, models.checkpoints)
     if split.is_tested_on_new_nodes and not any(scoring_class(name).supports_unseen_nodes for name in names):
@@ -131,7 +131,6 @@ class _Steps:
                 evaluation["test"] = evaluation["test"].model_copy(update={"lists": Lists(**lists["counts"])})
             with self.progress("calibration", 1):
                 calibration = self._calibration(key, shared, predictor, sets)
-            self._forget_graphs()  # a spent Trainer is a cycle, and holds its model for a while
 
             manifest = Manifest(
                 **started.model_dump(exclude={"finished"}),
@@ -148,6 +147,7 @@ class _Steps:
                 protocol=RunProtocol.of(split, learned_from, self._is_pretrained),
             )
             self.run.finish(split, manifest, metrics)
+            self.run.at_work = {name: expert.eval() for name, expert in self.experts.items()}
 
     def _calibration(
         self, key: str, shared: ListInputs, predictor: Predictor, sets: dict[str, CachedSet]
@@ -288,5 +288,5 @@ def calibrate(predictor: Predictor, split: Split, sets: dict[str, CachedSet], se
     num_tested += len(held_out_links(split.sets, "valid")) - len(split.sets["valid"].rows(Role.POSITIVE))
     open_pairs = Session(predictor, split.served, seed).open_pairs()
     return Calibration(
-        links, others, negatives.ranking_set.weight, *open_pairs, split.served.known.num_links, num_tested
+        links, others, negatives.ranking_set.weight, *open_pairs, listable_links(split.served.known), num_tested
     )

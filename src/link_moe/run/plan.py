@@ -15,7 +15,7 @@ from link_moe.experts.registry import built_in_names, expert_names, registered_s
 from link_moe.gate.default import DefaultGate
 from link_moe.graph import Graph
 from link_moe.run.schema import GATE
-from link_moe.tasks.split import Task
+from link_moe.tasks.split import Split, Task
 from link_moe.training.scorer import Options, complete_options
 
 log = logging.getLogger(__name__)
@@ -105,6 +105,19 @@ def check_options(given: Mapping[str, Options]) -> None:
         if name != GATE and name not in expert_names():
             raise unknown_name("expert among the options", name, [GATE, *expert_names()])
         complete_options(name, DefaultGate if name == GATE else scoring_class(name), options or {})
+
+
+def planned_options(plan: Plan, split: Split) -> dict[str, Options]:
+    """OGB's rules forbid outside data, so on its datasets pretrained weights are used only where they are asked for."""
+    names, given = requested_experts(plan.experts, plan.preset, split.task), dict(plan.options)
+    if plan.is_instant and (reason := scoring_class(PRETRAINED).unsuited_to(split.graph)):
+        raise LinkMoeError(f"{split.name}: the preset instant {reason}; leave out --preset")
+    if split.official is not None and not plan.is_instant:
+        if plan.experts is None and PRETRAINED not in given:
+            names = [name for name in names if name != PRETRAINED]
+        if "ranker" in names:
+            given["ranker"] = {"pretrained": False} | (given.get("ranker") or {})
+    return full_options(names, given)
 
 
 def full_options(names: list[str], given: Mapping[str, Options]) -> dict[str, Options]:

@@ -1,14 +1,24 @@
 """From a score to the chance that a pair is a missing link."""
 
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import brentq, minimize
-from scipy.special import expit, log_expit
+import scipy  # its subpackages load on first use
+
+from link_moe.graph import Graph
 
 _KNOTS = (0.2, 0.5, 0.8)  # quantiles of the links' scores
-_STIFFNESS, _PULL = 3.0, 0.1
+_STIFFNESS, _PULL, _STEPS = 3.0, 0.1, 2**36
+
+
+def listable_links(known: Graph) -> int:
+    """Those that a list could hold if they were missing. An edge list loses a node together with its only link."""
+    degree = known.simple().degree
+    if not degree.all():  # its nodes are known from elsewhere
+        return known.num_links
+    return max(int((degree[np.stack(known.links.ends())] > 1).all(axis=0).sum()), known.num_links // 10, 1)
 
 
 @dataclass(frozen=True)
@@ -21,7 +31,7 @@ class Calibration:
         others_weight: how many pairs each of those stands for.
         open_pairs: the scores, on the serving graph, of a sample of the pairs that are no known link.
         open_weight: how many pairs each of those stands for.
-        num_known: the links that are known.
+        num_known: the known links, as `listable_links` counts them.
         num_tested: the test links, which lie among the pairs that `others` stands for.
     """
 
@@ -52,11 +62,16 @@ class Calibration:
         level += np.log(num_missing / (len(self.links) + self.num_tested + num_missing))
 
         def chance(scores: np.ndarray) -> np.ndarray:
-            return expit(self._ramps(scores) @ slopes + level)
+            return np.exp(-np.logaddexp(0, -(self._ramps(scores) @ slopes + level)))
+
+        def total(lift: float) -> float:
+            return self.open_weight @ chance(self.open_pairs - lift)
 
         # Its extra links also lift the scores, by as much as makes the probabilities add up.
         reach = np.abs(self.open_pairs).max() + (abs(level) + 50) / min(slopes)
-        lift = brentq(lambda lift: self.open_weight @ chance(self.open_pairs - lift) - num_missing, -reach, reach)
+        # By bisection, since SciPy's root finders take half a second to import.
+        found = bisect(range(-_STEPS, _STEPS), -num_missing, key=lambda step: -total(reach * step / _STEPS))
+        lift = reach * (found / _STEPS - 1)
         return lambda scores: chance(scores - lift)
 
     def _curve(self, labelled: float) -> np.ndarray:
@@ -71,17 +86,17 @@ class Calibration:
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             weights, bends = np.append(parameters[0], np.exp(parameters[1:])), np.diff(parameters[1:])
-            chance = expit(others @ weights)
-            value = -log_expit(links @ weights).sum() - self.others_weight @ np.log1p(-labelled * chance)
+            chance = scipy.special.expit(others @ weights)
+            value = -scipy.special.log_expit(links @ weights).sum() - self.others_weight @ np.log1p(-labelled * chance)
             pull = self.others_weight * labelled * chance * (1 - chance) / (1 - labelled * chance)
-            gradient = (pull @ others - expit(-links @ weights) @ links) * np.append(1, weights[1:])
+            gradient = (pull @ others - scipy.special.expit(-links @ weights) @ links) * np.append(1, weights[1:])
             # With few links the curve stays straight, and its slope near that of log-odds.
             gradient[1:] += _PULL * parameters[1:] - 2 * _STIFFNESS * np.diff(bends, prepend=0, append=0)
             return value + _PULL * (parameters[1:] ** 2).sum() / 2 + _STIFFNESS * (bends**2).sum(), gradient
 
         start = np.append(np.log(len(links) / labelled / self.others_weight.sum()), np.zeros(len(_KNOTS) + 1))
         bounds = [(None, None), *[(-5, 5)] * (len(_KNOTS) + 1)]
-        best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+        best = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
         return np.append(best[0], np.exp(best[1:]))
 
     def _ramps(self, scores: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from link_moe.serving.list_metrics import Listed
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import among_sorted
 
-_LEAST, _MOST, _PER_LINK, _FAR_SHARE = 12_000, 80_000, 4, 0.25
+_LEAST, _MOST, _PER_LINK, _FAR_SHARE = 6000, 80_000, 4, 0.25
 
 
 def list_negatives(listed: Listed, valid: RankingSet, by_strata: CachedSet) -> CachedSet:

@@ -8,7 +8,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.heuristics.candidates import PER_NODE, near_pairs, wider_near_pairs
 from link_moe.tasks.space import PairSpace, among_sorted
 
-MOST_SCORED_WHOLE = 500_000
+MOST_SCORED_WHOLE = 120_000
 ROWS_PER_USER = 20
 _CANDIDATES_PER_ROW, _PROPOSALS, _PROPOSALS_PER_LINK = 3, 100_000, 0.6
 

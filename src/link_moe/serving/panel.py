@@ -26,6 +26,7 @@ class Panel:
     ) -> None:
         self.graph, self.heuristics, self._names = graph, heuristics, list(experts)
         self.experts = {name: EncodedGraph(expert, graph) for name, expert in experts.items() if name not in left_out}
+        self._proposed: dict[int, np.ndarray] = {}
         self._columns = {name: heuristic_column(expert, heuristics) for name, expert in experts.items()}
 
     def inputs(self, pairs: Pairs, advance: Callable[[], None] = lambda: None) -> GateInputs:
@@ -49,8 +50,10 @@ class Panel:
         return distinct_keys(np.concatenate([keys, proposed[keys_that(known, proposed, space.allows)]]))
 
     def proposals(self, count: int) -> np.ndarray:
-        found = (expert.proposed_keys(count) for expert in self.experts.values())
-        return distinct_keys(np.concatenate([np.empty(0, np.int64), *found]))
+        if count not in self._proposed:
+            found = (expert.proposed_keys(count) for expert in self.experts.values())
+            self._proposed = {count: distinct_keys(np.concatenate([np.empty(0, np.int64), *found]))}
+        return self._proposed[count]
 
     @cached_property
     def thresholds(self) -> np.ndarray:

@@ -77,7 +77,7 @@ class Predictor:
             score, weights = (each.numpy() for each in self.gate.mixed(self.usable(inputs)))
         else:
             score, weights = gated, np.full(logits.shape, np.nan, np.float32)
-        if (rows := self.reverse_links(graph, inputs.pairs)).any():
+        if self.gate.needs_trainer and (rows := self.reverse_links(graph, inputs.pairs)).any():
             column = self.names.index(str(self.reverse_links_expert))
             # The expert's log-odds are against all missing links, and the gate's against those without a reverse.
             score = np.where(rows, logits[:, column] - np.log1p(-min(_share_returned(graph), _MOST_RETURNED)), score)

@@ -15,7 +15,7 @@ from link_moe.graph.nodes import NodeIds
 from link_moe.io.cells import as_text
 from link_moe.io.output import scored_columns
 from link_moe.progress import Progress
-from link_moe.serving.lists import MOST_SCORED_WHOLE, Listing, best_overall, without_pairs
+from link_moe.serving.lists import Listing, best_overall, without_pairs
 from link_moe.serving.session import Session
 from link_moe.tasks.space import keys_that
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
 _MOST_SEARCHED = 100_000
-_MOST_ROWS = 10_000_000
+_MOST_ROWS, _MOST_OF_ONE_RELATION = 10_000_000, 500_000
 _MOST_PAIRS_FOR_NODES = 20_000_000
 _MOST_EXPERTS, _LEAST_WEIGHT = 3, 0.1
 
@@ -123,7 +123,7 @@ def _candidates(
             fewer = "one --relation" if not most and len(relations) > 1 else f"at most {counted(most or 1, 'node')}"
             raise LinkMoeError(f"name {fewer} at once, or list for every node")
         return space.keys_from(owners, relations)
-    if is_narrowed and size * each <= MOST_SCORED_WHOLE:
+    if is_narrowed and size * each <= _MOST_OF_ONE_RELATION:
         return space.keys_from(np.arange(size), relations)
     keys = session.candidates(served.known, rows if owners is None else count * size)
     if is_narrowed:

@@ -16,7 +16,7 @@ from link_moe.gate.ranks import with_ranks
 from link_moe.graph import Pairs
 from link_moe.graph.graph import distinct_keys
 from link_moe.progress import Progress
-from link_moe.serving.calibration import Calibration
+from link_moe.serving.calibration import Calibration, listable_links
 from link_moe.serving.lists import Listing, best_overall, best_per_node, proposals_per_node
 from link_moe.serving.panel import PAIRS_PER_PASS, Panel
 from link_moe.serving.predictor import Predictor, Scores
@@ -88,7 +88,9 @@ class Session(Panel):
     @cached_property
     def calibration(self) -> Calibration:
         """For a new graph the run's curve is moved, until the probabilities add up to that graph's missing links."""
-        assert self.predictor.calibration is not None
+        if self.predictor.calibration is None:  # nothing was held out, and the scores are log-odds as they are
+            nothing, opened = np.empty(0), self.open_pairs(NEGATIVES // 4)
+            return Calibration(nothing, nothing, nothing, *opened, listable_links(self.served.known), 0)
         if not self.served.is_new:
             return self.predictor.calibration
         require_non_links("--graph", self.graph)
@@ -97,10 +99,10 @@ class Session(Panel):
             self.predictor.calibration, open_pairs=scores, open_weight=weight, num_known=self.graph.num_links
         )
 
-    def open_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+    def open_pairs(self, count: int = NEGATIVES) -> tuple[np.ndarray, np.ndarray]:
         """The scores of a sample of the pairs that could be listed, and how many each stands for."""
         graph, rng = self.graph, np.random.default_rng(derived_seed(self.seed, "open pairs"))
-        pairs, weight = Strata(graph, self.served.known, self.proposals(proposals_per_node(graph))).draw(NEGATIVES, rng)
+        pairs, weight = Strata(graph, self.served.known, self.proposals(proposals_per_node(graph))).draw(count, rng)
         is_open = ~np.isin(graph.keys(pairs), graph.keys(self.served.non_links))
         if not is_open.any():  # every pair is labelled, so there is nothing to list either
             is_open[:] = True

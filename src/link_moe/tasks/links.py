@@ -33,7 +33,18 @@ class LinkTask(Task):
 
     name = "links"
     heuristics = LinkHeuristics
-    default_experts = ("ranker", *HEURISTICS, "popularity", "itemknn", "gfcf", "rp3beta", "spectral", "als", "ease")
+    default_experts = (
+        "ranker",
+        *HEURISTICS,
+        "popularity",
+        "itemknn",
+        "gfcf",
+        "rp3beta",
+        "spectral",
+        "als",
+        "ease",
+        "pretrained",
+    )
     optional_experts = ("buddy", "lightgcn")
     link_noun, pair_noun = "link", "pair"
     candidates = "those near in the graph or in an embedding, and those that the experts propose"

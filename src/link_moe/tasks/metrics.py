@@ -6,8 +6,8 @@ All work on float64 scores as given: nothing passes through a sigmoid, which wou
 from abc import ABC, abstractmethod
 
 import numpy as np
+import scipy  # its subpackages load on first use
 import torch
-from scipy.special import bdtr
 from torch import Tensor
 
 from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
@@ -146,7 +146,7 @@ def _filtered_terms(ranking_set: RankingSet, scores: Tensor) -> dict[str, np.nda
     terms = {"mrr": 1 / (1 + beaten), "expected_mrr": 1 / (1 + beaten)}
     terms |= {f"hits@{k}": 1 + beaten <= k for k in HITS_AT if k < entities}
     # The chance that at most 9 of 49 negatives, drawn with replacement, outscore the link.
-    return terms | {HITS_AMONG_50: bdtr(9, 49, share.clip(0, 1)), "auroc": 1 - share}
+    return terms | {HITS_AMONG_50: scipy.special.bdtr(9, 49, share.clip(0, 1)), "auroc": 1 - share}
 
 
 def _by_role(ranking_set: RankingSet, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -44,7 +44,7 @@ def complete_options(name: str, model_class: type, given: Options) -> Options:
     return options
 
 
-MONITOR = "valid/expected_mrr"
+MONITOR, LOSS = "valid/expected_mrr", "train/loss"
 CHECKPOINT_FORMAT = 1
 
 

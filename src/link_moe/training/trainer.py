@@ -17,7 +17,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from link_moe.progress import Row, RowListener
 from link_moe.training.devices import CPU, Hardware
-from link_moe.training.scorer import MONITOR
+from link_moe.training.scorer import LOSS, MONITOR
 from link_moe.training.trainable import Module
 
 
@@ -130,7 +130,6 @@ def without_lightning_greetings() -> Iterator[None]:
             logger.setLevel(level)
 
 
-LOSS = "train/loss"
 _MOST_STEPS_PER_ROW = 25
 
 

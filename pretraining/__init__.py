@@ -1,0 +1,1 @@
+"""How the network in link-moe's wheel is made. Run `make pretrain`."""
