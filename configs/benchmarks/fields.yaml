@@ -6,6 +6,7 @@ metrics: [precision, precision@100, expected_mrr]
 methods:
   mixture: mixture
   without ranker: {method: mixture, options: {without: [ranker]}}
+  without pretrained: {method: mixture, options: {without: [pretrained]}}
   without ease: {method: mixture, options: {without: [ease]}}
   without gfcf: {method: mixture, options: {without: [gfcf]}}
   without rp3beta: {method: mixture, options: {without: [rp3beta]}}

@@ -42,7 +42,7 @@ class Pretrained(TrainingFree):
     """
 
     learns_reciprocity = True
-    pairs_per_decode = 2**18
+    pairs_per_decode = 5 * 2**17
     slopes: Tensor
 
     def __init__(self, ridge: float = 30.0) -> None:
@@ -109,7 +109,7 @@ class Pretrained(TrainingFree):
         return True
 
     def _footprint(self, graph: Graph) -> Footprint:
-        return link_footprint(graph, self.pairs_per_decode * 4, NUM_TOPICS)
+        return link_footprint(graph, 3 * self.pairs_per_decode, NUM_TOPICS)
 
     def _attached(self, graph: Graph, content: Content | None) -> Graph:
         features: Callable[[Pairs], np.ndarray] = self.features.prepare(host := graph.to("cpu"), content)

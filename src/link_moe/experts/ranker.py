@@ -51,7 +51,7 @@ class Ranker(LinkModel):
     supports_edge_types = True
     supports_unseen_nodes = True
     learns_reciprocity = True
-    pairs_per_decode = 2**18  # the kernels share work among the pairs of a node
+    pairs_per_decode = 5 * 2**17  # the kernels share work among the pairs of a node
     reach: Tensor
 
     def __init__(
@@ -123,7 +123,7 @@ class Ranker(LinkModel):
 
     def _footprint(self, graph: Graph) -> Footprint:
         return link_footprint(
-            graph, 2 * non_links_for(graph, self.settings) + 4 * self.pairs_per_decode, self.settings.num_topics
+            graph, 2 * non_links_for(graph, self.settings) + 3 * self.pairs_per_decode, self.settings.num_topics
         )
 
     def _described(self, graph: Graph, rng: np.random.Generator) -> Examples:

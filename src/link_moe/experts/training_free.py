@@ -111,7 +111,7 @@ class Factors:
     def best(self, links: Interactions, count: int) -> sparse.csr_array:
         """A large graph is searched only in its busiest columns, where a low-rank model puts its highest scores."""
         height, width = links.matrix.shape
-        most = max(_LEAST_SEARCHED, _SEARCHED_PER_LINK * links.matrix.nnz / (1 + links.is_symmetric)) / height
+        most = max(_LEAST_SEARCHED, _SEARCHED_PER_LINK * links.matrix.nnz / (6 if links.is_symmetric else 1)) / height
         searched = np.argsort(-links.column_degree, kind="stable")[: math.ceil(most)]
         right, closed = torch.from_numpy(self.right[searched]).float(), links.closed[:, searched]
         count, step, found = min(count, len(searched)), _SCORES_AT_ONCE // len(searched) + 1, []

@@ -46,6 +46,20 @@ def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
     One push serves both, since ppr(u, v) / d(v) = ppr(v, u) / d(u).
     """
     graph = graph.simple()
+    last, asked = _last_answer(graph), (pairs.digest, tolerance)
+    if asked not in last:
+        last.clear()
+        last[asked] = _pagerank(graph, pairs, tolerance)
+    return last[asked].copy()
+
+
+@remembered
+def _last_answer(graph: Graph) -> dict[tuple[str, float], np.ndarray]:
+    """The gate's heuristics and the pair features ask about the same pairs, one after the other."""
+    return {}
+
+
+def _pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
     low, high = ends_by_degree(graph, pairs)
     # Ends of equal degree both push, so that how the nodes are numbered does not matter.
     tied = np.flatnonzero(graph.degree[low] == graph.degree[high])

@@ -1,5 +1,6 @@
 """Training a run's gate, and the fold models behind its validation figures."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -16,6 +17,8 @@ from link_moe.run.models import Models
 from link_moe.run.schema import GATE
 from link_moe.training.scorer import Options
 from link_moe.training.trainer import train
+
+_MOST_FOLD_STEPS = 100  # the fold models give only the validation figures
 
 
 def trained_gate(
@@ -34,7 +37,9 @@ def trained_gate(
             if not fold_models:
                 return gate
             make, seed = partial(GateModule, **options), derived_seed(models.plan.seed, GATE)
-            return train(make, without(fold=fold), seed, advance, validate=False, hardware=models.hardware)
+            rest = without(fold=fold)
+            epochs = min(options["max_epochs"], math.ceil(_MOST_FOLD_STEPS / len(rest.batches)))
+            return train(make, rest, seed, advance, False, epochs, hardware=models.hardware)
 
         compute = partial(_out_of_fold, blind_to, valid)
         return gate, models.run.kept_logits(GATE, models.stored[GATE], valid.ranking_set, compute)

@@ -9,6 +9,7 @@ import numpy as np
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.ranks import with_ranks
 from link_moe.graph import Graph, Pairs
+from link_moe.heuristics.blocks import by_size
 from link_moe.progress import Progress
 from link_moe.serving.lists import ROWS_PER_USER, Listing, best_overall, best_per_node, without_pairs
 from link_moe.serving.panel import PAIRS_PER_PASS, Panel
@@ -19,9 +20,10 @@ from link_moe.tasks.split import Split
 
 ROWS_PER_NODE = 10
 USER_METRICS = (f"user_recall@{ROWS_PER_USER}", f"user_ndcg@{ROWS_PER_USER}")
-_TIE = 1e-9
+_TIE = 2e-6  # a few roundings of a float32 logit
 _LENGTHS = (10, 100, 1000)
-_LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_CANDIDATES = 30, 250_000
+_LEAST_SAMPLED_ROWS = 30
+_MOST_MEASURED = {100_000: 3_000_000, 240_000: 600_000, 650_000: 600_000, 1_000_000: 250_000}  # by the links
 
 
 class Sample(NamedTuple):
@@ -98,7 +100,7 @@ def precision_terms(
 
 def most_measured(graph: Graph) -> int:
     """Candidates. Each costs more in a larger graph, so their number falls until it has a million links."""
-    return int(_LEAST_SAMPLED_CANDIDATES * max(1e6 / graph.num_links, 1) ** 2)
+    return round(by_size(graph.num_links, _MOST_MEASURED))
 
 
 def listable_keys(split: Split, keys: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ def best_per_node(graph: Graph, pairs: Pairs, scores: np.ndarray, owners: np.nda
     ends = np.where(space.present[others], turn[nodes], -1)
     rows = np.nonzero(ends >= 0)[0]
     turns = ends[ends >= 0]
-    grouped = np.argsort(turns, kind="stable")
+    grouped = np.argsort(turns.astype(np.min_scalar_type(len(owners))), kind="stable")  # 16 bits sort in linear time
     rows, turns = rows[grouped], turns[grouped]
     sizes = np.bincount(turns, minlength=len(owners))
     rank = np.arange(1, len(rows) + 1) - (sizes.cumsum() - sizes)[turns]

@@ -15,7 +15,7 @@ from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.serving.lists import candidate_keys, proposals_per_node
 from link_moe.tasks.space import PairSpace, keys_that
 
-PAIRS_PER_PASS = 2**18
+PAIRS_PER_PASS = 5 * 2**17  # each pass walks two steps from every node again
 
 
 class Panel:
