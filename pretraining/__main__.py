@@ -59,7 +59,7 @@ def trained(episodes: list[Episode], steps: int, seed: int) -> AdaptiveNetwork:
         chosen, rows, weights, given = rng.choice(len(episodes), _GRAPHS, p=shares / shares.sum()), [], [], []
         for place in chosen:
             learned, other = rng.permutation(len(contexts[place]))[:2]
-            links, non_links, weight = episodes[place].folds[learned]
+            links, non_links, weight, _ = episodes[place].folds[learned]
             drawn = torch.randint(len(non_links), (_NON_LINKS,))
             rows.append(torch.cat([links[torch.randint(len(links), (_LINKS,))], non_links[drawn]]))
             weights.append(weight[drawn])

@@ -10,6 +10,8 @@ from typing import Any
 import pandas as pd
 
 from link_moe.errors import naming_arguments
+from link_moe.io.dataset import SideFiles
+from link_moe.io.features import features_given
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
 from link_moe.run.folder import Run
@@ -54,6 +56,8 @@ class Mixture:
         details: bool = False,
         graph: Any = None,
         features: Any = None,
+        source_features: Any = None,
+        target_features: Any = None,
         source: str | int | None = None,
         target: str | int | None = None,
         relation: str | int | None = None,
@@ -72,6 +76,8 @@ class Mixture:
             details: Add `NAME_logit` and `NAME_weight` for each expert. A pair's weights add up to 1.
             graph: The links of another graph to score on, in any form that `fit` takes. Its nodes may be unseen.
             features: Of that graph's nodes, if the run learned from features.
+            source_features: Of its sources, if the run learned from those.
+            target_features: Of its targets, likewise.
             source: The column of sources, by name or by number from 1, if it has no usual name.
             target: The column of targets, likewise.
             relation: The column of relations, likewise.
@@ -80,7 +86,12 @@ class Mixture:
             header: Whether its first row names the columns.
             encoding: Of the text files.
         """
-        session = self._run.session_on(self._session, graph, features, ReadOptions(encoding=encoding))
+        session = self._run.session_on(
+            self._session,
+            graph,
+            features_given(features, source_features, target_features),
+            ReadOptions(encoding=encoding),
+        )
         return scored_table(session, pairs, ReadOptions.among(locals()), self._run.split.reading, expert, details)
 
     @naming_arguments
@@ -94,6 +105,8 @@ class Mixture:
         missing: float = 0.1,
         graph: Any = None,
         features: Any = None,
+        source_features: Any = None,
+        target_features: Any = None,
         format: str | None = None,
         separator: str | None = None,
         header: bool | None = None,
@@ -112,13 +125,17 @@ class Mixture:
             missing: The share of all true links that the graph is taken to lack. It sets the probabilities.
             graph: The links of another graph to list for, in any form that `fit` takes. Its nodes may be unseen.
             features: Of that graph's nodes, if the run learned from features.
+            source_features: Of its sources, if the run learned from those.
+            target_features: Of its targets, likewise.
             format: Of that graph's file, in place of the one that its suffix names.
             separator: What stands between its cells.
             header: Whether its first row names the columns.
             encoding: Of those files.
         """
         written = ReadOptions(format=format, separator=separator, header=header, encoding=encoding)
-        session = self._run.session_on(self._session, graph, features, written)
+        session = self._run.session_on(
+            self._session, graph, features_given(features, source_features, target_features), written
+        )
         return recommendations(session, top, per_node, for_nodes, relation, missing, logged_progress)
 
 
@@ -146,6 +163,14 @@ def fit(
     test_graph: str | Path | None = None,
     test_features: Any = None,
     label: str | int | None = None,
+    weight: str | int | None = None,
+    non_links: Any = None,
+    repeats: bool | None = None,
+    graph_id: str | int | None = None,
+    targets: Any = None,
+    source_features: Any = None,
+    target_features: Any = None,
+    text_model: str | None = None,
     format: str | None = None,
     separator: str | None = None,
     header: bool | None = None,
@@ -178,6 +203,14 @@ def fit(
         test_graph: A folder with a second graph, of unseen nodes, to take the test figures on.
         test_features: Of that graph's nodes, in the form of `features`.
         label: The column that says which rows are links, or `none` if all are; by default one with a usual name.
+        weight: The column of weights, or `none`; likewise. They are kept only if they help on the validation links.
+        non_links: A file or table of pairs that are known not to be links.
+        repeats: With `time`, predict each source's next events, old partners included.
+        graph_id: For many small graphs, the column that says which one a row belongs to.
+        targets: With `graph_id`, a file or table of links to predict, which are never shown as structure.
+        source_features: As `features`, for the sources of a two-sided graph alone.
+        target_features: For its targets, likewise.
+        text_model: A sentence model that embeds the text columns of the features. It may be downloaded.
         format: The file's format, in place of the one that its suffix names.
         separator: What stands between the cells of a text file.
         header: Whether the first row names the columns.
@@ -197,6 +230,7 @@ def fit(
     from link_moe.run.plan import Plan
 
     seed, reading = operator.index(seed), ReadOptions.among(locals())
-    read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features)
+    features, more = features_given(features, source_features, target_features), SideFiles(non_links, targets)
+    read = partial(load_split, data, features, seed, reading, negatives, test_graph, test_features, more)
     plan = Plan(experts, preset, seed, options or {}, gate_links, checkpoints, accelerator, precision, budget)
     return Mixture(train_run(read, out, plan, logged_progress))

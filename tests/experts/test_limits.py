@@ -15,7 +15,8 @@ from link_moe.experts import memory
 from link_moe.experts.buddy import BUDDY
 from link_moe.experts.memory import folds_at_once
 from link_moe.experts.ranker import Ranker
-from link_moe.experts.ranker_methods import LinkMethod, TripleMethod
+from link_moe.experts.ranker_groups import TripleMethod
+from link_moe.experts.ranker_methods import LinkMethod
 from link_moe.graph import GraphShape, Pairs
 from link_moe.heuristics.candidates import cell_size_for
 from link_moe.heuristics.resemblance import Resemblance

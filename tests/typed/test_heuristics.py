@@ -5,7 +5,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from link_moe.experts.ranker_methods import TripleMethod
+from link_moe.experts.ranker_groups import TripleMethod
 from link_moe.heuristics import paths
 from link_moe.heuristics.pair_features import Memory, PairFeatures
 from link_moe.heuristics.rules import rules_of

@@ -98,7 +98,7 @@ class TrialRunner:
         return {label: found[label] for label in rows}
 
     def _request_digest(self) -> str:
-        experts = requested_experts(self.benchmark.experts, self.benchmark.preset, self.split.task)
+        experts = requested_experts(self.benchmark.experts, self.benchmark.preset, self.split)
         joined = [name for each in self.methods.values() for name in each.options.get("experts") or []]
         code = {name: code_digest(expert_class(name)) for name in (*experts, *joined)}  # plugins' too
         methods = [(label, each.model_dump()) for label, each in self.methods.items()]

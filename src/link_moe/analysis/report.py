@@ -122,6 +122,7 @@ def _contents(run: Run, session: Session) -> dict[str, Any]:
         "left_out": [name for name in manifest.config.experts if name not in study.experts],
         "missed": ranking_set.missed,
         "complete": complete,
+        "by_source": ranking_set.by_source,
         "noun": run.split.task.pair_noun,
         "measure": measure,
         "k": k,

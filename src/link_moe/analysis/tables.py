@@ -141,11 +141,10 @@ def _link_facts(study: Study) -> dict[str, np.ndarray]:
     """Undoes the scales of `Heuristics`. The degree is that of the end with fewer links."""
     links = study.ranking_set.rows(Role.POSITIVE)
     column = {name: values[links] for name, values in study.columns.items()}
-    nearness = np.exp(column["sp"]) - 0.05
-    facts = {
-        "cn": np.expm1(column["cn"]).round(),
-        "sp": np.where(nearness > 1e-4, 1 / nearness.clip(1e-4), np.inf).round(),
-    }
+    facts = {"cn": np.expm1(column["cn"]).round()}
+    if "sp" in column:
+        nearness = np.exp(column["sp"]) - 0.05
+        facts["sp"] = np.where(nearness > 1e-4, 1 / nearness.clip(1e-4), np.inf).round()
     if COSINE in column:
         facts[COSINE] = column[COSINE].round(3) + 0.0  # adding zero turns -0 into 0
     return facts | {"degree": np.expm1(np.minimum(column["low_degree"], column["high_degree"])).round()}

@@ -60,6 +60,8 @@ def top_links(session: Session) -> TopLinks:
 def shortlist(graph: Graph) -> tuple[Pairs, int]:
     """Every non-link of a small graph. Else some near pairs, and how many nodes proposed them."""
     space = PairSpace(graph, with_absent=True)
+    if graph.extras.part is not None:
+        return space.sample(SHORTLIST, np.random.default_rng(0), distinct=True), graph.num_nodes
     return (graph.pairs_of(space.keys()), 0) if space.count() <= SHORTLIST else few_near_pairs(graph, SHORTLIST)
 
 

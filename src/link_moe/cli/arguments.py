@@ -228,6 +228,14 @@ def _data(parser: Parser) -> None:
 def _reading(parser: Parser) -> None:
     parser.add("--features", "FILE", "A table of nodes, or a .npy or .npz matrix whose row i belongs to the id i.")
     _kind(parser)
+    parser.add_argument(
+        "--repeats",
+        action="store_true",
+        default=None,
+        help="With --time: predict the next events, old partners included.",
+    )
+    parser.add("--graph-id", "COLUMN", "For many small graphs: the column that says which one a row is of.", str | int)
+    parser.add("--targets", "FILE", "With --graph-id: links to predict, which are never shown as structure.")
     _columns(parser)
     _file(parser, "DATA")
 
@@ -237,6 +245,11 @@ def _kind(parser: Parser) -> None:
     _switch(parser, "--bipartite", "Whether sources and targets are two kinds of node")
     parser.add("--time", "COLUMN", "The column of times. The oldest links then train, and later ones test.", str | int)
     parser.add("--label", "COLUMN", "The column that is above 0 for links, or none if all rows are.", str | int)
+    parser.add("--non-links", "FILE", "Pairs that are known not to be links.")
+    parser.add("--weight", "COLUMN", "The column of weights, or none; by default one with a usual name.", str | int)
+    parser.add("--source-features", "FILE", "As --features, for the sources of a two-sided graph alone.")
+    parser.add("--target-features", "FILE", "For its targets, likewise.")
+    parser.add("--text-model", "NAME", "Embed the features' text with this sentence model, which may be downloaded.")
 
 
 def _columns(parser: Parser, typed: bool = True) -> None:

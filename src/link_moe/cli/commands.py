@@ -18,6 +18,7 @@ from link_moe.queries.syntax import MOST_PER_SHAPE, MOST_STEPS, Engine, parse, r
 
 if TYPE_CHECKING:
     from link_moe.analysis.tracking import Tracker
+    from link_moe.io.dataset import SideFiles
     from link_moe.serving.session import Session
     from link_moe.tasks.dataset import ReadOptions
     from link_moe.tasks.split import Split
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _HELD_OUT = ("test", "valid")
-_OF_DATA = ("directed", "bipartite", "time", "label")
+_FEATURES = ("features", "source_features", "target_features")
+_OF_DATA = ("directed", "bipartite", "time", "label", "weight", "non_links", "text_model")
 
 
 def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
@@ -53,7 +55,7 @@ def recommend(run: str, out: str | None, **given: Any) -> None:
     from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph
     from link_moe.serving.recommender import recommendations
 
-    spare_inputs(out, run, given["graph"], given["features"], run=run)
+    spare_inputs(out, run, *map(given.get, ("graph", "non_links", *_FEATURES)), run=run)
     as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
     session = _opened(run, given, ("source", "target"), of_graph=("format", "separator", "header"))[0]
     top, per_node, nodes, missing = (given[name] for name in ("top", "per_node", "for", "missing"))
@@ -69,7 +71,7 @@ def score(run: str, pairs: str, out: str | None, expert: str | None, details: bo
     from link_moe.io.output import output_format
     from link_moe.serving.scoring import scored_table
 
-    spare_inputs(out, run, pairs, given["graph"], given["features"], run=run)
+    spare_inputs(out, run, pairs, *map(given.get, ("graph", "non_links", *_FEATURES)), run=run)
     if run == pairs == "-":
         raise LinkMoeError("standard input cannot hold both the links and --pairs")
     output_format(out)
@@ -84,13 +86,13 @@ def _opened(
     from link_moe.io.sources import is_data
     from link_moe.tasks.dataset import ReadOptions
 
-    flags = ReadOptions.among(given)
+    flags, features = ReadOptions.among(given), _features(given)
     if is_data(name):
         from link_moe.run.instant import instant_session
 
         if given["graph"] is not None:
             raise LinkMoeError(f"{name}: is a graph already; --graph is for a run")
-        session, like = instant_session(name, given["features"], flags, given["accelerator"], progress)
+        session, like = instant_session(name, features, flags, _side_files(given), given["accelerator"], progress)
         return session, like, ReadOptions(encoding=flags.encoding)
     from link_moe.run.folder import Run
 
@@ -98,9 +100,9 @@ def _opened(
         raise LinkMoeError(f"{name}: no such run folder or file")
     for flag in (*_OF_DATA, *of_data):
         if given[flag] is not None:
-            raise LinkMoeError(f"--{flag} describes a data file, and {name} is a run")
+            raise LinkMoeError(f"--{flag.replace('_', '-')} describes a data file, and {name} is a run")
     run, written = Run.open(name), ReadOptions.among({flag: given[flag] for flag in (*of_graph, "encoding")})
-    session = run.session_on(run.session(given["accelerator"]), given["graph"], given["features"], written)
+    session = run.session_on(run.session(given["accelerator"]), given["graph"], features, written)
     return session, run.split.reading, flags
 
 
@@ -185,12 +187,24 @@ def experts() -> None:
     print_table(rows)
 
 
-def _split(data: str, seed: int, features: str | None, negatives: str = "random", **given: Any) -> "Split":
+def _split(data: str, seed: int, negatives: str = "random", **given: Any) -> "Split":
     from link_moe.io.sources import load_split
     from link_moe.tasks.dataset import ReadOptions
 
     tested_on = given.get("test_graph"), given.get("test_features")
-    return load_split(data, features, seed, ReadOptions.among(given), negatives, *tested_on)
+    return load_split(data, _features(given), seed, ReadOptions.among(given), negatives, *tested_on, _side_files(given))
+
+
+def _features(given: dict[str, Any]) -> Any:
+    from link_moe.io.features import features_given
+
+    return features_given(*map(given.get, _FEATURES))
+
+
+def _side_files(given: dict[str, Any]) -> "SideFiles":
+    from link_moe.io.dataset import SideFiles
+
+    return SideFiles(given.get("non_links"), given.get("targets"))
 
 
 def _seeds(text: str) -> list[int]:

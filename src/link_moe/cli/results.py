@@ -7,10 +7,11 @@ import pandas as pd
 
 from link_moe.cli.terminal import print_table
 from link_moe.io.output import write_table
+from link_moe.serving.cold_start import COLD_RECALL
 from link_moe.serving.list_metrics import ROWS_PER_NODE, USER_METRICS
 from link_moe.serving.lists import ROWS_PER_USER
 from link_moe.tasks.choice import TASKS
-from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT
+from link_moe.tasks.metrics import HITS_AMONG_50, HITS_AT, NON_LINK_AUROC
 
 if TYPE_CHECKING:
     from link_moe.run.schema import Lists, Manifest
@@ -44,9 +45,15 @@ def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
         lead, columns = "mrr", [("valid", "mrr")]
         titles = {"mrr": "MRR"} | {f"hits@{k}": f"Hits@{k}" for k in (1, 3, 10) if k <= hits}
         titles[HITS_AMONG_50] = "Hits@10 of 50"
+        if not TASKS[manifest.task].is_plain:
+            del titles[HITS_AMONG_50]
+        lrgb = {"lrgb_raw_mrr": "LRGB raw", "lrgb_filtered_mrr": "LRGB filtered"}
+        titles |= {name: title for name, title in lrgb.items() if name in metrics[last]["mixture"]}
     elif protocol.metric and all(protocol.metric in part["mixture"] for part in metrics.values()):
         lead = protocol.metric
         titles, columns = {lead: titles.get(lead, lead.capitalize())} | titles, [(last, lead), ("valid", lead)]
+    rare = {NON_LINK_AUROC: "vs non-links", COLD_RECALL: "new nodes"}
+    titles |= {name: title for name, title in rare.items() if name in metrics[last]["mixture"]}
     columns = list(dict.fromkeys([*columns, *((last, name) for name in titles)]))
     heuristics, values = TASKS[manifest.task].heuristics.reported, metrics[last]
     models = sorted(values, key=lambda model: (model != "mixture", model in heuristics, -values[model][lead]))
@@ -55,7 +62,7 @@ def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
         ["model", *(titles[name] for _, name in columns)],
     ]
     for model in dict.fromkeys([*models, *metrics["valid"]]):  # some cannot score a new graph
-        found = (metrics[part][model][name] if model in metrics[part] else None for part, name in columns)
+        found = (metrics[part].get(model, {}).get(name) for part, name in columns)
         rows.append([model, *("-" if value is None else f"{100 * value:.2f}" for value in found)])
     print(f"{manifest.data}, in percent")
     print_table(rows, numbers=True)
@@ -67,7 +74,7 @@ def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
     print(f"Protocol: {protocol.label}.")
     for part, counts in manifest.evaluation.items():
         if counts.entities:
-            print(f"{part}: {counts.links:,} triples, each against {counts.entities:,} tails and heads, filtered")
+            print(f"{part}: {TASKS[manifest.task].ranked(counts.links, counts.entities)}")
             continue
         negatives = f"{counts.negatives:,} fixed negatives"
         if counts.negatives_per_link:
@@ -76,6 +83,12 @@ def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
         print(
             f"{part}: {counts.links:,} links{repeats} against {negatives}; "
             f"exp. MRR against {counts.pool:,} random non-links"
+        )
+    if count := manifest.evaluation[last].non_links:
+        print(f"vs non-links: the AUROC of the {last} links against {count:,} held-out known non-links")
+    if count := manifest.evaluation[last].cold_nodes:
+        print(
+            f"new nodes: Recall@{ROWS_PER_USER} of the test links of {count:,} nodes that had all their other links hidden"
         )
     if lists := manifest.evaluation[last].lists:
         _print_lists(manifest.evaluation[last].links, lists, {model: metrics[last][model] for model in models})

@@ -17,7 +17,7 @@ _CONJUGATE_STEPS, _MOST_IN_64_BITS = 3, 400_000
 class ALS(CollaborativeFilter):
     """Fit every cell of R with the product of two vectors, and trust the links more than the empty cells.
 
-        minimise the sum over all (u, i) of (1 + alpha R_ui) (R_ui - x_u . y_i)^2 + ridge (|X|^2 + |Y|^2)
+        minimise the sum over all (u, i) of (1 + alpha R_ui) ([R_ui > 0] - x_u . y_i)^2 + ridge (|X|^2 + |Y|^2)
 
     After Hu et al. 2008, "Collaborative filtering for implicit feedback datasets". Each half step is three steps of
     conjugate gradients from the last solution, after Takács et al. 2011.
@@ -58,12 +58,15 @@ class ALS(CollaborativeFilter):
         gram = torch.from_numpy(other).T @ torch.from_numpy(other) + self.ridge * torch.eye(self.width)
 
         def applied(vectors: torch.Tensor) -> torch.Tensor:
-            fits = self.alpha * row_dots(vectors.numpy(), other, cells).astype(other.dtype)
+            fits = self.alpha * links.data * row_dots(vectors.numpy(), other, cells).astype(other.dtype)
             extra = summed_rows(sparse.csr_array((fits, links.indices, links.indptr), links.shape), other)
             return torch.from_numpy(extra).addmm_(vectors, gram)
 
         found = torch.from_numpy(own)
-        residual = (1 + self.alpha) * torch.from_numpy(summed_rows(links, other)) - applied(found)
+        trust = sparse.csr_array(
+            ((1 + self.alpha * links.data) / (1 + self.alpha), links.indices, links.indptr), links.shape
+        )
+        residual = (1 + self.alpha) * torch.from_numpy(summed_rows(trust, other)) - applied(found)
         direction, error = residual.clone(), residual.square().sum(1, keepdim=True)
         for _ in range(_CONJUGATE_STEPS):
             bent = applied(direction)

@@ -6,16 +6,21 @@ from link_moe.graph import GraphShape
 
 Blueprint = dict[str, Any]
 _SHAPE_KEYS = ("num_nodes", "num_features", "num_relations", "directed", "timed", "num_links")
+_RARE_KEYS = ("weighted", "has_non_links", "has_events", "repeats", "many_graphs", "has_targets", "num_link_attributes")
 
 
 def blueprint_of(shape: GraphShape) -> Blueprint:
     """As it builds, an expert may add `heuristics`, or `pair_features` and `limits`."""
     sizes = shape.num_nodes, shape.num_features, shape.num_relations, shape.directed, shape.timed, shape.num_links
-    return dict(zip(_SHAPE_KEYS, sizes, strict=True))
+    return dict(zip(_SHAPE_KEYS, sizes, strict=True)) | {
+        key: getattr(shape, key) for key in _RARE_KEYS if getattr(shape, key)
+    }
 
 
 def shape_of(blueprint: Blueprint) -> GraphShape:
-    return GraphShape(*(blueprint[key] for key in _SHAPE_KEYS))
+    return GraphShape(
+        *(blueprint[key] for key in _SHAPE_KEYS), **{key: blueprint[key] for key in _RARE_KEYS if key in blueprint}
+    )
 
 
 def upgraded(blueprint: Blueprint) -> Blueprint:

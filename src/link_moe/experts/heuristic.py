@@ -15,6 +15,7 @@ class Heuristic(TrainingFree):
     """Its logit is the logarithm of its value, in float64, so that its order is exact."""
 
     column: ClassVar[str]
+    supports_many_graphs = True
 
     def build(self, shape: GraphShape) -> None:
         self.heuristics = self._recorded_heuristics(shape)

@@ -39,7 +39,10 @@ class ItemKNN(CollaborativeFilter):
 
 def nearest_columns(links: Interactions, count: int) -> sparse.csr_array:
     """For each column, the cosines of the `count` others that are most like it, in falling order."""
-    norms, itself = powers(links.column_degree, -0.5), sparse.eye_array(len(links.targets), format="csr")
+    norms, itself = (
+        powers(links.transposed.power(2).sum(axis=1), -0.5),
+        sparse.eye_array(len(links.targets), format="csr"),
+    )
     return best_of_product(scaled(links.transposed, norms), scaled(links.matrix, 1.0, norms), count, itself)
 
 

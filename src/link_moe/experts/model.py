@@ -35,6 +35,10 @@ class LinkModel(PairScorer):
     supports_direction: ClassVar[bool] = False
     supports_edge_types: ClassVar[bool] = False
     supports_unseen_nodes: ClassVar[bool] = False
+    # Whether it reads only the events before `pairs.time`, as `--repeats` needs.
+    supports_repeats: ClassVar[bool] = False
+    # Whether it learns within the graphs of a collection, from `graph.extras.targets` if there are any.
+    supports_many_graphs: ClassVar[bool] = False
     # Whether its logit, as log-odds at even odds, has learned what a link from the target to the source says.
     learns_reciprocity: ClassVar[bool] = False
     # Whether a step's positives leave the graph that `encode` and `decode` see.
@@ -101,6 +105,10 @@ class LinkModel(PairScorer):
             return "does not support typed links"
         if graph.directed and not cls.supports_direction:
             return "does not support directed graphs"
+        if graph.extras.repeats and not cls.supports_repeats:
+            return "does not support --repeats"
+        if graph.shape.many_graphs and not cls.supports_many_graphs:
+            return "does not support --graph-id"
         return None
 
     def peak_memory(self, graph: Graph) -> float:
@@ -180,6 +188,8 @@ class EncodedGraph:
         self.expert, self.graph = expert, graph
 
     def score(self, pairs: Pairs, ranks: Ranks = ALONE) -> Tensor:
+        if pairs.time is not None:  # the same pair at another time is another question
+            return self.score_sorted(pairs, ranks)
         # Sorted and distinct, so that neither a pair's place nor its direction can reach its logit.
         keys, places = np.unique(self.graph.keys(pairs), return_inverse=True)
         return self.score_sorted(self.graph.pairs_of(keys), ranks)[places]

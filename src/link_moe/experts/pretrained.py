@@ -18,8 +18,9 @@ from link_moe.experts.training_free import TrainingFree
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import block_of, record_of
 from link_moe.heuristics.pair_features import BLOCKS, PairFeatures
+from link_moe.heuristics.regression import ridge_logistic
 from link_moe.heuristics.similarity import NUM_TOPICS, Content
-from link_moe.nn.adaptive import MEMBERS, WIDTH, ridge_logistic
+from link_moe.nn.adaptive import MEMBERS, WIDTH
 from link_moe.nn.layers import Ensemble, Standardise
 
 _FILTERS = (ALS, Spectral)
@@ -71,7 +72,7 @@ class Pretrained(TrainingFree):
     def pretrain(self, graph: Graph) -> None:
         self.method.fit(graph)
         content, parts = self.method.fitted(graph), []
-        for rest, hidden, others, weight in self.method.folds(graph, np.random.default_rng(0)):
+        for rest, hidden, others, weight, _ in self.method.folds(graph, np.random.default_rng(0)):
             rows = self._described(self._attached(rest, content), Pairs.concat(hidden, others))
             parts.append((rows[: len(hidden)], rows[len(hidden) :], torch.from_numpy(weight / weight.mean())))
         links, non_links, weights = map(torch.cat, zip(*parts, strict=True))

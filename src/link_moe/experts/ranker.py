@@ -9,16 +9,18 @@ from torch import Tensor
 from link_moe.errors import require_positive
 from link_moe.experts.memory import Footprint
 from link_moe.experts.model import LinkModel
-from link_moe.experts.ranker_methods import Examples, LinkMethod, Settings, TripleMethod, link_footprint, non_links_for
+from link_moe.experts.ranker_groups import Method, method_for
+from link_moe.experts.ranker_methods import Examples, LinkMethod, Settings, link_footprint, non_links_for
 from link_moe.experts.shipped import COLUMNS, context_of, shipped_network
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import block_of, record_of
+from link_moe.heuristics.lookalikes import Lookalikes, suggested_partners
 from link_moe.heuristics.pair_features import BLOCKS, PairFeatures
 from link_moe.kernels.compiling import drawn_seed
 from link_moe.nn.adaptive import MEMBERS, WIDTH
 from link_moe.nn.layers import Ensemble, Standardise
 
-_ROWS_AT_ONCE, _LEAST_REACH = 2048, 30.0
+_ROWS_AT_ONCE, _LEAST_REACH, _COLD_PROPOSALS = 2048, 30.0, 60
 
 
 class Ranker(LinkModel):
@@ -31,6 +33,7 @@ class Ranker(LinkModel):
     non-links are drawn by strata and weighed, and in the cross-entropy they count `rivals` times as much as the links.
     All the steps are one epoch, since an epoch chosen by validation is often too early for the top of a list.
     A typed link is described by rules and typed degrees, and competes with other heads and tails of its own.
+    With features, further folds hide all the links of some nodes. Known non-links must score below the links.
 
     Args:
         hidden_dim: The width of the hidden layers.
@@ -50,6 +53,8 @@ class Ranker(LinkModel):
     supports_direction = True
     supports_edge_types = True
     supports_unseen_nodes = True
+    supports_repeats = True
+    supports_many_graphs = True
     learns_reciprocity = True
     pairs_per_decode = 5 * 2**17  # the kernels share work among the pairs of a node
     reach: Tensor
@@ -82,10 +87,8 @@ class Ranker(LinkModel):
         self._examples: Examples | None = None
 
     def build(self, shape: GraphShape) -> None:
-        kind = TripleMethod if shape.num_relations else LinkMethod
-        self.method: LinkMethod | TripleMethod = kind(
-            shape, self.settings, self._recorded("limits", kind.limits_for(shape))
-        )
+        kind = method_for(shape)
+        self.method: Method = kind(shape, self.settings, self._recorded("limits", kind.limits_for(shape)))
         records = self._recorded("pair_features", [record_of(block) for block in kind.blocks_for(shape)])
         self.features = PairFeatures([block_of(record, BLOCKS) for record in records])
         if not self._has_own_decay:
@@ -97,11 +100,11 @@ class Ranker(LinkModel):
 
     def pretrain(self, graph: Graph) -> None:
         self.method.fit(graph)
-        links, non_links, _ = self._described(graph, np.random.default_rng(drawn_seed()))
+        links, non_links, *_ = self._described(graph, np.random.default_rng(drawn_seed()))
         self.standardise.fit(*(classes := (links, non_links.flatten(0, -2))))
         extremes = torch.stack([extreme for rows in classes for extreme in rows.aminmax(dim=0)])
         self.reach = (2 * self.standardise(extremes).abs().amax(dim=0)).clamp(min=_LEAST_REACH)
-        if self.pretrained and not graph.num_relations:
+        if self.pretrained and isinstance(self.method, LinkMethod):
             network, known, self._record["pretrained"] = shipped_network(), self.features.places_of(COLUMNS), True
             context = context_of(network, graph, links[:, known], non_links[:, known])
             network.write_into(self.ensemble, context, self.standardise, known)
@@ -112,6 +115,13 @@ class Ranker(LinkModel):
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
         features = torch.from_numpy(graph.attached["pair_features"](pairs.to("cpu"))).to(self.device)
         return torch.cat([self._member_scores(rows).mean(dim=0) for rows in features.split(_ROWS_AT_ONCE)])
+
+    def propose(self, state: None, graph: Graph, count: int) -> Pairs | None:
+        """For the nodes without links, which no walk reaches."""
+        cold = np.flatnonzero(graph.simple().degree == 0)
+        if not (len(cold) and any(isinstance(block, Lookalikes) for block in self.features.blocks)):
+            return None
+        return suggested_partners(graph.to("cpu"), self.method.fitted(graph), cold, _COLD_PROPOSALS + 3 * count)
 
     def seconds_needed(self, graph: Graph) -> float:
         """A small graph has more folds."""

@@ -38,12 +38,13 @@ class TrainingFree(LinkModel):
 class Interactions:
     """A graph as the matrix R of collaborative filtering, with a row for each source and a column for each target.
 
-    Where it has one side, every node is both. An undirected link is then two entries.
+    Where it has one side, every node is both. An undirected link is then two entries. The entries are the links'
+    `Graph.strengths`, and the degrees are their sums.
     """
 
     def __init__(self, graph: Graph) -> None:
         everyone = np.arange(graph.num_nodes)
-        self.matrix: sparse.csr_array = kept_rows(graph.adjacency())
+        self.matrix: sparse.csr_array = kept_rows(graph.weighted_adjacency())
         self.side = None if graph.side is None or graph.directed else graph.side.cpu().numpy()
         self.is_symmetric = self.side is None and not graph.directed
         self.sources = self.targets = self.place = everyone
@@ -52,7 +53,10 @@ class Interactions:
             self.matrix = kept_rows(self.matrix[self.sources][:, self.targets])
             self.place = np.where(self.side, self.side.cumsum(), (~self.side).cumsum()) - 1
         self.transposed = self.matrix if self.is_symmetric else sparse.csr_array(kept_rows(self.matrix.T.tocsr()))
-        self.row_degree, self.column_degree = np.diff(self.matrix.indptr), np.diff(self.transposed.indptr)
+        self.row_degree, self.column_degree = (
+            each.sum(axis=1, dtype=np.float64) if graph.shape.weighted else np.diff(each.indptr)
+            for each in (self.matrix, self.transposed)
+        )
 
     def cells(self, pairs: Pairs) -> Pairs:
         """Each pair's row and column and then, if symmetric, the mirror cells. A pair within a side gets cell 0."""
@@ -79,7 +83,7 @@ def interactions(graph: Graph) -> Interactions:
 
 def powers(degree: np.ndarray, exponent: float) -> np.ndarray:
     """A node without links counts as having one."""
-    return (np.maximum(degree, 1).astype(np.float64) ** exponent).astype(np.float32)
+    return (np.where(degree > 0, degree, 1).astype(np.float64) ** exponent).astype(np.float32)
 
 
 def scaled(matrix: sparse.csr_array, by_row: Any = 1.0, by_column: Any = 1.0) -> sparse.csr_array:

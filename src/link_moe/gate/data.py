@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -57,13 +57,13 @@ class GroupedBatch(GateBatch):
     def drawn(cls, held_out: CachedSet, usable: np.ndarray) -> "GroupedBatch":
         """Among the `usable` rows. A negative that any expert ranks high is nearly sure to be drawn."""
         rng, logits, found = np.random.default_rng(0), held_out.inputs.logits.numpy(), []
-        for link, rows in QueryGroups(held_out.ranking_set):
+        for link, rows in cast(QueryGroups, held_out.ranking_set.groups):
             if usable[link] and len(rows := rows[usable[rows]]):
                 importance = (1 / rankdata(-logits[rows], axis=0)).max(axis=1)
                 [drawn], [weight] = drawn_by_importance(importance[None], _NEGATIVES_PER_GROUP, rng)
                 found.append((link, rows[drawn], weight * held_out.ranking_set.weight[rows[drawn]]))
         if not found:
-            raise LinkMoeError("the validation triples ask too few questions to train and measure the gate")
+            raise LinkMoeError("the validation links ask too few questions to train and measure the gate")
         links, negatives, weights = map(np.array, zip(*found, strict=True))
         return cls(held_out.inputs.take(links), held_out.inputs.take(negatives.ravel()), torch.tensor(weights).float())
 

@@ -1,8 +1,8 @@
 """The graph that experts and heuristics read."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from types import MappingProxyType
 from typing import Any, TypeVar, cast
@@ -14,10 +14,10 @@ from scipy import sparse
 from torch import Tensor
 
 from link_moe.digests import digest
+from link_moe.graph.extras import Extras
 from link_moe.graph.features import Features
+from link_moe.graph.keys import Columns, KeySpace, distinct_keys, dropped, find, mirrored
 from link_moe.graph.pairs import Pairs
-
-Columns = Sequence[np.ndarray]  # sources, targets and, in a typed graph, relations
 
 
 @dataclass(frozen=True)
@@ -30,110 +30,13 @@ class GraphShape:
     directed: bool = False
     timed: bool = False
     num_links: int = 0
-
-
-@dataclass(frozen=True)
-class KeySpace:
-    """Numbers each (source, target, relation) in mixed radix, so that links are merged and found in one array."""
-
-    num_nodes: int
-    num_relations: int
-    directed: bool
-
-    def pack(self, columns: Columns) -> np.ndarray:
-        if (len(columns) == 3) != (self.num_relations > 0):
-            raise ValueError("Pairs need a relation exactly when the graph has edge types.")
-        radix = (self.num_nodes, self.num_nodes, self.num_relations)[: len(columns)]
-        try:
-            return np.asarray(np.ravel_multi_index(tuple(columns), radix), np.int64)
-        except ValueError as error:
-            raise ValueError(f"An index lies outside {self.num_nodes} nodes or their relations.") from error
-
-    def unpack(self, keys: np.ndarray) -> np.ndarray:
-        """[2, E], or [3, E] with the relations."""
-        columns = np.empty((3 if self.num_relations else 2, len(keys)), np.int64)
-        if self.num_relations:
-            keys, columns[2] = np.divmod(keys, self.num_relations)
-        # NumPy divides by a constant in vector lanes, but takes remainders one by one.
-        np.floor_divide(keys, self.num_nodes, out=columns[0])
-        np.subtract(keys, np.multiply(columns[0], self.num_nodes, out=columns[1]), out=columns[1])
-        return columns
-
-    def both_ways(self, columns: Columns) -> np.ndarray:
-        """The keys of links and, if undirected, of their mirror copies."""
-        keys = self.pack(columns)
-        return keys if self.directed else np.concatenate([keys, self.pack(mirrored(columns))])
-
-    def row_starts(self, keys: np.ndarray) -> np.ndarray:
-        """[N + 1]: where the entries of each source begin among sorted `keys`."""
-        return keys.searchsorted(np.arange(self.num_nodes + 1) * self.num_nodes * max(self.num_relations, 1))
-
-    def targets(self, keys: np.ndarray, degree: np.ndarray) -> np.ndarray:
-        """As int32, with no wide copy on the way: both terms wrap around, and their difference fits."""
-        targets = (keys // self.num_relations if self.num_relations else keys).astype(np.int32)
-        targets -= np.repeat((np.arange(self.num_nodes) * self.num_nodes).astype(np.int32), degree)
-        return targets
-
-    def merge(
-        self, columns: Columns, weights: np.ndarray | None, times: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-        """The sorted keys of the entries that listed links make, and each entry's weight and time."""
-        keys = self.both_ways(columns)
-        keys.sort()  # in place: this is the largest array of a large graph
-        keys = _without_repeats(keys)
-        if weights is not None or times is not None:
-            place = find(keys, self.pack(columns))[0]
-        if weights is not None:
-            listed = np.bincount(place, minlength=len(keys)) > 0
-            totals = np.where(listed, np.bincount(place, weights, len(keys)), -np.inf)
-            weights = self._larger_way(keys, totals).astype(np.float32)
-        if times is not None:
-            negated = np.full(len(keys), -np.inf)
-            np.maximum.at(negated, place, -times)
-            times = -self._larger_way(keys, negated)
-        if self.num_relations or not (looped := columns[0][columns[0] == columns[1]]).size:
-            return keys, weights, times
-        return dropped(self.pack([looped, looped]), keys, weights, times)
-
-    def _larger_way(self, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Each entry's value or, if undirected and it is larger, its mirror copy's."""
-        if self.directed:
-            return values
-        # The mirror copies are the same keys in another order, and mirroring undoes itself.
-        return np.maximum(values, values[self.pack(mirrored(list(self.unpack(keys)))).argsort()])
-
-
-def mirrored(columns: Columns) -> Columns:
-    return [columns[1], columns[0], *columns[2:]]
-
-
-def find(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each of `wanted` belongs among sorted `keys`, and whether it is there."""
-    # Searches in rising order stay in the cache, which repays the sort several times.
-    order, places = wanted.argsort(), np.empty(len(wanted), np.int64)
-    places[order] = keys.searchsorted(wanted[order])
-    return places, keys.take(places, mode="clip") == wanted if len(keys) else np.zeros(len(wanted), bool)
-
-
-def dropped(
-    unwanted: np.ndarray, keys: np.ndarray, weights: np.ndarray | None, times: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """The entries whose keys are not `unwanted`."""
-    places, found = find(keys, unwanted)
-    keep = np.ones(len(keys), dtype=bool)
-    keep[places[found]] = False
-    return keys[keep], None if weights is None else weights[keep], None if times is None else times[keep]
-
-
-def distinct_keys(keys: np.ndarray) -> np.ndarray:
-    """`np.unique`, which hashes when asked for the values alone, and is then many times slower."""
-    return _without_repeats(np.sort(keys, axis=None))
-
-
-def _without_repeats(keys: np.ndarray) -> np.ndarray:
-    first = np.ones(len(keys), dtype=bool)
-    np.not_equal(keys[1:], keys[:-1], out=first[1:])
-    return keys if first.all() else keys[first]
+    weighted: bool = False
+    has_non_links: bool = False
+    has_events: bool = False
+    repeats: bool = False
+    many_graphs: bool = False
+    has_targets: bool = False
+    num_link_attributes: int = 0
 
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -172,6 +75,7 @@ class Graph:
         num_relations: by default one more than the largest of `edge_type`.
         edge_weight: each link's weight, [E].
         edge_time: when each link appeared, [E]. Repeats take the earliest.
+        extras: known non-links, events, and what a collection of small graphs has besides.
     """
 
     num_nodes: int
@@ -179,6 +83,7 @@ class Graph:
     directed: bool
     device: torch.device
     attached: Mapping[str, Any]
+    extras: Extras
     _features: Features | None
     _side: np.ndarray | None
     _keys: np.ndarray  # one sorted integer for each entry: (source, target, relation) in mixed radix
@@ -197,6 +102,7 @@ class Graph:
         num_relations: int | None = None,
         edge_weight: Any = None,
         edge_time: Any = None,
+        extras: Extras | None = None,
     ) -> None:
         ends, types = _host(edge_index, np.int64, copy=None), _host(edge_type, np.int64, copy=None)
         if ends.ndim != 2 or len(ends) != 2:
@@ -214,6 +120,7 @@ class Graph:
             directed=directed,
             device=torch.device("cpu"),
             attached=MappingProxyType({}),
+            extras=extras or Extras(),
             _features=features,
             _side=_host(side, np.bool_),
         )
@@ -255,6 +162,19 @@ class Graph:
         return None if self._times is None else self._tensor(self._times)
 
     @cached_property
+    def edge_attr(self) -> Tensor | None:
+        """[E, A], and zeros for a link that has none."""
+        if self.extras.attributed is None or self.extras.attributes is None:
+            return None
+        keys, found = (
+            self._space.both_ways([*self.extras.attributed.T]),
+            np.zeros((len(self._keys), self.extras.attributes.shape[1]), np.float32),
+        )
+        places, is_link = find(self._keys, keys)
+        found[places[is_link]] = np.tile(self.extras.attributes, (2 - self.directed, 1))[is_link]
+        return self._tensor(found)
+
+    @cached_property
     def side(self) -> Tensor | None:
         return None if self._side is None else self._tensor(self._side)
 
@@ -282,6 +202,18 @@ class Graph:
         """When each of `links` appeared."""
         return None if self._times is None else _frozen(self._times[self._listed()])
 
+    @cached_property
+    def strengths(self) -> np.ndarray:
+        """For each entry, the root of its weight, scaled to a mean of 1. So no unit or outlier matters."""
+        if self._weights is None or not (self._weights > 0).any():
+            return np.ones(len(self._keys), np.float32)
+        roots = np.sqrt(np.maximum(self._weights, self._weights[self._weights > 0].min() / 2))
+        return _frozen(roots / roots.mean())
+
+    def weighted_adjacency(self) -> sparse.csr_array:
+        """Of the `strengths`, which are ones where the links have no weights."""
+        return sparse.csr_array((self.strengths.copy(), self.indices, self.indptr), (self.num_nodes, self.num_nodes))
+
     def adjacency(self) -> sparse.csr_array:
         """A one for each entry, whatever its weight."""
         ones = np.ones(len(self.indices), np.float32)
@@ -305,15 +237,49 @@ class Graph:
 
     @property
     def shape(self) -> GraphShape:
-        timed = self._times is not None
-        return GraphShape(self.num_nodes, self.num_features, self.num_relations, self.directed, timed, self.num_links)
+        sizes, more = (self.num_nodes, self.num_features, self.num_relations), self.extras
+        return GraphShape(
+            *sizes,
+            self.directed,
+            self._times is not None,
+            self.num_links,
+            weighted=self._weights is not None,
+            has_non_links=more.denied is not None,
+            has_events=more.events is not None,
+            repeats=bool(more.repeats),
+            many_graphs=more.part is not None,
+            has_targets=more.targets is not None,
+            num_link_attributes=0 if more.attributes is None else more.attributes.shape[1],
+        )
+
+    @cached_property
+    def denied(self) -> "Graph":
+        """Of the known non-links."""
+        return self._graph_of(self.extras.denied)
+
+    @cached_property
+    def settled(self) -> "Graph":
+        """Of the pairs that cannot become links: the links and the targets, or none where events repeat."""
+        if self.extras.repeats:
+            return self._graph_of(None)
+        if self.extras.targets is None:
+            return self._changed(_ON_HOST, attached=MappingProxyType({}))  # a copy, so that the graph is no cycle
+        return self._graph_of(np.vstack([self.links.array(), self.extras.targets]))
 
     @cached_property
     def digest(self) -> str:
         features = None if self._features is None else self._features.digest
         sizes = [self.num_nodes, self.num_relations, self.directed]
         times = [] if self._times is None else [self._times]
-        return digest(sizes, self._keys, self._weights, self._side, features, *times)
+        return digest(
+            sizes,
+            self._keys,
+            self._weights,
+            self._side,
+            features,
+            *times,
+            *[self.extras.digest] * bool(self.extras.present),
+        )
 
     def contains(self, pairs: Pairs) -> np.ndarray:
         """Whether each pair is a link."""
@@ -325,6 +291,11 @@ class Graph:
         keys = self._space.pack(columns)
         return keys if self.directed else np.minimum(keys, self._space.pack(mirrored(columns)))
 
+    @cached_property
+    def link_weights(self) -> np.ndarray | None:
+        """Of each of `links`."""
+        return None if self._weights is None else _frozen(self._weights[self._listed()])
+
     def pairs_of(self, keys: np.ndarray) -> Pairs:
         """The inverse of `keys`. An undirected pair comes with its smaller index first."""
         return Pairs(*torch.from_numpy(self._space.unpack(keys)))
@@ -335,7 +306,50 @@ class Graph:
         """This graph less `links` and, if undirected, their mirror copies. Attachments are kept."""
         unwanted = self._space.both_ways(_columns(links))
         keys, weights, times = dropped(unwanted, self._keys, self._weights, self._times)
-        return self._changed(_keys=keys, _weights=weights, _times=times)
+        extras = self.extras
+        for name in {"events", "attributed"} & extras.present.keys():
+            extras = extras.keeping(name, find(keys, self._space.pack([*getattr(extras, name).T]))[1])
+        return self._changed(_keys=keys, _weights=weights, _times=times, extras=extras)
+
+    def until(self, time: float) -> "Graph":
+        """A timed graph as it was then, with no later link, event or non-link."""
+        assert self.link_times is not None
+        earlier = self.without(self.links[torch.from_numpy(self.link_times > time)])
+        extras = earlier.extras
+        for name, times in (("events", extras.event_times), ("denied", extras.denied_times)):
+            extras = extras if times is None else extras.keeping(name, times <= time)
+        return earlier._changed(_ON_HOST[:-1], extras=extras)
+
+    def having(self, **extras: Any) -> "Graph":
+        """With these fields of its `Extras` replaced."""
+        return self._changed(_ON_HOST[:-1], extras=replace(self.extras, **extras))
+
+    def with_weights(self, weights: np.ndarray | None) -> "Graph":
+        """One for each of `links`, or none at all."""
+        entries = self._entries(_columns(self.links), weights, None)
+        return self._changed(_ON_HOST[:-1], _weights=entries["_weights"])
+
+    def with_features(self, features: Features | None) -> "Graph":
+        return self._changed(_ON_HOST[:-1], _features=features)
+
+    def among(self, nodes: np.ndarray) -> "Graph":
+        """The graph of these sorted nodes, numbered from 0."""
+        new = np.full(self.num_nodes, -1)
+        new[nodes] = np.arange(len(nodes))
+        rows = sparse.csr_array((np.arange(1, len(self._keys) + 1), self.indices, self.indptr), (len(new), len(new)))
+        entries = rows[nodes].data - 1
+        columns = self._space.unpack(self._keys[entries])
+        kept, features = new[columns[1]] >= 0, self._features
+        return Graph(
+            new[columns[:2, kept]],
+            len(nodes),
+            x=features and Features(features.matrix[nodes], dense=isinstance(features.matrix, np.ndarray)),
+            directed=self.directed,
+            side=None if self._side is None else self._side[nodes],
+            edge_weight=None if self._weights is None else self._weights[entries[kept]],
+            edge_time=None if self._times is None else self._times[entries[kept]],
+            extras=self.extras.renumbered(new),
+        )
 
     def plus(self, links: Pairs) -> "Graph":
         """This graph and `links`. Those that are new weigh 1, and are as late as its latest."""
@@ -361,7 +375,11 @@ class Graph:
     @cached_property
     def _simplified(self) -> "Graph":
         kept: dict[str, Any] = {"x": self._features, "side": self._side, "edge_time": self._times}
+        kept |= {"edge_weight": self._weights, "extras": self.extras}
         return Graph(self._space.unpack(self._keys)[:2], self.num_nodes, **kept).to(self.device)
+
+    def _graph_of(self, pairs: np.ndarray | None) -> "Graph":
+        return Graph(np.empty((2, 0)) if pairs is None else pairs.T, self.num_nodes, directed=self.directed)
 
     @property
     def _space(self) -> KeySpace:

@@ -12,14 +12,24 @@ from link_moe.errors import counted
 
 log = logging.getLogger(__name__)
 
+IN_GRAPH = " in graph "
+
 
 class NodeIds:
     """Node i's id, as text. In a two-sided graph `side` is True for the targets, and each side has its own ids.
 
-    `relations` names the types of the links, and is empty where they have none.
+    `relations` names the types of the links, and is empty where they have none. In a collection of small graphs,
+    `graph_column` names the column that tells them apart, and an id reads `5 in graph 12`.
     """
 
-    def __init__(self, ids: Sequence[str], side: Sequence[bool] | None = None, relations: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        ids: Sequence[str],
+        side: Sequence[bool] | None = None,
+        relations: Iterable[str] = (),
+        graph_column: str | None = None,
+    ) -> None:
+        self.graph_column = graph_column
         self.relations = np.array(list(relations), dtype=object)
         self.ids = np.array(ids, dtype=object)
         self.side = None if side is None else np.array(side, dtype=bool)
@@ -45,6 +55,21 @@ class NodeIds:
         if new and self.side is not None:
             log.warning("%s: left out %s in no link, and so on neither side", origin, counted(len(new), "id"))
         return NodeIds.collected([*self.ids, *new], self.relations) if new and self.side is None else self
+
+    def in_graphs(self, column: str) -> "NodeIds":
+        """Ordered by graph."""
+        graphs = np.array([each.rpartition(IN_GRAPH)[2] for each in self.ids], object)
+        return NodeIds(
+            self.ids[np.argsort(NodeIds.collected(graphs).find(graphs), kind="stable")].tolist(), graph_column=column
+        )
+
+    @cached_property
+    def within_graphs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's own id, and that of its graph."""
+        if self.graph_column is None:
+            return self.ids, np.full(len(self), "", object)
+        own, _, graph = zip(*(each.rpartition(IN_GRAPH) for each in self.ids), strict=True)
+        return np.array(own, object), np.array(graph, object)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -74,7 +99,8 @@ class NodeIds:
     @cached_property
     def digest(self) -> str:
         relations = [self.relations.tolist()] if len(self.relations) else []
-        return digest(self.ids.tolist(), *([] if self.side is None else [self.side]), *relations)
+        more = [each for each in (self.side, self.graph_column) if each is not None]
+        return digest(self.ids.tolist(), *more, *relations)
 
     @cached_property
     def _lookups(self) -> list[tuple[pd.Index, np.ndarray]]:

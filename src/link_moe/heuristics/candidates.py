@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.graph import distinct_keys, remembered
+from link_moe.graph.graph import remembered
+from link_moe.graph.keys import distinct_keys
 from link_moe.heuristics.blocks import by_size
 from link_moe.heuristics.rules import rules_of
 from link_moe.heuristics.similarity import Content, content_weights, smoothed
@@ -38,6 +39,8 @@ def near_pairs(graph: Graph) -> NearPairs:
 
 def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     """Each node proposes `per_node` partners and more the more links it has, since it then lacks more too."""
+    if graph.extras.part is not None:  # small graphs have all their pairs scored
+        return NearPairs(np.empty(0, np.int64), np.empty(0, bool))
     simple = graph.simple()
     slope = min(_PER_NEIGHBOUR, max(_MOST_FOR_DEGREES, simple.num_links) / max(simple.degree.sum(), 1))
     quota = np.minimum(per_node + (slope * simple.degree).astype(np.int64), graph.num_nodes)
@@ -55,6 +58,8 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     if graph.directed:  # the reverse of every link that has none
         back = graph.links.flipped().to("cpu")
         marked.append(2 * graph.keys(back)[~graph.contains(back)])
+    if graph.extras.repeats:
+        marked.append(2 * graph.keys(graph.links))
     return merged(marked)
 
 
@@ -108,7 +113,7 @@ def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
     cosines = torch.full((graph.num_nodes, trees, count), -1.0)
     found = torch.full(cosines.shape, -1, dtype=torch.int32)
     for tree in range(trees):
-        for cell in _cells(embedding, torch.arange(graph.num_nodes), cell_size, rng):
+        for cell in cells_of(embedding, torch.arange(graph.num_nodes), cell_size, rng):
             within = (embedding[cell] @ embedding[cell].T).masked_fill_(side[cell, None] == side[cell], -1)
             values, places = within.topk(min(count, len(cell)))
             cosines[cell, tree, : places.shape[1]], found[cell, tree, : places.shape[1]] = values, cell[places].int()
@@ -136,13 +141,15 @@ def _embedding(graph: Graph) -> np.ndarray:
     return unit_rows(smoothed(graph, content.topics, 1))
 
 
-def _cells(embedding: torch.Tensor, nodes: torch.Tensor, size: int, rng: np.random.Generator) -> Iterator[torch.Tensor]:
+def cells_of(
+    embedding: torch.Tensor, nodes: torch.Tensor, size: int, rng: np.random.Generator
+) -> Iterator[torch.Tensor]:
     if len(nodes) <= size:
         yield nodes
         return
     first, second = embedding[nodes[rng.choice(len(nodes), 2, replace=False)]]
     for half in nodes[(embedding[nodes] @ (first - second)).argsort(stable=True)].chunk(2):
-        yield from _cells(embedding, half, size, rng)
+        yield from cells_of(embedding, half, size, rng)
 
 
 def proposed_triples(graph: Graph, quota: np.ndarray) -> tuple[Pairs, np.ndarray]:

@@ -8,6 +8,9 @@ import numpy as np
 
 from link_moe.graph import Graph, Pairs
 from link_moe.heuristics.blocks import ENDS, Describe, Description, RankerBlock
+from link_moe.heuristics.history import History
+from link_moe.heuristics.link_values import Activity, Denials, Weights
+from link_moe.heuristics.lookalikes import Lookalikes
 from link_moe.heuristics.paths import LONGEST, roles_of
 from link_moe.heuristics.resemblance import Direction, Resemblance
 from link_moe.heuristics.rules import Counts, Rules, rules_of
@@ -95,7 +98,10 @@ class UntypedFeatures(RankerBlock):
         return lambda triples: Description([*TypedHeuristics(graph, triples, limits).table(self.columns).T])
 
 
-BLOCKS = (Structure, Resemblance, Similarity, Direction, Recency, RuleFeatures, RoleFeatures, UntypedFeatures)
+BLOCKS = (
+    *(Structure, Resemblance, Similarity, Lookalikes, Direction, Recency, Activity, Weights, Denials, History),
+    *(RuleFeatures, RoleFeatures, UntypedFeatures),
+)
 
 
 class PairFeatures:

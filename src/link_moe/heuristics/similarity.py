@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 
+from link_moe.digests import digest
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.graph.features import Matrix
+from link_moe.graph.features import Features, Matrix
+from link_moe.graph.graph import remembered
 from link_moe.heuristics.blocks import COMPACT_ABOVE, Columns, Describe, Description, RankerBlock, by_size
 from link_moe.kernels.rows import kept_rows, row_dots, summed_rows, unit_rows
 
@@ -17,7 +19,8 @@ NUM_TOPICS = 128
 _POWER_STEPS, _NEAREST, _ROWS_AT_ONCE = 6, 10, 4096
 
 
-class Content(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Content:
     """Unit rows: `words` [N, F] has a weight for each feature, and `topics` [N, T] is its dense summary."""
 
     words: Matrix
@@ -29,6 +32,29 @@ class Content(NamedTuple):
         topics = words @ basis
         topics -= topics.mean(axis=0)
         return cls(words, unit_rows(topics))
+
+
+def shared_content(features: Features, *weights: np.ndarray) -> Content:
+    """Made once for all the models and graphs that have these features and weights."""
+    if (key := digest(*weights)) not in (known := _contents(features)):
+        known[key] = Content.of(features.matrix, *weights)
+    return known[key]
+
+
+@remembered
+def _contents(features: Features) -> dict[str, Content]:
+    return {}
+
+
+def content_or_own(graph: Graph, fitted: Any) -> Content:
+    """What a model `fitted`, if that is content, and else the graph's by weights of its own."""
+    assert graph.features is not None
+    return fitted if isinstance(fitted, Content) else _own_content(graph.features)
+
+
+@remembered
+def _own_content(features: Features) -> Content:
+    return Content.of(features.matrix, *content_weights(features.matrix, NUM_TOPICS))
 
 
 def content_weights(features: Matrix, num_topics: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,11 +123,12 @@ class Similarity(RankerBlock):
     def for_shape(cls, shape: GraphShape) -> Self:
         return cls(round(by_size(shape.num_nodes, {50_000: 2000, 200_000: 500})), shape.num_nodes > COMPACT_ABOVE)
 
-    def describer(self, graph: Graph, fitted: Content | None = None) -> Describe:
+    def describer(self, graph: Graph, fitted: Any = None) -> Describe:
         """Each view takes its final form as soon as it has been read, so that few are held in full."""
         assert graph.features is not None
         stored, graph, kept = graph.features.matrix, graph.simple(), partial(kept_rows, compact=self.compact)
-        words, topics = fitted or Content.of(stored, *content_weights(stored, NUM_TOPICS))
+        content = content_or_own(graph, fitted)
+        words, topics = content.words, content.topics
         held = words if isinstance(stored, np.ndarray) else (stored != 0).astype(np.float32)
         telling = kept(unit_rows(scaled_columns(held, np.sqrt(link_lift(graph, held), dtype=np.float32))))
         like_neighbours = (words * unit_rows(summed_rows(graph.adjacency(), words))).sum(axis=1)

@@ -29,6 +29,7 @@ class Columns:
     target: int
     time: int | None = None
     relation: int | None = None
+    graph: int | None = None
 
     @property
     def roles(self) -> dict[str, int]:
@@ -52,15 +53,17 @@ def choose_columns(table: Table, options: ReadOptions, typed: bool, like: ReadOp
     relation = find_column(table, options.relation, "relation")
     if relation is None and typed:
         relation = _relation(table, [source, target])
-    taken = [column for column in (source, target, time, relation) if column is not None]
+    graph = find_column(table, options.graph_id, "graph-id")
+    taken = [column for column in (source, target, time, relation, graph) if column is not None]
     if len(set(taken)) < len(taken):
-        raise LinkMoeError(f"{table.origin}: --source, --target, --time and --relation need different columns")
+        flags = "--source, --target, --time and --relation" if graph is None else "--source, --target and --graph-id"
+        raise LinkMoeError(f"{table.origin}: {flags} need different columns")
     if source is None or target is None:
-        names = ["" if column in (time, relation) else name for column, name in enumerate(table.names)]
+        names = ["" if column in (time, relation, graph) else name for column, name in enumerate(table.names)]
         free = [column for column in _named_ends(table, names, like) if column not in taken]
         free = free[-1 if source is not None else 0 :] or _other_ends(table, taken, [source, target].count(None))
         source, target = (free.pop(0) if end is None else end for end in (source, target))
-    return Columns(source, target, time, relation)
+    return Columns(source, target, time, relation, graph)
 
 
 def _named_ends(table: Table, names: Row, like: ReadOptions | None) -> list[int]:
@@ -128,7 +131,7 @@ def read_labels(table: Table, asked: str | int | None, unused: list[int]) -> tup
         return None, None
     if column not in unused:
         raise LinkMoeError(f"{table.origin}: --label needs a column of its own")
-    values, way_out = _numbers(table, column), f"--label {NO_LABEL} reads every row as a link"
+    values, way_out = numbers_in(table, column), f"--label {NO_LABEL} reads every row as a link"
     is_blank = table.text(column).str.lower().isin(_BLANKS).to_numpy()
     for row in np.flatnonzero(np.isnan(values) & (~is_blank | (2 * is_blank.sum() > len(table))))[:1]:
         cell = f"{table.text(column)[row]!r} in column {table.label(column)}"
@@ -149,7 +152,7 @@ def _label_column(table: Table, unused: list[int]) -> int | None:
         is_label, is_weight = usual.LABELS.fullmatch(name), usual.WEIGHTS.fullmatch(name)
         if not (is_label or is_weight or usual.MAY_BE_LABELS.fullmatch(name) or (1 < column < 12 and not name)):
             continue
-        values = _numbers(table, column)
+        values = numbers_in(table, column)
         if table.stated.two_sided is False:  # the diagonal of a matrix says nothing of its links
             values = values[table.text(0) != table.text(1)]
         levels = pd.unique(values[~np.isnan(values)])
@@ -171,7 +174,7 @@ def _label_column(table: Table, unused: list[int]) -> int | None:
     return next(iter(labels + weights), None)
 
 
-def _numbers(table: Table, column: int) -> np.ndarray:
+def numbers_in(table: Table, column: int) -> np.ndarray:
     """NaN for what is neither a number nor a word such as `yes`."""
     codes, distinct = pd.factorize(table.text(column))
     cells = distinct.str.strip().str.lower().str.replace(",", ".").str.replace("\u2212", "-")
@@ -204,7 +207,15 @@ def has_column(table: Table, column: str | int | None) -> bool:
 
 
 def asked_names(options: ReadOptions) -> list[str]:
-    columns = (options.source, options.target, options.time, options.relation, options.label)
+    columns = (
+        options.source,
+        options.target,
+        options.time,
+        options.relation,
+        options.label,
+        options.weight,
+        options.graph_id,
+    )
     return [str(column) for column in columns if column not in (None, NO_LABEL) and not str(column).isdecimal()]
 
 

@@ -3,17 +3,18 @@
 import logging
 from dataclasses import replace
 from itertools import chain, permutations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from link_moe.errors import LinkMoeError, counted
-from link_moe.graph.graph import distinct_keys
+from link_moe.graph.keys import distinct_keys
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.columns import Columns, has_column, read_labels
-from link_moe.io.features import FeatureSource
+from link_moe.io.columns import NO_LABEL, Columns, has_column, read_labels
+from link_moe.io.features import AnyFeatures, SidedSource
 from link_moe.io.id_pairs import IdPairs
+from link_moe.io.link_values import read_attributes, read_weights
 from link_moe.io.names import RELATIONS, are_two_kinds, letters, listed
 from link_moe.io.readers import in_either_order, read_links
 from link_moe.io.tables import Table
@@ -23,24 +24,46 @@ from link_moe.tasks.dataset import PLAIN, Dataset, ReadOptions
 log = logging.getLogger(__name__)
 
 
+class SideFiles(NamedTuple):
+    """Further tables of pairs, in files or in memory."""
+
+    non_links: Any = None
+    targets: Any = None
+
+
 def read_dataset(
     source: Any,
     options: ReadOptions = PLAIN,
-    features: FeatureSource | None = None,
+    features: AnyFeatures | None = None,
     like: ReadOptions | None = None,
     relations: np.ndarray | None = None,
+    side_files: SideFiles | None = None,
+    attribute_levels: list[list[str]] | None = None,
 ) -> Dataset:
-    """A new graph for a run is read `like` that run's own, and has its `relations`."""
+    """A new graph for a run is read `like` that run's own, and has its `relations` and `attribute_levels`."""
     table, columns, rows = read_links(source, options, relations is not None, like)
-    origin, stated, typed = table.origin, table.stated, columns.relation is not None
-    if typed and (options.bipartite or options.time):
-        raise LinkMoeError(f"{origin}: --{'time' if options.time else 'bipartite'} does not apply to typed links")
+    origin, stated, typed, side_files = (
+        table.origin,
+        table.stated,
+        columns.relation is not None,
+        side_files or SideFiles(),
+    )
+    if typed and options.bipartite:
+        raise LinkMoeError(f"{origin}: --bipartite does not apply to typed links")
+    if side_files.targets is not None and options.graph_id is None:
+        raise LinkMoeError(
+            f"{origin}: --targets is for a collection of small graphs; name their column with --graph-id"
+        )
     unused = [column for column in range(table.has_index, len(table.names)) if column not in columns.roles.values()]
-    asked = like.label if like is not None and has_column(table, like.label) else options.label
-    label, labels = read_labels(table, asked, unused)
-    _report(table, columns, [column for column in unused if column != label])
     rows = in_either_order(table, options, rows, () if relations is None else relations)
-    rows = rows if labels is None else replace(rows, is_link=labels > 0).take(~np.isnan(labels))
+    rows, attribute_levels = _with_values(table, columns, rows, unused, options, like, attribute_levels)
+    as_the_links = ReadOptions(
+        source=rows.end_names[0] or None, target=rows.end_names[1] or None, relation=options.relation
+    )
+    if side_files.non_links is not None:
+        rows = rows.with_non_links(_side_file(side_files.non_links, options, as_the_links, typed, rows))
+    targets = None if side_files.targets is None else _side_file(side_files.targets, options, as_the_links, typed, rows)
+    options = replace(options, bipartite=False) if options.graph_id is not None else options
     ends, ids = rows.end_names, [pd.Index(rows.names_at(end), dtype="str") for end in (0, 1)]
     _require_one_spelling(origin, ids)
     if unused and options.target is None and not stated.ends and len(rows) > 9 and ids[1].isin(["0", "1", "-1"]).all():
@@ -49,18 +72,96 @@ def read_dataset(
     if is_new and not options.bipartite and (stated.two_sided or are_two_kinds(*ends)):
         raise LinkMoeError(f"{origin}: is two-sided, unlike the graph that the run learned from")
     two_sided = _is_two_sided(table, ends, rows, *ids) if options.bipartite is None else bool(options.bipartite)
-    rows, directed = (rows, False) if two_sided else _with_direction(stated.one_way, rows, typed or options.directed)
+    if options.repeats and options.directed is False and not two_sided and like is None:
+        raise LinkMoeError(
+            f"{origin}: with --repeats an event runs from its source to its target; leave out --directed"
+        )
+    one_way = (
+        stated.one_way
+        if np.ndim(stated.one_way) == 0
+        else np.pad(np.asarray(stated.one_way), (0, max(len(rows) - np.size(stated.one_way), 0)), constant_values=True)
+    )
+    rows, directed = (
+        (rows, False) if two_sided else _with_direction(one_way, rows, typed or options.repeats or options.directed)
+    )
 
-    described = None if features is None or not len(rows) else features.read(rows.names)
+    linked = [rows.names_at(end) for end in (0, 1)]
+    if isinstance(features, SidedSource) and not two_sided:
+        raise LinkMoeError(
+            f"{origin}: features for each side need a two-sided graph; say --bipartite true, or use --features"
+        )
+    described = (
+        None
+        if features is None or not len(rows)
+        else features.read(linked if isinstance(features, SidedSource) else rows.names)
+    )
     if two_sided:
-        nodes = NodeIds.two_sided(*(chain(rows.names_at(end), stated.sides[end]) for end in (0, 1)))
+        nodes = NodeIds.two_sided(
+            *(chain(linked[end], stated.sides[end], described.sides[end] if described else ()) for end in (0, 1))
+        )
     else:
         nodes = NodeIds.collected(rows.names, NodeIds.collected(rows.relations).ids if relations is None else relations)
-    nodes = nodes.including(chain(stated.nodes, described.ids if described else ()), origin)
+    nodes = nodes.including(
+        chain(stated.nodes, described.ids if described else (), () if targets is None else targets.names), origin
+    )
+    nodes = nodes if columns.graph is None else nodes.in_graphs(table.names[columns.graph] or "graph")
     found = dict(zip(("source", "target", "relation"), rows.indexed(nodes, "").array().T, strict=False))
-    found |= {name: each for name, each in (("time", rows.times), ("label", rows.is_link)) if each is not None}
+    found |= {
+        name: each
+        for name, each in (("time", rows.times), ("weight", rows.weights), ("label", rows.is_link))
+        if each is not None
+    }
     x, recipe = (described.for_graph(nodes), described.encoder) if described else (None, None)
-    return Dataset(origin, pd.DataFrame(found, copy=False), nodes, directed, x, recipe, ends)
+    more = (
+        None if targets is None else targets.indexed(nodes, ""),
+        rows.attributes,
+        attribute_levels,
+        bool(options.repeats),
+    )
+    return Dataset(origin, pd.DataFrame(found, copy=False), nodes, directed, x, recipe, ends, *more)
+
+
+def _with_values(
+    table: Table,
+    columns: Columns,
+    rows: IdPairs,
+    unused: list[int],
+    options: ReadOptions,
+    like: ReadOptions | None,
+    levels: list[list[str]] | None,
+) -> tuple[IdPairs, list[list[str]] | None]:
+    """The rows with their labels and their weights or attributes, and the levels of those."""
+    asked = like.label if like is not None and has_column(table, like.label) else options.label
+    label, labels = read_labels(table, asked, unused)
+    used, weights = {"label": label}, None
+    if columns.relation is None and columns.graph is None and not options.repeats:
+        asked = (
+            like.weight
+            if like is not None and options.weight is None and has_column(table, like.weight)
+            else options.weight
+        )
+        used["weight"], weights = read_weights(
+            table, asked, unused, np.ones(len(table), bool) if labels is None else labels > 0
+        )
+    elif options.weight not in (None, NO_LABEL):
+        raise LinkMoeError(f"{table.origin}: --weight does not go with typed links, --repeats or --graph-id")
+    rest, described = [column for column in unused if column not in used.values()], []
+    if columns.graph is not None:
+        described, levels, attributes = read_attributes(table, rest, levels)
+        rows = replace(rows, attributes=attributes if levels else None)
+    roles = [("weight", column) for column in [used.get("weight")] if column not in (None, label)] + [
+        ("attribute", column) for column in described
+    ]
+    _report(table, columns, [column for column in rest if column not in described], roles)
+    rows = replace(rows, weights=weights)
+    return rows if labels is None else replace(rows, is_link=labels > 0).take(~np.isnan(labels)), levels
+
+
+def _side_file(source: Any, options: ReadOptions, like: ReadOptions, typed: bool, links: IdPairs) -> IdPairs:
+    written = ReadOptions(encoding=options.encoding, graph_id=options.graph_id)
+    table, _, rows = read_links(source, written, typed, replace(like, time=options.time), links.names)
+    log.info("%s: read %s", table.origin, counted(len(rows), "pair"))
+    return rows
 
 
 def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs, sources: pd.Index, targets: pd.Index) -> bool:
@@ -121,9 +222,9 @@ def _with_direction(stated: np.ndarray | bool | None, rows: IdPairs, asked: bool
     return both, True
 
 
-def _report(table: Table, columns: Columns, unused: list[int]) -> None:
+def _report(table: Table, columns: Columns, unused: list[int], more: list[Any]) -> None:
     labels = ["column " * (not name) + table.label(column) for column, name in enumerate(table.names)]
-    roles = ", ".join(f"{role} {labels[column]}" for role, column in columns.roles.items())
+    roles = ", ".join(f"{role} {labels[column]}" for role, column in [*columns.roles.items(), *more])
     count = counted(len(table), "link") if table.stated.ends else f"{counted(len(table), 'row')} ({roles})"
     log.info("%s: read %s", table.origin, count)
     hints = {}

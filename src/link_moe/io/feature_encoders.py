@@ -19,6 +19,7 @@ from link_moe.errors import LinkMoeError, counted
 from link_moe.io.feature_columns import Notation, read_columns
 from link_moe.io.feature_table import NodeTable
 from link_moe.io.names import listed
+from link_moe.io.sentences import Sentences
 
 log = logging.getLogger(__name__)
 
@@ -141,9 +142,9 @@ class TfIdf:
         return sparse.csr_array(vectorizer.transform(values))
 
 
-Encoding: TypeAlias = Tamed | SoftBins | Bits | OneHot | TfIdf
+Encoding: TypeAlias = Tamed | SoftBins | Bits | OneHot | TfIdf | Sentences
 # Runs store these names, so they never follow a rename.
-_NAMES = {Tamed: "Tamed", SoftBins: "SoftBins", Bits: "Bits", OneHot: "OneHot", TfIdf: "TfIdf"}
+_NAMES = {Tamed: "Tamed", SoftBins: "SoftBins", Bits: "Bits", OneHot: "OneHot", TfIdf: "TfIdf", Sentences: "Sentences"}
 _BY_NAME = {name: each for each, name in _NAMES.items()}
 
 
@@ -177,7 +178,9 @@ def _term_pattern() -> re.Pattern[str]:
 FeatureEncoder: TypeAlias = dict[str, Any]
 
 
-def encode(table: NodeTable, encoder: FeatureEncoder | None) -> tuple[sparse.csr_array, FeatureEncoder]:
+def encode(
+    table: NodeTable, encoder: FeatureEncoder | None, text_model: str | None = None
+) -> tuple[sparse.csr_array, FeatureEncoder]:
     """A row for each id, by an encoder that is fitted here unless it is given.
 
     A node whose cells are all missing gets zeros, and so resembles no other.
@@ -189,7 +192,7 @@ def encode(table: NodeTable, encoder: FeatureEncoder | None) -> tuple[sparse.csr
     blocks, steps, missing, unseen = [], [], 0, 0
     notes = defaultdict(list, ids=[table.source.label(table.key)])
     for position, (values, notation), step in zip(table.features, columns, given, strict=True):
-        step = step or _fitted_step(position, values, notation, is_wide)
+        step = step or _fitted_step(position, values, notation, is_wide, text_model)
         notes[step["read_as"]].append(table.source.label(position))
         if "encoding" in step:
             encoding = _BY_NAME[step["encoding"]](**step["fitted"])
@@ -208,7 +211,10 @@ def encode(table: NodeTable, encoder: FeatureEncoder | None) -> tuple[sparse.csr
     log.info("%s: features of %s; %s%s", table.source.origin, counted(len(table.ids), "node"), summary, gaps)
     matrix = sparse.csr_array(sparse.hstack(blocks, format="csr", dtype=np.float32) * has_cells[:, None])
     matrix.eliminate_zeros()
-    encoder = encoder or _fitted_encoder(table, steps, matrix, is_wide)
+    is_embedded = any(step["encoding"] == _NAMES[Sentences] for step in steps)
+    if text_model is not None and not (encoder or is_embedded):
+        log.warning("%s: has no column of text, so --text-model is not used on it", table.source.origin)
+    encoder = encoder or _fitted_encoder(table, steps, matrix, is_wide or is_embedded)
     matrix = matrix[:, encoder["kept"]]
     matrix.resize(len(table.ids), encoder["width"])
     return matrix, encoder
@@ -224,9 +230,13 @@ def _fitted_encoder(
     return layout | {"steps": steps, "kept": kept, "width": width}
 
 
-def _fitted_step(position: int, values: np.ndarray, notation: Notation, is_wide: bool) -> dict[str, Any]:
+def _fitted_step(
+    position: int, values: np.ndarray, notation: Notation, is_wide: bool, text_model: str | None
+) -> dict[str, Any]:
     how, encoding = (
-        _fit_words(values) if notation["kind"] == "words" else _fit_quantities(notation["kind"], values, is_wide)
+        _fit_words(values, text_model)
+        if notation["kind"] == "words"
+        else _fit_quantities(notation["kind"], values, is_wide)
     )
     step = {"position": position, "read_as": how, "notation": notation}
     return step if encoding is None else step | {"encoding": _NAMES[type(encoding)], "fitted": asdict(encoding)}
@@ -245,11 +255,13 @@ def _fit_quantities(kind: str, values: np.ndarray, is_wide: bool) -> tuple[str, 
     return how, SoftBins.fit(values)
 
 
-def _fit_words(cells: np.ndarray) -> tuple[str, Encoding | None]:
+def _fit_words(cells: np.ndarray, text_model: str | None) -> tuple[str, Encoding | None]:
     if len(set(cells)) == 1:
         return _CONSTANT, None
     categories, filled, levels = OneHot.fit(cells), np.count_nonzero(cells != ""), sorted(set(cells) - {""})
     if _is_text(levels, categories.block(cells).nnz / filled):
+        if text_model is not None:
+            return "embedded text", Sentences.fit(text_model)
         words = TfIdf.fit(cells)
         return ("text", words) if words.vocabulary else ("dropped as text without shared words", None)
     if not categories.levels or len(levels) > 0.9 * filled > 20:

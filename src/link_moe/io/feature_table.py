@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from link_moe.errors import LinkMoeError, nearest_name
+from link_moe.graph.nodes import IN_GRAPH
+from link_moe.io.columns import find_column
 from link_moe.io.formats import file_at
 from link_moe.io.header import Expected, is_value
+from link_moe.io.id_pairs import in_graphs
 from link_moe.io.names import folded, id_rank, listed, may_number_rows, names_ids, places_of
 from link_moe.io.tables import TABLE_FORMATS, Table, from_frame, read_table, require_few_features
 from link_moe.tasks.dataset import ReadOptions
@@ -73,6 +76,24 @@ def read_node_table(source: Any, encoding: str, linked: Any, encoder: dict[str, 
     for row in np.flatnonzero(is_short & bool(table.separator))[:1]:
         raise LinkMoeError(f"{table.place(row)}: expected {len(table.names)} cells, found {table.cells.widths[row]}")
     return table
+
+
+def with_graphs_in_ids(table: Table, graph_id: str | int, linked: Any) -> Table:
+    """In a collection, a node is known by its graph and its own id. The graph's column is then no feature."""
+    graph = find_column(table, graph_id, "graph-id")
+    assert graph is not None
+    key = _id_column(
+        table,
+        [each for each in _used_columns(table) if each != graph] or [graph],
+        [each.rpartition(IN_GRAPH)[0] for each in linked],
+    )
+    ids = in_graphs(table, graph, table.text(key)).where(table.text(key) != "", "")
+    changed, names = {key: ids, graph: pd.Series([""] * len(table), dtype="str")}, {key: "node_id", graph: ""}
+    return replace(
+        table,
+        names=[names.get(index, name) for index, name in enumerate(table.names)],
+        values=lambda index: changed[index] if index in changed else table.values(index),
+    )
 
 
 def _with_vectors_spread(table: Table) -> Table:

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,12 @@ from scipy import sparse
 
 from link_moe.errors import LinkMoeError, counted
 from link_moe.files import reading
+from link_moe.graph import Graph
 from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.feature_encoders import FeatureEncoder, encode
-from link_moe.io.feature_table import find_table, match_table, read_node_table
+from link_moe.io.feature_table import find_table, match_table, read_node_table, with_graphs_in_ids
+from link_moe.tasks.dataset import ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +83,8 @@ class NodeFeatures:
     id_column: str | None = None  # a matrix has none
     encoder: FeatureEncoder | None = field(default=None, repr=False)  # how a table became `rows`
 
+    sides: ClassVar[tuple[Any, Any]] = (), ()
+
     @property
     def ids(self) -> np.ndarray:
         return self.nodes.ids
@@ -102,7 +106,7 @@ class NodeFeatures:
         if nodes.side is not None and (both := {*nodes.ids[nodes.side]}.intersection(nodes.ids[~nodes.side], self.ids)):
             raise LinkMoeError(
                 f"{self.origin}: {min(both)!r} names a source and a target, so its features could be either's; "
-                "give the two sides different ids, such as u1 and i1"
+                "give each side its own table with --source-features and --target-features"
             )
         return self.for_nodes(nodes.ids)
 
@@ -133,6 +137,8 @@ class FeatureSource:
     encoding: str = "utf-8"
     encoder: FeatureEncoder | None = None
     width: int | None = None
+    graph_id: str | int | None = None
+    text_model: str | None = None
 
     def read(self, linked: Any = ()) -> NodeFeatures:
         """`linked` holds the ids that the links name, each once."""
@@ -145,10 +151,15 @@ class FeatureSource:
             raise LinkMoeError(f"{origin}: {expected}, so give a .npy or .npz like it, not a table")
         if is_table:
             given = read_node_table(source, self.encoding, linked, encoder)
+            given = given if self.graph_id is None else with_graphs_in_ids(given, self.graph_id, linked)
             table = match_table(given, linked, encoder) if encoder else find_table(given, linked)
-            matrix, encoder = encode(table, encoder)
+            matrix, encoder = encode(table, encoder, self.text_model)
             nodes, key = NodeIds(table.ids.tolist()), given.label(table.key)
             features = NodeFeatures(origin, nodes, Features(matrix), key, encoder)
+        elif self.graph_id is not None or self.text_model is not None:
+            raise LinkMoeError(
+                f"{origin}: {'--graph-id' if self.text_model is None else '--text-model'} needs a table of features, not a matrix"
+            )
         else:
             rows = read_features(source)
             features = NodeFeatures(origin, NodeIds.numbered(rows.matrix.shape[0]), rows)
@@ -156,6 +167,101 @@ class FeatureSource:
             raise LinkMoeError(f"{origin}: {expected}, but this one has {found:,}")
         features.require_match(np.asarray(linked, object))
         return features
+
+
+class Sided(NamedTuple):
+    """The features of the sources and of the targets of a two-sided graph. One may be None."""
+
+    source: Any
+    target: Any
+
+
+def features_given(features: Any, source: Any, target: Any) -> Any:
+    """From the flags of these names."""
+    if source is None and target is None:
+        return features
+    if features is not None:
+        raise LinkMoeError(
+            "--features is for both sides; leave it out, or else --source-features and --target-features"
+        )
+    return Sided(source, target)
+
+
+@dataclass(frozen=True)
+class SidedFeatures:
+    """Each side has columns of its own, which are zero for the other side."""
+
+    parts: list[NodeFeatures | None]
+    ids: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def sides(self) -> list[Any]:
+        return [() if part is None else part.ids for part in self.parts]
+
+    @property
+    def encoder(self) -> FeatureEncoder:
+        return {
+            "sides": [part and {"encoder": part.encoder, "width": part.rows.matrix.shape[1]} for part in self.parts]
+        }
+
+    def for_graph(self, nodes: NodeIds) -> Features:
+        own = zip(self.parts, (nodes.ids[nodes.side == side] for side in (False, True)), strict=True)
+        blocks = [sparse.csr_array((len(ids), 0) if part is None else part.for_nodes(ids).matrix) for part, ids in own]
+        return Features(
+            sparse.block_diag(blocks, format="csr"),
+            dense=any(part and isinstance(part.rows.matrix, np.ndarray) for part in self.parts),
+        )
+
+
+@dataclass(frozen=True)
+class SidedSource:
+    sides: list[FeatureSource | None]
+
+    def read(self, linked: list[np.ndarray]) -> SidedFeatures:
+        return SidedFeatures([side and side.read(ids) for side, ids in zip(self.sides, linked, strict=True)])
+
+
+AnyFeatures = FeatureSource | SidedSource
+
+
+def feature_source(
+    given: Any, options: ReadOptions, encoder: FeatureEncoder | None = None, width: int | None = None
+) -> AnyFeatures | None:
+    """`encoder` and `width` are a run's, where the features belong to further nodes."""
+    if given is None and options.text_model is not None and width is None:
+        raise LinkMoeError("--text-model embeds the text columns of a table of nodes; give that with --features")
+    earlier = encoder.get("sides") if encoder else None
+    if given is not None and width and isinstance(given, Sided) != bool(earlier):
+        flags = "--source-features and --target-features" if earlier else "--features"
+        raise LinkMoeError(f"give these features as the run had its own, with {flags}")
+    if not isinstance(given, Sided):
+        return (
+            None
+            if given is None
+            else FeatureSource(given, options.encoding, encoder, width, options.graph_id, options.text_model)
+        )
+    sides: list[FeatureSource | None] = []
+    for name, own, was in zip(Sided._fields, given, earlier or (None, None), strict=True):
+        if earlier and (own is None) != (was is None):
+            raise LinkMoeError(f"the run learned {'with' if was else 'without'} --{name}-features, so do the same here")
+        sides.append(
+            None if own is None else FeatureSource(own, options.encoding, **was or {}, text_model=options.text_model)
+        )
+    return SidedSource(sides)
+
+
+def with_table(graph: Graph, nodes: NodeIds, source: AnyFeatures | None) -> tuple[Graph, FeatureEncoder | None]:
+    """For a graph whose nodes are fixed. Rows of other nodes are passed over."""
+    if source is None:
+        return graph, None
+    described = one_table(source).read(nodes.ids)
+    return graph.with_features(described.for_graph(nodes)), described.encoder
+
+
+def one_table(source: AnyFeatures) -> FeatureSource:
+    if isinstance(source, SidedSource):
+        raise LinkMoeError("--source-features and --target-features go with a table of links; here, use --features")
+    return source
 
 
 def features_for_numbered(origin: str, nodes: NodeIds, features: NodeFeatures) -> Features:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from link_moe.errors import LinkMoeError, nearest_name
 from link_moe.graph import Pairs
-from link_moe.graph.nodes import NodeIds
+from link_moe.graph.nodes import IN_GRAPH, NodeIds
 from link_moe.io.columns import Columns
 from link_moe.io.header import SPREADSHEET_ERRORS
 from link_moe.io.tables import Table
@@ -33,6 +33,8 @@ class IdPairs:
     relations: np.ndarray = field(default_factory=lambda: np.empty(0, object))  # of str, for typed links
     is_link: np.ndarray | None = None  # where the rows have labels
     end_names: tuple[str, str] = ("", "")  # of the columns
+    weights: np.ndarray | None = None
+    attributes: np.ndarray | None = None
 
     @classmethod
     def of(cls, origin: str, source: Any, target: Any, places: np.ndarray, unit: str = "line") -> "IdPairs":
@@ -58,8 +60,27 @@ class IdPairs:
         return f"{self.origin}, {self.unit} {self.places[row]}"
 
     def take(self, rows: Any) -> "IdPairs":
-        columns = {name: getattr(self, name) for name in ("ends", "places", "given", "times", "relations", "is_link")}
+        names = ("ends", "places", "given", "times", "relations", "is_link", "weights", "attributes")
+        columns = {name: getattr(self, name) for name in names}
         return replace(self, **{name: each[rows] for name, each in columns.items() if each is not None and len(each)})
+
+    def with_non_links(self, others: "IdPairs") -> "IdPairs":
+        """With those rows after its own. Where they lack a value, they get NaN."""
+        codes, names = pd.factorize(np.concatenate([self.names, others.names]))
+        ends = np.vstack([codes[self.ends], codes[len(self.names) + others.ends]])
+        is_link = np.append(
+            np.ones(len(self), bool) if self.is_link is None else self.is_link, np.zeros(len(others), bool)
+        )
+        more: dict[str, Any] = {"relations": np.append(self.relations, others.relations)}
+        for name in ("times", "weights", "attributes"):
+            if (own := getattr(self, name)) is not None:
+                theirs = getattr(others, name)
+                more[name] = np.concatenate(
+                    [own, np.full((len(others), *own.shape[1:]), np.nan) if theirs is None else theirs]
+                )
+        return replace(
+            self, names=names, ends=ends, places=np.append(self.places, others.places), is_link=is_link, **more
+        )
 
     def found_in(self, nodes: NodeIds) -> np.ndarray:
         """[P, 2]: node indices, and -1 for an unknown id."""
@@ -110,7 +131,21 @@ def pairs_in(table: Table, columns: Columns, known: Any = ()) -> IdPairs:
         pairs = replace(pairs, relations=relations.to_numpy(object)[codes])
         for row in np.flatnonzero(pairs.relations == "")[:1]:
             raise LinkMoeError(f"{table.place(row)}: the relation is missing")
+    if columns.graph is not None:
+        ends = (in_graphs(table, columns.graph, end) for end in (source, target))
+        pairs = replace(
+            IdPairs.of(table.origin, next(ends), next(ends), table.places, table.unit), end_names=pairs.end_names
+        )
     return pairs if columns.time is None else replace(pairs, times=_times(table, columns.time))
+
+
+def in_graphs(table: Table, column: int, ids: pd.Series) -> pd.Series:
+    """Each id together with that of its row's graph."""
+    graphs = _ids(table, column)
+    for row in np.flatnonzero((graphs == "") | (" " + graphs).str.contains(IN_GRAPH, regex=False))[:1]:
+        cause = f"holds {IN_GRAPH.strip()!r}" if graphs[row] else "is missing"
+        raise LinkMoeError(f"{table.place(row)}: the graph's id in column {table.label(column)} {cause}")
+    return ids + IN_GRAPH + graphs
 
 
 def _ids(table: Table, column: int) -> pd.Series:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 COMMENT_SIGNS = "#% "
 LABELS = re.compile(r"(is|has|edge|link|true)?(labels?|signs?|exists?|linked|connected|interacts|positive|link|edge)")
 WEIGHTS = re.compile(r"(edge|link)?(weight|rating|score|trust|vote)s?")
+LINK_WEIGHTS = ("weight", "count", "score", "rating", "confidence")  # in the order of their claim
 MAY_BE_LABELS = re.compile(r"(?!state).*(label|class|truth|interaction|target|outcome|value|polarity|sentiment)s?|y")
 RELATIONS = ("relation", "predicate", "relationship", "rel", "relationtype", "edgetype", "interaction", "type", "label")
 TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "ja", "1"), 1)

@@ -10,12 +10,14 @@ from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
+from link_moe.io.columns import NO_LABEL
 from link_moe.io.dataset import read_dataset
-from link_moe.io.features import FeatureSource
+from link_moe.io.features import AnyFeatures, feature_source, with_table
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.split_folder import DESCRIPTION, FolderFiles, read_split_folder
 from link_moe.io.triple_folder import known_triples, listed_names, read_parts, scorable_triples, typed_graph
-from link_moe.tasks.dataset import ReadOptions, graph_and_non_links
+from link_moe.tasks.dataset import ReadOptions, graph_and_non_links, knowing_non_links
+from link_moe.tasks.graphs import MOST_NODES
 from link_moe.tasks.ranking import RankingSet
 from link_moe.tasks.split import NON_LINKS, Parts, ServedGraph, Split
 from link_moe.tasks.triples import triple_sets
@@ -27,18 +29,23 @@ class Template:
     def __init__(self, split: Split) -> None:
         self.graph, self.relations, self.task = split.graph, split.nodes.relations, split.task
         self.reading, self.feature_encoder = split.reading, split.feature_encoder
+        self.attribute_levels = split.attribute_levels
 
     def read(self, source: Any, features: Any, options: ReadOptions) -> ServedGraph:
         """From a file, a table or graph in memory, or a folder's training links. `options` say how it is written."""
         options = replace(options, directed=self.reading.directed, bipartite=self.reading.bipartite)
         if not (isinstance(source, str | Path) and Path(source).is_dir()):
             relations = self.relations if self.graph.num_relations else None
-            options = replace(options, time=self.reading.time)
-            data = read_dataset(source, options, self._features(features, options), self.reading, relations)
+            options = self.as_the_run(options)
+            described, levels = self.features(features, options), self.attribute_levels or []
+            data = read_dataset(source, options, described, self.reading, relations, attribute_levels=levels)
             graph, non_links = graph_and_non_links(data)
+            graph = knowing_non_links(graph, non_links) if self.graph.shape.has_non_links else graph
             return _served(data.nodes, self._checked(graph, data.origin), {}, non_links)
         if self.graph.num_relations:
-            return self._typed_folder(Path(source), options)[0]
+            return self._typed_folder(Path(source), options, features)[0]
+        if not self.task.is_plain:
+            raise LinkMoeError(f"{source}: a folder cannot hold {self.task.name}; give --graph a table")
         parts = self._folder(Path(source), features, options, "--features")
         held_out = {name: part.positives for name, part in (("valid", parts.valid), ("test", parts.test)) if part}
         return _served(parts.nodes, parts.graph, held_out, parts.non_links)
@@ -50,7 +57,7 @@ class Template:
             raise LinkMoeError(f"{folder}: --test-graph needs a folder that holds {name}")
         options = replace(self.reading, separator=None, header=None)
         if self.graph.num_relations:
-            new, rows = self._typed_folder(folder, ReadOptions(encoding=options.encoding))
+            new, rows = self._typed_folder(folder, ReadOptions(encoding=options.encoding), features)
             nodes, graph = new.nodes, new.graph
             links, missed = known_triples(rows["test"], nodes, "the run and this folder's train.txt lack")
             known = graph.plus(Pairs.concat(*new.held_out.values()))
@@ -60,9 +67,13 @@ class Template:
             nodes, sets = parts.nodes, {"test": self.task.split(parts, seed).sets["test"]}
         return {name: replace(each, has_new_nodes=True) for name, each in sets.items()}, nodes
 
-    def _features(self, source: Any, options: ReadOptions) -> FeatureSource | None:
-        width = self.graph.num_features
-        return None if source is None else FeatureSource(source, options.encoding, self.feature_encoder, width)
+    def as_the_run(self, written: ReadOptions) -> ReadOptions:
+        """For a table that is `written` so, and holds links of the run's kind."""
+        kind = {name: getattr(self.reading, name) for name in ("directed", "bipartite", "time", "repeats", "graph_id")}
+        return replace(written, weight=None if self.graph.shape.weighted else NO_LABEL, **kind)
+
+    def features(self, source: Any, options: ReadOptions) -> AnyFeatures | None:
+        return feature_source(source, options, self.feature_encoder, self.graph.num_features)
 
     def _folder(self, folder: Path, features: Any, options: ReadOptions, flag: str) -> Parts:
         files = FolderFiles(folder, ReadOptions() if (folder / DESCRIPTION).exists() else options)
@@ -70,14 +81,18 @@ class Template:
             # The folder's own matrix was encoded for another table, so its columns mean something else.
             form = "matrix" if self.feature_encoder is None else "table"
             raise LinkMoeError(f"{folder}: the run learned from a {form} of features; give this graph's with {flag}")
-        parts = read_split_folder(files, self._features(features, options), heart=False)
+        parts = read_split_folder(files, self.features(features, options), heart=False)
         return replace(parts, graph=self._checked(parts.graph, folder, flag))
 
-    def _typed_folder(self, folder: Path, options: ReadOptions) -> tuple[ServedGraph, dict[str, IdPairs]]:
+    def _typed_folder(
+        self, folder: Path, options: ReadOptions, features: Any
+    ) -> tuple[ServedGraph, dict[str, IdPairs]]:
         """And the rows that were read. Held-out triples add no entity, or they would change the scores."""
         rows = read_parts(folder, options, needed=("train",))
         nodes = NodeIds.collected([*rows["train"].names, *listed_names(folder)["entities"]], self.relations)
-        graph = typed_graph(rows["train"], nodes)
+        graph = self._checked(
+            with_table(typed_graph(rows["train"], nodes), nodes, self.features(features, options))[0], folder
+        )
         others = {name: scorable_triples(each, nodes) for name, each in rows.items() if name != "train"}
         distinct = {name: graph.pairs_of(np.unique(graph.keys(each))) for name, each in others.items() if each}
         non_links = distinct.pop(NON_LINKS, None)
@@ -97,13 +112,14 @@ class Template:
                 raise LinkMoeError(f"{origin}: is {'not ' * ours}{kind}, unlike the graph that the run learned from")
         if not graph.num_links:
             raise LinkMoeError(f"{origin}: holds no link between two nodes")
-        if graph.num_relations:
-            return graph
-        x = None
-        if graph.features is not None and self.graph.features is not None:
-            x = Features(graph.features.matrix, dense=isinstance(self.graph.features.matrix, np.ndarray))
-        kinds: dict[str, Any] = {"directed": graph.directed, "side": graph.side, "edge_time": graph.edge_time}
-        return Graph(graph.edge_index, graph.num_nodes, x=x, **kinds)
+        if graph.extras.part is not None and (largest := np.bincount(graph.extras.part).max()) > MOST_NODES:
+            raise LinkMoeError(f"{origin}: a graph has {largest:,} nodes; with --graph-id the limit is {MOST_NODES:,}")
+        graph = graph if self.graph.shape.weighted else graph.with_weights(None)
+        if graph.features is None or self.graph.features is None:
+            return graph.with_features(None)
+        return graph.with_features(
+            Features(graph.features.matrix, dense=isinstance(self.graph.features.matrix, np.ndarray))
+        )
 
 
 def _served(nodes: NodeIds, graph: Graph, held_out: dict[str, Pairs], non_links: Pairs | None) -> ServedGraph:

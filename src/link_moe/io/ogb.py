@@ -15,7 +15,7 @@ from link_moe.errors import LinkMoeError, counted
 from link_moe.files import reading
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.features import Features
-from link_moe.graph.graph import distinct_keys
+from link_moe.graph.keys import distinct_keys
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.features import FeatureSource, features_for_numbered, read_features
 from link_moe.io.limits import MOST_DECLARED_NODES, require_at_most

@@ -14,7 +14,7 @@ import pandas as pd
 from link_moe.errors import LinkMoeError
 from link_moe.files import writing
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.nodes import NodeIds
+from link_moe.graph.nodes import IN_GRAPH, NodeIds
 from link_moe.io.formats import FORMATS, PACKINGS, STANDARD_STREAM, suffixes
 
 GRAPH_FORMATS = ("graphml", "gexf")
@@ -139,7 +139,10 @@ def write_graph(new_links: pd.DataFrame, known: Graph, nodes: NodeIds, out: str)
     """Each edge's `status` is `new` or `known`. A new one has the columns of its row."""
     import networkx as nx
 
-    ends = nodes.find(new_links[["source", "target"]].to_numpy(object))
+    ids = new_links[["source", "target"]]
+    ends = nodes.find(
+        (ids.add(IN_GRAPH + new_links[nodes.graph_column], axis=0) if nodes.graph_column else ids).to_numpy(object)
+    )
     shown, links = np.unique(ends), known.links.array()
     links = links[np.isin(links[:, :2], shown).all(axis=1)]
     keys = nodes.ids.copy()
@@ -171,7 +174,9 @@ def write_graph(new_links: pd.DataFrame, known: Graph, nodes: NodeIds, out: str)
 
 
 def scored_columns(nodes: NodeIds, pairs: Pairs, scores: np.ndarray) -> dict[str, Any]:
-    """What every table of results starts with: `source`, `target`, `score` and, for typed links, `relation`."""
+    """What every table of results starts with: `source`, `target`, `score` and any `relation` or graph."""
     source, target = pairs.ends()
-    columns = {"source": nodes.ids[source], "target": nodes.ids[target], "score": scores}
+    ids, graphs = nodes.within_graphs if nodes.graph_column else (nodes.ids, nodes.ids)
+    columns = {"source": ids[source], "target": ids[target], "score": scores}
+    columns |= {nodes.graph_column: graphs[source]} if nodes.graph_column else {}
     return columns if pairs.relation is None else columns | {"relation": nodes.relations[pairs.relation.numpy()]}

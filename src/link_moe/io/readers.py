@@ -16,7 +16,7 @@ from link_moe.io.columns import Columns, asked_names, choose_columns, has_column
 from link_moe.io.formats import file_at
 from link_moe.io.header import Expected
 from link_moe.io.id_pairs import IdPairs, pairs_in
-from link_moe.io.names import are_two_kinds, letters
+from link_moe.io.names import are_two_kinds, letters, places_of
 from link_moe.io.networks import NETWORK_FORMATS, from_networkx, read_network
 from link_moe.io.output import unguarded
 from link_moe.io.tables import Stated, Table, from_frame, from_rows, read_table
@@ -45,6 +45,11 @@ def read_links(
     if table.stated.ends is not None and (options.source, options.target) != (None, None):
         raise LinkMoeError(f"{table.origin}: has no columns for --source and --target to choose")
     options = as_the_run if all(has_column(table, column) for column in inherited.values()) else options
+    if like is not None and like.time is not None and options.time is None:
+        # A column's number is no name: the third column of a list of new links holds their scores.
+        named = [name for name in (str(like.time), "time") if places_of(table.names, name)]
+        is_numbered = not any(table.names) and has_column(table, like.time)
+        options = replace(options, time=next(iter(named), like.time if is_numbered else None))
     columns = choose_columns(table, options, typed or table.stated.is_typed, like)
     return table, columns, pairs_in(table, columns, ids)
 
@@ -53,13 +58,16 @@ def read_pairs(source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: 
     """Every row of pairs to score, in its order. `like` is how the links among these `nodes` were read."""
     if options.relation is not None and not len(nodes.relations):
         raise LinkMoeError("the run's links have no types; leave out --relation")
+    if nodes.graph_column is not None:
+        options = replace(options, graph_id=options.graph_id or nodes.graph_column)
     if options == PLAIN and not len(nodes.relations) and (plain := _plain_pairs(source, like)):
         return plain
     ends = str(like.source or 0), str(like.target or 0)
     by_name = not any(map(str.isdecimal, ends)) and are_two_kinds(*ends) is not False
-    like = ReadOptions(source=like.source, target=like.target) if by_name else PLAIN
+    timed = ReadOptions(time=like.time if like.repeats else None)
+    like = replace(timed, source=like.source, target=like.target) if by_name else timed
     table, columns, pairs = read_links(source, options, len(nodes.relations) > 0, like, nodes.ids)
-    if table.separator:
+    if table.separator or columns.graph is not None:
         relations = unguarded(pairs.relations, nodes.relations, pairs.origin)
         pairs = replace(pairs, names=unguarded(pairs.names, nodes.ids, pairs.origin), relations=relations)
     elif len(pairs) and not isinstance(source, str | Path):

@@ -19,14 +19,14 @@ from link_moe.graph.nodes import NodeIds
 from link_moe.io import limits
 from link_moe.io.cells import cut
 from link_moe.io.columns import Columns, read_labels
-from link_moe.io.features import HEART_FEATURES, FeatureSource, read_features
+from link_moe.io.features import HEART_FEATURES, AnyFeatures, FeatureSource, one_table, read_features
 from link_moe.io.formats import file_at
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.names import are_two_kinds
 from link_moe.io.readers import read_links
 from link_moe.io.tables import Table
 from link_moe.io.times import kept_apart
-from link_moe.tasks.dataset import PLAIN, ReadOptions, graph_of
+from link_moe.tasks.dataset import PLAIN, ReadOptions, graph_of, with_events
 from link_moe.tasks.heart import GENERATED, PUBLISHED, with_own_negatives
 from link_moe.tasks.split import LEFT_OUT, NON_LINKS, HeldOut, Parts
 
@@ -97,13 +97,14 @@ class FolderFiles:
             raise LinkMoeError(f"{self.folder / 'nodes.txt'}, line {lines[row]}: a node's side is source or target")
         return NodeIds.two_sided(*(ids[sides == side] for side in SIDES))
 
-    def timed_links(self) -> IdPairs | None:
-        if not self.has("times.txt"):
+    def valued_links(self, name: str, value: str = "time") -> IdPairs | None:
+        """With the number in each row as its `times`."""
+        if not self.has(name):
             return None
-        (source, target, cells), lines = self._table("times.txt", 3, "two node ids and a time, with tabs between")
-        rows, (codes, distinct) = IdPairs.of(str(self.folder / "times.txt"), source, target, lines), pd.factorize(cells)
+        (source, target, cells), lines = self._table(name, 3, f"two node ids and a {value}, with tabs between")
+        rows, (codes, distinct) = IdPairs.of(str(self.folder / name), source, target, lines), pd.factorize(cells)
         for row in np.flatnonzero(~np.isfinite(pd.to_numeric(distinct, errors="coerce"))[codes])[:1]:
-            raise LinkMoeError(f"{rows.place(row)}: the time {cells[row]!r} is not a finite number")
+            raise LinkMoeError(f"{rows.place(row)}: the {value} {cells[row]!r} is not a finite number")
         times = distinct.to_numpy(object).astype(float)  # pandas may be off in the last digit
         return replace(rows, times=kept_apart(times, distinct)[codes])
 
@@ -190,7 +191,7 @@ _TRAINING_PARTS = ("train_pos", "valid_pos", "valid_neg")
 _TEST_PARTS = ("test_pos", "test_neg")
 
 
-def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bool) -> Parts:
+def read_split_folder(files: FolderFiles, given: AnyFeatures | None, heart: bool) -> Parts:
     """With `heart`, the folder's own hard negatives are used, if it has any."""
     name, kind = str(files.folder), files.description
     has_test = any(files.has(f"{part}.txt") for part in _TEST_PARTS)
@@ -206,7 +207,7 @@ def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bo
         kind = replace(kind, directed=False, bipartite=True)
     _refuse_shared_pairs(rows, kind)
     linked = _named_in(training, kind.bipartite)
-    features = None if given is None else given.read(pd.unique(linked.ids))
+    features = None if given is None else one_table(given).read(pd.unique(linked.ids))
     recipe = files.feature_encoder() if features is None else features.encoder
     if features is None and (matrix := files.feature_matrix()):
         features = FeatureSource(matrix).read()
@@ -225,8 +226,12 @@ def read_split_folder(files: FolderFiles, given: FeatureSource | None, heart: bo
 
     pairs = {part: part_rows.indexed(nodes, unknown) for part, part_rows in rows.items()}
     x = files.features_by_place(nodes) if features is None else features.for_graph(nodes)
-    times = _times_of(rows["train_pos"], files.timed_links(), nodes, kind.directed)
-    graph = graph_of(pairs["train_pos"], rows["train_pos"].origin, nodes, x, kind.directed, times)
+    times, weights = (_values_of(rows["train_pos"], files, value, nodes, kind.directed) for value in ("time", "weight"))
+    graph = graph_of(pairs["train_pos"], rows["train_pos"].origin, nodes, x, kind.directed, times, weights)
+    if times is not None and (events := files.valued_links("events.txt")) is not None:
+        listed_events = events.indexed(nodes, unknown)
+        kept = graph.contains(listed_events)
+        graph = with_events(graph, listed_events[kept], np.asarray(events.times)[kept], False)
 
     has_heart = any(map(files.has_array, map(_heart_file, ("valid", "test") if has_test else ("valid",))))
     if has_heart and not heart:
@@ -310,9 +315,9 @@ def _drop_unknown_test_pairs(rows: dict[str, IdPairs], nodes: NodeIds, ordered: 
     return dropped["test_pos"]
 
 
-def _times_of(links: IdPairs, timed: IdPairs | None, nodes: NodeIds, directed: bool) -> np.ndarray | None:
-    """Times are looked up by link, so links may move between the parts."""
-    if timed is None:
+def _values_of(links: IdPairs, files: FolderFiles, value: str, nodes: NodeIds, directed: bool) -> np.ndarray | None:
+    """Times and weights are looked up by link, so links may move between the parts."""
+    if (timed := files.valued_links(f"{value}s.txt", value)) is None:
         return None
 
     def keys(rows: IdPairs) -> np.ndarray:
@@ -321,7 +326,7 @@ def _times_of(links: IdPairs, timed: IdPairs | None, nodes: NodeIds, directed: b
 
     times: np.ndarray = pd.Series(timed.times).groupby(keys(timed)).min().reindex(keys(links)).to_numpy()
     for row in np.flatnonzero(np.isnan(times))[:1]:
-        raise LinkMoeError(f"{links.place(row)}: the link has no time in times.txt; add one, or delete that file")
+        raise LinkMoeError(f"{links.place(row)}: the link has no {value} in {value}s.txt; add one, or delete that file")
     return times
 
 

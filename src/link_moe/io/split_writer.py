@@ -32,6 +32,9 @@ def write_split_folder(split: Split, folder: Path) -> None:
         raise LinkMoeError(
             f"{split.name}: a split folder cannot hold {split.official.name}'s protocol; use it as it is"
         )
+    if not split.task.is_plain or (split.graph.num_relations and (split.graph.shape.timed or split.graph.features)):
+        what = "the times or features of typed links" if split.task.is_plain else split.task.name
+        raise LinkMoeError(f"{split.name}: a split folder cannot hold {what}; give the data to `run` as they are")
     mark = "train.txt" if split.graph.num_relations else DESCRIPTION
     with writing_folder(folder, "this split", mark) as draft:
         _write_files(split, draft)
@@ -67,6 +70,10 @@ def _write_files(split: Split, folder: Path) -> None:
             _write_ids(folder / "test_pool.npy", nodes, pool.array())
     if whole.link_times is not None:
         write_links("times.txt", whole.links, _spelled(whole.link_times))
+    if whole.link_weights is not None:
+        write_links("weights.txt", whole.links, _spelled(whole.link_weights.astype(float)))
+    if graph.extras.events is not None and graph.extras.event_times is not None:
+        write_links("events.txt", Pairs.from_array(graph.extras.events), _spelled(graph.extras.event_times))
     for unscored in sorted({LEFT_OUT, NON_LINKS} & split.sets.keys()):
         write_links(f"{unscored}.txt", graph.pairs_of(np.sort(graph.keys(split.sets[unscored].pairs))))
     if split.feature_encoder is not None:

@@ -4,6 +4,7 @@ Never cache these matrices across steps: masking changes them.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,16 @@ class Ways:
 def normalised_ways(graph: Graph) -> Ways:
     """(D_out + I)^-1/2 (A + I) (D_in + I)^-1/2 and its transpose, or the one matrix of an undirected graph."""
     matrices = (smoothing(links, symmetric=not graph.directed) for links in ways(graph))
-    return Ways([SparseMatrix.from_scipy(matrix, graph.device) for matrix in matrices])
+    return Ways([SparseMatrix.from_scipy(matrix, graph.device) for matrix in _by_strength(graph, list(matrices))])
+
+
+def _by_strength(graph: Graph, matrices: list[Any], nodes: np.ndarray | None = None) -> list[Any]:
+    """Each way's entries, between all the nodes or these, times the strength of their links. A loop's stays."""
+    if not graph.shape.weighted:
+        return matrices
+    strengths = graph.weighted_adjacency() + sparse.eye_array(graph.num_nodes, dtype=np.float32, format="csr")
+    strengths = strengths if nodes is None else strengths[nodes][:, nodes]
+    return [(matrix * way).tocsr() for matrix, way in zip(matrices, (strengths, strengths.T), strict=False)]
 
 
 def smoothing(adjacency: sparse.csr_array, symmetric: bool = True) -> sparse.csr_array:
@@ -86,11 +96,14 @@ class Scope:
         for matrix in matrices:
             degree = np.diff(matrix.indptr)
             matrix.data /= np.repeat(degree, degree)
-        return Ways([*map(self._sent, matrices)])
+        return Ways([*map(self._sent, _by_strength(self.graph, matrices))])
 
     def with_loops(self) -> list[tuple[Pattern, Tensor | float]]:
         """For each way, the entries of A + I, and the logarithm of how many each stands for."""
-        return [(way.pattern, 0.0) for way in self.normalised_ways().matrices]
+        if not self.graph.shape.weighted:
+            return [(way.pattern, 0.0) for way in self.normalised_ways().matrices]
+        ones = [way + sparse.eye_array(self.graph.num_nodes, format="csr") for way in ways(self.graph)]
+        return [(way.pattern, way.values.log()) for way in map(self._sent, _by_strength(self.graph, ones))]
 
     def _sent(self, matrix: sparse.sparray) -> SparseMatrix:
         return SparseMatrix.from_scipy(matrix.tocsr(), self.graph.device)
@@ -124,14 +137,16 @@ class Sample(Scope):
         return Ways([self._sent(by_row @ matrix @ by_column) for by_row, matrix, by_column in ways])
 
     def mean_ways(self) -> Ways:
-        return Ways([self._sent(_rows_adding_to(1, links)) for links in self.links])
+        means = [_rows_adding_to(1, links) for links in self.links]
+        return Ways([*map(self._sent, _by_strength(self.graph, means, self.nodes))])
 
     def with_loops(self) -> list[tuple[Pattern, Tensor | float]]:
         return [(way.pattern, way.values.log()) for way in map(self._sent, self._standing_for_all())]
 
     def _standing_for_all(self) -> list[sparse.csr_array]:
         loops = sparse.eye_array(len(self.nodes), format="csr")
-        return [_rows_adding_to(*way) + loops for way in zip(self.degrees, self.links, strict=True)]
+        scaled = [_rows_adding_to(*way) + loops for way in zip(self.degrees, self.links, strict=True)]
+        return _by_strength(self.graph, scaled, self.nodes)
 
 
 class Sampler:

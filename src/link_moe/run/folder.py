@@ -148,6 +148,7 @@ class Run:
             graph(digests.serving_graph),
             manifest.evaluation["valid"].drawn,
             repeat_floor=config.repeat_floor,
+            attribute_levels=config.attribute_levels,
             reading=ReadOptions(**dict(config.reading)),
             feature_encoder=self._read(ENCODER_PATH, read_checked_json, key)
             if (key := digests.feature_encoder)
@@ -294,8 +295,8 @@ class Run:
     def kept_heuristics(self, key: str, held_out: RankingSet, compute: Compute) -> np.ndarray:
         return self._kept_rows(heuristics_path(held_out.name), held_out, key, compute)
 
-    def kept_lists(self, key: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        return self._kept(serving_path("lists", key), read_signed, write_signed, measure)
+    def kept_lists(self, key: str, measure: Callable[[], dict[str, Any]], kind: str = "lists") -> dict[str, Any]:
+        return self._kept(serving_path(kind, key), read_signed, write_signed, measure)
 
     def kept_calibration(self, key: str, make: Callable[[], Calibration]) -> Calibration:
         return self._kept(serving_path("calibration", key), read_calibration, write_calibration, make)
@@ -340,10 +341,10 @@ class Run:
 
     def _outdated(self, split: Split, manifest: Manifest) -> set[Path]:
         """The files of an expert that has left the run stay, so that it can join again untrained."""
-        patterns = ["serving/lists-*.json", "heuristics/*.npy"]
+        patterns = ["serving/lists-*.json", "serving/cold-*.json", "heuristics/*.npy"]
         patterns += [f"serving/{kind}-*.npz" for kind in ("calibration", "thresholds", "negatives")]
         patterns += [f"data/{each}" for each in DATA_PATTERNS]
-        current = [serving_path(kind, manifest.serving.key) for kind in ("lists", "calibration")]
+        current = [serving_path(kind, manifest.serving.key) for kind in ("lists", "cold", "calibration")]
         current += [*data_files(split, manifest.digests), *map(heuristics_path, split.sets)]
         current += [serving_path("thresholds", each.key) for each in manifest.thresholds.values()]
         current += [serving_path("negatives", each.key) for each in manifest.list_negatives.values()]

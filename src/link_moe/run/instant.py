@@ -5,6 +5,7 @@ from typing import Any
 from link_moe.errors import LinkMoeError, counted
 from link_moe.experts.pretrained import Pretrained
 from link_moe.gate.sole import SoleGate
+from link_moe.io.dataset import SideFiles
 from link_moe.io.sources import load_whole
 from link_moe.progress import Progress
 from link_moe.serving.predictor import Predictor
@@ -18,10 +19,10 @@ _NAME, _LEAST_LINKS = "pretrained", 5
 
 
 def instant_session(
-    data: str, features: Any, reading: ReadOptions, accelerator: str, progress: Progress
+    data: str, features: Any, reading: ReadOptions, side_files: SideFiles, accelerator: str, progress: Progress
 ) -> tuple[Session, ReadOptions]:
     """And how the data were read."""
-    device, (served, reading) = Hardware.chosen(accelerator).device, load_whole(data, features, reading)
+    device, (served, reading) = Hardware.chosen(accelerator).device, load_whole(data, features, reading, side_files)
     graph, expert, task = served.graph, Pretrained(), task_of(served.graph)
     if reason := expert.unsuited_to(graph):
         raise LinkMoeError(f"{data}: the pretrained predictor {reason}; train a run on it with `link-moe run`")

@@ -34,7 +34,7 @@ def heuristics_path(set_name: str) -> str:
 
 
 def serving_path(kind: str, key: str) -> str:
-    return f"serving/{kind}-{key[:12]}.{'json' if kind == 'lists' else 'npz'}"
+    return f"serving/{kind}-{key[:12]}.{'json' if kind in ('lists', 'cold') else 'npz'}"
 
 
 def graph_path(digests: Digests, key: str) -> str:

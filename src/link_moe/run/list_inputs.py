@@ -39,7 +39,7 @@ class ListInputs:
         valid, by_strata = sets[links].ranking_set, sets[name]
         if valid.groups.are_complete:
             return sets
-        key = digest(self.key, valid.digest, by_strata.ranking_set.digest, learned.non_links.digest)
+        key = digest(self.key, valid.digest, by_strata.ranking_set.digest, learned.seen_non_links.digest)
         arrays, self.stored_negatives[name] = self.run.kept_arrays(
             "negatives", key, lambda: arrays_of(list_negatives(self.listed(learned), valid, by_strata))
         )

@@ -31,13 +31,14 @@ from link_moe.run.schema import GATE, Config, Evaluation, Lists, Manifest, RunPr
 from link_moe.run.selection import Selection
 from link_moe.run.storage import calibration_digest
 from link_moe.serving.calibration import Calibration, listable_links
+from link_moe.serving.cold_start import has_cold_nodes, measure_cold_start
 from link_moe.serving.list_metrics import is_listable, measure_lists
 from link_moe.serving.predictor import Predictor, unable_on_unseen_nodes
 from link_moe.serving.session import Session
-from link_moe.tasks.metrics import evaluate
+from link_moe.tasks.metrics import NON_LINK_AUROC, evaluate, non_link_auroc
 from link_moe.tasks.negatives import gate_negatives
 from link_moe.tasks.ranking import RankingSet, Role
-from link_moe.tasks.split import LEFT_OUT, Split, held_out_links
+from link_moe.tasks.split import DENIED, LEFT_OUT, Split, held_out_links
 from link_moe.training.scorer import Options
 
 log = logging.getLogger(__name__)
@@ -53,15 +54,21 @@ def train_run(
     check_options(plan.options)
     split, models = read(), Models(Run(out), plan)
     graph, task = split.graph, split.task
-    log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", task.describe(graph), split.sizes)
+    log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", task.describe(graph), task.sizes(split))
     options = planned_options(plan, split)
     by_name = plan.experts is not None
     names = suited_experts(options, graph, split.name, by_name, models.hardware.device, models.checkpoints)
-    if split.is_tested_on_new_nodes and not any(scoring_class(name).supports_unseen_nodes for name in names):
+    if (
+        task.is_plain
+        and split.is_tested_on_new_nodes
+        and not any(scoring_class(name).supports_unseen_nodes for name in names)
+    ):
         raise LinkMoeError(f"--test-graph: none of the experts ({', '.join(names)}) can score unseen nodes; add ranker")
     (gate := DefaultGate(**options[GATE])).require_inputs(graph.num_features)
     if gate.reads_ranks and split.sets["valid"].groups.are_complete:
-        raise LinkMoeError(f"{split.name}: a gate with inputs=with_ranks is for links without types")
+        raise LinkMoeError(
+            f"{split.name}: a gate with inputs=with_ranks is for links without types, events or --graph-id"
+        )
     for checkpoint in models.checkpoints.values():
         checkpoint.require_data(split.training_digest, split.name)
     split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
@@ -123,12 +130,25 @@ class _Steps:
                 on_test = predictor.for_unseen_nodes(split.name) if split.is_tested_on_new_nodes else predictor
                 metrics["test"] = self._metrics(on_test, sets["test"])
             evaluation = {name: Evaluation.of(split.sets[name], split.negatives, learned_from) for name in metrics}
+            for name in [name for name in metrics if DENIED[name] in sets and not split.sets[name].has_new_nodes]:
+                _add(
+                    metrics[name],
+                    _against_non_links(
+                        predictor, sets[name], sets[DENIED[name]], out_of_fold if name == "valid" else None
+                    ),
+                )
+                evaluation[name] = evaluation[name].model_copy(update={"non_links": len(split.sets[DENIED[name]])})
 
             key = digest([each.digest for each in self.models.stored.values()], self.heuristics_key, dict(digests))
             if self.plan.lists and is_listable(split):
                 lists = self.run.kept_lists(key, partial(self._lists, shared, predictor, sets["test"]))
-                metrics["test"] = {model: found | lists["metrics"][model] for model, found in metrics["test"].items()}
+                _add(metrics["test"], lists["metrics"])
                 evaluation["test"] = evaluation["test"].model_copy(update={"lists": Lists(**lists["counts"])})
+            if self.plan.lists and has_cold_nodes(split) and len(predictor.experts) > len(self._left_out):
+                with self.progress("new nodes", 1):
+                    cold = self.run.kept_lists(key, partial(measure_cold_start, predictor, split), "cold")
+                _add(metrics["test"], cold["metrics"])
+                evaluation["test"] = evaluation["test"].model_copy(update={"cold_nodes": cold["nodes"]})
             with self.progress("calibration", 1):
                 calibration = self._calibration(key, shared, predictor, sets)
 
@@ -195,6 +215,7 @@ class _Steps:
             optional=list(self.selection.optional),
             skipped=self.selection.skipped,
             budget=self.plan.budget,
+            attribute_levels=self.split.attribute_levels,
         )
 
     def _cached_sets(self) -> dict[str, CachedSet]:
@@ -266,17 +287,36 @@ class _Steps:
         from link_moe.gate.data import GateData
         from link_moe.run.gate_training import trained_gate
 
-        for_training = {name: each for name, each in sets.items() if name != "test"}
+        for_training = {name: each for name, each in sets.items() if name not in ("test", *DENIED.values())}
         facts: dict[str, Any] = {"left_out": self._left_out, "training_free": self._training_free}
         without = partial(GateData, self.names, for_training, heuristics=self.heuristics, **facts)
         return trained_gate(self.models, self.options[GATE], without, self.heuristics_key, self.progress)
 
     def _metrics(self, predictor: Predictor, cached: CachedSet, gated: np.ndarray | None = None) -> dict[str, Any]:
         scores = predictor.by_model(predictor.combine(cached.ranking_set.graph, cached.inputs, gated))
-        return {model: evaluate(cached.ranking_set, torch.tensor(row)) for model, row in scores.items()}
+        held_out, more = cached.ranking_set, self.split.task.more_metrics
+        return {model: evaluate(held_out, torch.tensor(row)) | more(held_out, row) for model, row in scores.items()}
+
+
+def _add(metrics: dict[str, dict[str, float]], more: dict[str, dict[str, float]]) -> None:
+    for model, found in metrics.items():
+        found |= more.get(model, {})
+
+
+def _against_non_links(
+    predictor: Predictor, held_out: CachedSet, denied: CachedSet, gated: np.ndarray | None
+) -> dict[str, Any]:
+    graph, rows = denied.ranking_set.graph, held_out.ranking_set.rows(Role.POSITIVE)
+    links = predictor.by_model(
+        predictor.combine(graph, held_out.inputs.take(rows), None if gated is None else gated[rows])
+    )
+    others = predictor.by_model(predictor.combine(graph, denied.inputs))
+    return {model: {NON_LINK_AUROC: non_link_auroc(links[model], others[model])} for model in links}
 
 
 def calibrate(predictor: Predictor, split: Split, sets: dict[str, CachedSet], seed: int) -> Calibration:
+    if not split.task.is_plain:  # its held-out links are no sample of those that the served graph lacks
+        return Session(predictor, split.served, seed).calibration
     valid, negatives = without_repeats(sets["valid"]), sets["gate"]
     # A curve that was fitted without reverse links would say nothing about them.
     rows = valid.ranking_set.rows(Role.POSITIVE)[: None if predictor.reverse_links_expert is None else 0]

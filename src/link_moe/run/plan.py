@@ -15,7 +15,7 @@ from link_moe.experts.registry import built_in_names, expert_names, registered_s
 from link_moe.gate.default import DefaultGate
 from link_moe.graph import Graph
 from link_moe.run.schema import GATE
-from link_moe.tasks.split import Split, Task
+from link_moe.tasks.split import Split
 from link_moe.training.scorer import Options, complete_options
 
 log = logging.getLogger(__name__)
@@ -58,11 +58,11 @@ PRESETS = {
 }
 
 
-def requested_experts(experts: str | Sequence[str] | None, preset: str, task: Task | None = None) -> list[str]:
+def requested_experts(experts: str | Sequence[str] | None, preset: str, split: Split | None = None) -> list[str]:
     if preset not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
     if experts is None:
-        return list(PRESETS[preset] or ((*task.default_experts, *task.optional_experts) if task else ()))
+        return list(PRESETS[preset] or (split.task.experts_for(split.graph) if split else ()))
     listed = experts.split(",") if isinstance(experts, str) else experts
     names = list(dict.fromkeys(registered_spelling(name) for name in listed if name.strip()))
     if not names:
@@ -109,7 +109,7 @@ def check_options(given: Mapping[str, Options]) -> None:
 
 def planned_options(plan: Plan, split: Split) -> dict[str, Options]:
     """OGB's rules forbid outside data, so on its datasets pretrained weights are used only where they are asked for."""
-    names, given = requested_experts(plan.experts, plan.preset, split.task), dict(plan.options)
+    names, given = requested_experts(plan.experts, plan.preset, split), dict(plan.options)
     if plan.is_instant and (reason := scoring_class(PRETRAINED).unsuited_to(split.graph)):
         raise LinkMoeError(f"{split.name}: the preset instant {reason}; leave out --preset")
     if split.official is not None and not plan.is_instant:

@@ -51,6 +51,10 @@ class StoredReading(Record):
     time: str | int | None = None
     relation: str | int | None = None
     label: str | int | None = None
+    weight: str | int | None = None
+    graph_id: str | int | None = None
+    repeats: bool | None = None
+    text_model: str | None = None
     directed: bool | None = None
     bipartite: bool | None = None
     format: str | None = None
@@ -72,6 +76,7 @@ class Config(Record):
     optional: list[str] = []  # those that validation was asked about, whatever it said
     skipped: dict[str, str] = {}  # why each was not trained
     budget: float | None = None  # in minutes
+    attribute_levels: list[list[str]] | None = None
 
 
 class Lists(Record):
@@ -98,6 +103,8 @@ class Evaluation(Record):
     drawn: str
     optimistic: bool  # the gate's links chose the experts' epochs, which flatters the experts and the gate above them
     lists: Lists | None = None
+    non_links: int = 0  # known ones, which are held out too
+    cold_nodes: int = 0  # behind `cold_recall@20`
 
     @classmethod
     def of(cls, held_out: RankingSet, drawn: str, gate_links: str | None) -> "Evaluation":
@@ -106,7 +113,7 @@ class Evaluation(Record):
             links=links + held_out.missed,
             negatives=negatives,
             pool=pool,
-            repeats=int(held_out.graph.contains(held_out.part(Role.POSITIVE)).sum()),
+            repeats=0 if held_out.by_source else int(held_out.graph.contains(held_out.part(Role.POSITIVE)).sum()),
             entities=held_out.graph.num_nodes if held_out.groups.are_complete else None,
             new_graph=held_out.has_new_nodes,
             negatives_per_link=held_out.own_negatives,
@@ -130,7 +137,7 @@ class RunProtocol(Record):
         said = [f"the gate learns from {'validation' if gate_links == 'valid' else 'held-back training'} links"]
         said = said if gate_links else ["nothing is trained"]
         if split.is_tested_on_new_nodes:
-            said.append("the test links are on a new graph")
+            said.append("the test links are on a new graph" if split.task.is_plain else "whole graphs are held out")
         if official is None:
             return cls(gate_links=gate_links, label="; ".join(said))
         if official.uses_validation:
@@ -223,7 +230,7 @@ def _from_format_2(saved: dict[str, Any]) -> None:
 
 
 def _from_format_3(saved: dict[str, Any]) -> None:
-    """Format 4 allows a run without a gate."""
+    """Format 4 allows a run without a gate. All else that it added is absent from an older run."""
     saved["config"]["has_gate"] = True
 
 

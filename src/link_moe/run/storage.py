@@ -8,6 +8,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from link_moe.errors import LinkMoeError
 from link_moe.files import read_arrays, read_json, reading, write_arrays, write_json, writing
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.extras import Extras
 from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
 from link_moe.serving.calibration import Calibration
@@ -85,13 +87,21 @@ def read_signed(path: Path) -> dict[str, Any]:
 
 def write_nodes(path: Path, nodes: NodeIds) -> None:
     side = None if nodes.side is None else nodes.side.tolist()
-    write_json(path, {"ids": nodes.ids.tolist(), "side": side, "relations": nodes.relations.tolist()})
+    write_json(
+        path,
+        {
+            "ids": nodes.ids.tolist(),
+            "side": side,
+            "relations": nodes.relations.tolist(),
+            "graph_column": nodes.graph_column,
+        },
+    )
 
 
 def read_nodes(path: Path, expected: str) -> NodeIds:
     with reading(path, _KIND):
         saved = read_json(path)
-        nodes = NodeIds(saved["ids"], saved["side"], saved["relations"])
+        nodes = NodeIds(saved["ids"], saved["side"], saved["relations"], saved.get("graph_column"))
         require_digest(path, nodes.digest, expected)
     return nodes
 
@@ -119,7 +129,7 @@ def read_stored_features(path: Path, expected: str) -> Features:
 def write_stored_graph(path: Path, graph: Graph) -> None:
     sizes = {"num_nodes": graph.num_nodes, "num_relations": graph.num_relations, "directed": graph.directed}
     links = {"edge_type": graph.edge_type, "edge_weight": graph.edge_weight, "edge_time": graph.edge_time}
-    write_arrays(path, sizes | links | {"edge_index": graph.edge_index, "side": graph.side})
+    write_arrays(path, sizes | links | {"edge_index": graph.edge_index, "side": graph.side} | graph.extras.present)
 
 
 def read_graph(path: Path, features: Features | None, expected: str) -> Graph:
@@ -135,6 +145,7 @@ def read_graph(path: Path, features: Features | None, expected: str) -> Graph:
             num_relations=saved["num_relations"],
             edge_weight=saved.get("edge_weight"),
             edge_time=saved.get("edge_time"),
+            extras=Extras(**{each.name: saved.get(each.name) for each in fields(Extras)}),
         )
         require_digest(path, graph.digest, expected)
     return graph
@@ -146,6 +157,8 @@ def write_ranking_set(path: Path, held_out: RankingSet) -> None:
         "own_negatives": held_out.own_negatives,
         "missed": held_out.missed,
         "has_new_nodes": held_out.has_new_nodes,
+        "by_source": held_out.by_source,
+        "time": held_out.pairs.time,
     }
     write_arrays(path, rows | facts)
 
@@ -154,7 +167,13 @@ def read_ranking_set(path: Path, name: str, graph: Graph, expected: str) -> Rank
     with reading(path, _KIND):
         saved = read_arrays(path)
         rest = (saved[key] for key in ("role", "weight", "own_negatives", "missed", "has_new_nodes"))
-        held_out = RankingSet(name, graph, Pairs.from_array(saved["pairs"]), *rest)
+        held_out = RankingSet(
+            name,
+            graph,
+            Pairs.from_array(saved["pairs"]).at(saved.get("time")),
+            *rest,
+            by_source=saved.get("by_source", False),
+        )
         require_digest(path, held_out.digest, expected)
     return held_out
 

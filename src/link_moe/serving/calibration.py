@@ -15,8 +15,10 @@ _STIFFNESS, _PULL, _STEPS = 3.0, 0.1, 2**36
 
 def listable_links(known: Graph) -> int:
     """Those that a list could hold if they were missing. An edge list loses a node together with its only link."""
+    if known.extras.targets is not None:
+        return len(known.extras.targets)
     degree = known.simple().degree
-    if not degree.all():  # its nodes are known from elsewhere
+    if not degree.all() or known.extras.repeats:  # its nodes are known from elsewhere
         return known.num_links
     return max(int((degree[np.stack(known.links.ends())] > 1).all(axis=0).sum()), known.num_links // 10, 1)
 

@@ -106,7 +106,7 @@ def most_measured(graph: Graph) -> int:
 def listable_keys(split: Split, keys: np.ndarray) -> np.ndarray:
     """The training graph's candidates that could be test links. Validation links and known non-links are not."""
     graph, arrived = split.graph, PairSpace(split.graph).arrived
-    keys = without_pairs(graph, keys, split.non_links)
+    keys = without_pairs(graph, keys, split.seen_non_links)
     return keys[keys_that(graph, keys, lambda pairs: ~split.seen.contains(pairs) & arrived(pairs))]
 
 

@@ -24,7 +24,7 @@ class Listing(NamedTuple):
 def candidate_keys(graph: Graph, rows: int = 0) -> np.ndarray:
     """Sorted `Graph.keys` of every non-link of a small graph, and else of the near pairs, enough for `rows` rows."""
     space = PairSpace(graph, with_absent=True)
-    if space.count() <= max(MOST_SCORED_WHOLE, 2 * _CANDIDATES_PER_ROW * rows):
+    if graph.extras.part is not None or space.count() <= max(MOST_SCORED_WHOLE, 2 * _CANDIDATES_PER_ROW * rows):
         return space.keys()
     per_node = -(-_CANDIDATES_PER_ROW * rows // graph.num_nodes)
     return (near_pairs(graph) if per_node <= PER_NODE else wider_near_pairs(graph, per_node)).keys

@@ -10,7 +10,7 @@ from link_moe.experts.model import EncodedGraph, LinkModel
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.ranks import reference_pairs, thresholds_of
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.graph import distinct_keys
+from link_moe.graph.keys import distinct_keys
 from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.serving.lists import candidate_keys, proposals_per_node
 from link_moe.tasks.space import PairSpace, keys_that

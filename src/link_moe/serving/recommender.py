@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
 _MOST_SEARCHED = 100_000
 _MOST_ROWS, _MOST_OF_ONE_RELATION = 10_000_000, 500_000
-_MOST_PAIRS_FOR_NODES = 20_000_000
+_MOST_PAIRS_FOR_NODES, _MOST_PAIRS_IN_GRAPHS = 20_000_000, 100_000_000
 _MOST_EXPERTS, _LEAST_WEIGHT = 3, 0.1
 
 
@@ -116,13 +116,17 @@ def _candidates(
     rows = min(count, possible) if owners is None else min(count, size) * len(owners)
     if rows > _MOST_ROWS:
         raise LinkMoeError(f"that would list {rows:,} links; the limit is {_MOST_ROWS:,}")
-    each, is_narrowed = size * max(len(relations), 1), len(relations) < len(served.nodes.relations)
+    each, is_narrowed = space.most_partners * max(len(relations), 1), len(relations) < len(served.nodes.relations)
     if owners is not None and every_pair:
         if len(owners) * each > max(_MOST_PAIRS_FOR_NODES, size):
             most = _MOST_PAIRS_FOR_NODES // each
             fewer = "one --relation" if not most and len(relations) > 1 else f"at most {counted(most or 1, 'node')}"
             raise LinkMoeError(f"name {fewer} at once, or list for every node")
         return space.keys_from(owners, relations)
+    if served.graph.extras.part is not None and possible > _MOST_PAIRS_IN_GRAPHS:
+        raise LinkMoeError(
+            f"the graphs have {possible:,} pairs; the limit is {_MOST_PAIRS_IN_GRAPHS:,}, so give fewer with --graph"
+        )
     if is_narrowed and size * each <= _MOST_OF_ONE_RELATION:
         return space.keys_from(np.arange(size), relations)
     keys = session.candidates(served.known, rows if owners is None else count * size)

@@ -23,6 +23,8 @@ def scored_table(
     indexed = rows.indexed(served.nodes, "is not in the new graph" if served.is_new else "is not in the run's graph")
     keys, places = np.unique(served.graph.keys(indexed), return_inverse=True)
     asked, more = served.graph.pairs_of(keys), dict[str, np.ndarray]()
+    if rows.times is not None:
+        asked, places = indexed.at(rows.times), np.arange(len(indexed))
     if details:
         score, logits, weights, _ = session.score(asked)
         for column, name in enumerate(session.predictor.names):
@@ -33,5 +35,6 @@ def scored_table(
     else:
         score = session.logits(asked, expert)
     columns = scored_columns(served.nodes, indexed, score[places])
-    columns["source"], columns["target"] = (rows.ids if rows.given is None else rows.given).T
+    if served.nodes.graph_column is None:
+        columns["source"], columns["target"] = (rows.ids if rows.given is None else rows.given).T
     return pd.DataFrame(columns | more).infer_objects()

@@ -14,7 +14,7 @@ from link_moe.experts.registry import registered_spelling
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.ranks import with_ranks
 from link_moe.graph import Pairs
-from link_moe.graph.graph import distinct_keys
+from link_moe.graph.keys import distinct_keys
 from link_moe.progress import Progress
 from link_moe.serving.calibration import Calibration, listable_links
 from link_moe.serving.lists import Listing, best_overall, best_per_node, proposals_per_node
@@ -95,9 +95,14 @@ class Session(Panel):
             return self.predictor.calibration
         require_non_links("--graph", self.graph)
         scores, weight = self.open_pairs()
-        return replace(
-            self.predictor.calibration, open_pairs=scores, open_weight=weight, num_known=self.graph.num_links
+        run = self.predictor.calibration
+        # A collection comes without its targets, and is taken to have as many for each pair as the run's had.
+        known = (
+            round(run.num_known / run.open_weight.sum() * weight.sum()) + 1
+            if self.graph.shape.many_graphs
+            else self.graph.num_links
         )
+        return replace(run, open_pairs=scores, open_weight=weight, num_known=known)
 
     def open_pairs(self, count: int = NEGATIVES) -> tuple[np.ndarray, np.ndarray]:
         """The scores of a sample of the pairs that could be listed, and how many each stands for."""

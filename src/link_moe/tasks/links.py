@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from link_moe.digests import derived_seed
-from link_moe.errors import LinkMoeError, counted
+from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.heuristics.scores import HEURISTICS, LinkHeuristics
@@ -17,9 +17,10 @@ from link_moe.kernels.distance import distances
 from link_moe.kernels.nearby import path_nodes
 from link_moe.kernels.neighbours import neighbour_counts
 from link_moe.kernels.rows import row_dots, unit_rows
+from link_moe.tasks.by_time import parts_by_time, without_newcomers
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace
-from link_moe.tasks.split import HeldOut, Parts, Task, in_one_cell, require_non_links, seen_in_training
+from link_moe.tasks.split import HeldOut, Parts, Task, before, in_one_cell, require_non_links, seen_in_training
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,9 @@ class LinkTask(Task):
     link_noun, pair_noun = "link", "pair"
     candidates = "those near in the graph or in an embedding, and those that the experts propose"
 
+    def experts_for(self, graph: Graph) -> tuple[str, ...]:
+        return (*super().experts_for(graph), *("wcn", "wra") * graph.shape.weighted)
+
     def describe(self, graph: Graph) -> str:
         return f"{graph.num_features:,} features"
 
@@ -76,13 +80,13 @@ class LinkTask(Task):
     def _cut(self, name: str, nodes: NodeIds, whole: Graph, sizes: list[int], rng: np.random.Generator) -> Parts:
         require_non_links(name, whole)
         times = whole.link_times
-        part = _at_random(whole, sizes, rng) if times is None else _by_time(name, times, sizes)
+        part = _at_random(whole, sizes, rng) if times is None else parts_by_time(name, times, sizes)
         valid, test = (whole.links[torch.from_numpy(part == each)] for each in (_VALID, _TEST))
         held_out = Pairs.concat(valid, test)
-        graph, known, left_out = whole.without(held_out), whole, None
+        graph, known, left_out = before(whole, held_out), whole, None
         if times is not None:
             left_out = held_out[torch.from_numpy(~PairSpace(graph).arrived(held_out))]
-            valid, test = _without_newcomers(name, graph, valid, test)
+            valid, test = without_newcomers(name, graph, valid, test)
             known = graph.plus(Pairs.concat(valid, test))
             require_non_links(f"{name}, among the nodes that have training links", known)
         negatives = known.keys(PairSpace(known).sample(len(valid) + len(test), rng, distinct=True))
@@ -129,38 +133,6 @@ def _at_random(whole: Graph, wanted: list[int], rng: np.random.Generator) -> np.
     return part[pair]
 
 
-def _by_time(name: str, times: np.ndarray, wanted: list[int]) -> np.ndarray:
-    """Each link's part. The cuts fall between two times, as near to their shares as ties allow."""
-    moments, counts = np.unique(times, return_counts=True)
-    if len(moments) < 3:
-        raise LinkMoeError(
-            f"{name}: the links first appear at {counted(len(moments), 'distinct time')}; "
-            "at least 3 are needed to train, validate and test in order of time"
-        )
-    later = len(times) - np.cumsum(counts)
-    num_valid, num_test = wanted
-    last_train = np.abs(later[:-2] - num_valid - num_test).argmin()
-    last_valid = last_train + 1 + np.abs(later[last_train + 1 : -1] - num_test).argmin()
-    part = moments[[last_train, last_valid]].searchsorted(times)
-    log.info(
-        "%s: by first appearance, %s links train, %s validate and %s test", name, *map("{:,}".format, np.bincount(part))
-    )
-    return part
-
-
-def _without_newcomers(name: str, graph: Graph, valid: Pairs, test: Pairs) -> list[Pairs]:
-    kept = [links[torch.from_numpy(PairSpace(graph).arrived(links))] for links in (valid, test)]
-    lost = (
-        f"{len(valid) - len(kept[0]):,} of {counted(len(valid), 'validation link')} and "
-        f"{len(test) - len(kept[1]):,} of {counted(len(test), 'test link')} touch a node with no training link"
-    )
-    if len(kept[0]) < 2 or not len(kept[1]):
-        raise LinkMoeError(f"{name}: too few later links to evaluate: {lost}; 2 and 1 must remain")
-    if sum(map(len, kept)) < len(valid) + len(test):
-        log.warning("%s: %s, and are left out of the evaluation", name, lost)
-    return kept
-
-
 def _pool_size(held_out: HeldOut, per_negative: int) -> int:
     negatives = held_out.own_negatives or len(held_out.negatives or ())
     return int(np.clip(per_negative * negatives, _LEAST_POOL, _MOST_POOL))
@@ -174,4 +146,5 @@ def _ranking_set(name: str, graph: Graph, held_out: HeldOut, pool: Pairs, num_no
 
 
 def _named(nodes: NodeIds, rows: np.ndarray) -> list[str]:
-    return [in_one_cell(nodes.ids[node] for node in row if node >= 0) for row in rows.tolist()]
+    ids = nodes.within_graphs[0]
+    return [in_one_cell(ids[node] for node in row if node >= 0) for row in rows.tolist()]

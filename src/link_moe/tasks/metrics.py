@@ -4,8 +4,10 @@ All work on float64 scores as given: nothing passes through a sigmoid, which wou
 """
 
 from abc import ABC, abstractmethod
+from typing import cast
 
 import numpy as np
+import pandas as pd
 import scipy  # its subpackages load on first use
 import torch
 from torch import Tensor
@@ -13,7 +15,7 @@ from torch import Tensor
 from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
 
 HITS_AT = (1, 3, 10, 20, 50, 100)
-HITS_AMONG_50 = "hits@10_of_50"
+HITS_AMONG_50, NON_LINK_AUROC = "hits@10_of_50", "non_link_auroc"
 
 
 class RankingMetric(ABC):
@@ -127,16 +129,16 @@ def link_merits(ranking_set: RankingSet, scores: Tensor) -> Tensor:
 
 
 def filtered_counts(ranking_set: RankingSet, scores: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """For triples, [links, 2] each: the negatives that outscore the link, a tie counting one half, and all of them."""
+    """[links, groups of each]: the negatives that outscore the link, a tie counting one half, and all of them."""
     values = scores.detach().cpu().double().numpy()
     if not np.isfinite(values).all():
         raise ValueError("A score is not finite.")
     links, beaten, negatives = ranking_set.rows(Role.POSITIVE), [], []
-    for link, rows in QueryGroups(ranking_set):
+    for link, rows in cast(QueryGroups, ranking_set.groups):
         own, theirs, weight = values[link], values[rows], ranking_set.weight[rows]
         beaten.append((weight @ (theirs > own) + weight @ (theirs >= own)) / 2)
         negatives.append(weight.sum())
-    return np.reshape(beaten, (2, len(links))).T, np.reshape(negatives, (2, len(links))).T
+    return np.reshape(beaten, (-1, len(links))).T, np.reshape(negatives, (-1, len(links))).T
 
 
 def _filtered_terms(ranking_set: RankingSet, scores: Tensor) -> dict[str, np.ndarray]:
@@ -185,3 +187,27 @@ def _beaten_by(positive: Tensor, negative: Tensor) -> Tensor:
     ordered = negative.sort().values
     below = torch.searchsorted(ordered, positive) + torch.searchsorted(ordered, positive, right=True)
     return len(ordered) - below.double() / 2
+
+
+def non_link_auroc(links: np.ndarray, non_links: np.ndarray) -> float:
+    return float(AUROC().of(torch.tensor(links), torch.tensor(non_links)))
+
+
+def lrgb_metrics(ranking_set: RankingSet, scores: np.ndarray) -> dict[str, float]:
+    """The MRR of the Long Range Graph Benchmark: a mean within each graph, and then over the graphs.
+
+    The source itself competes. In the raw metric its other targets do too.
+    """
+    part, (source, _), groups = (
+        ranking_set.graph.extras.part,
+        ranking_set.pairs.ends(),
+        cast(QueryGroups, ranking_set.groups),
+    )
+    assert part is not None
+    itself = np.full(len(part), -np.inf)
+    itself[source[ranking_set.rows(Role.POOL)]] = scores[ranking_set.rows(Role.POOL)]
+    own, heads = scores[groups.positives], source[groups.positives]
+    filtered = 1 + filtered_counts(ranking_set, torch.tensor(scores))[0][:, 0] + (1 + np.sign(itself[heads] - own)) / 2
+    raw = filtered + pd.Series(own).groupby(heads).rank(ascending=False).to_numpy() - 1
+    ranks = {"lrgb_raw_mrr": raw, "lrgb_filtered_mrr": filtered}
+    return {name: float(pd.Series(1 / each).groupby(part[heads]).mean().mean()) for name, each in ranks.items()}

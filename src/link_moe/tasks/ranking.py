@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 
 from link_moe.digests import digest
@@ -15,7 +16,7 @@ from link_moe.tasks.triple_negatives import NegativeSample
 
 # How much of a validation set chooses an epoch.
 _POSITIVES, _POOL, _OWN_NEGATIVES = 5_000, 10_000, 200_000
-_TRIPLES, _NEGATIVE_TRIPLES = 500, 100_000
+_TRIPLES, _NEGATIVE_TRIPLES, _BY_SOURCE = 500, 100_000, 4000
 
 
 class Role(IntEnum):
@@ -34,6 +35,7 @@ class RankingSet:
         own_negatives: K if each positive has K negatives of its own, in the positives' order; 0 if shared.
         missed: positives left out because no model can score them. They count as ranked nowhere.
         has_new_nodes: whether `graph` is another one, whose nodes no model has seen.
+        by_source: whether a positive competes with the negatives of its own source and time.
     """
 
     name: str
@@ -44,6 +46,7 @@ class RankingSet:
     own_negatives: int = 0
     missed: int = 0
     has_new_nodes: bool = False
+    by_source: bool = False
 
     @classmethod
     def of(cls, name: str, graph: Graph, parts: dict[Role, Pairs], pool_stands_for: int = 0) -> "RankingSet":
@@ -64,6 +67,8 @@ class RankingSet:
     @property
     def groups(self) -> "Groups":
         """Which negatives each positive competes with."""
+        if self.by_source:
+            return SourceGroups(self)
         return (QueryGroups if self.pairs.relation is not None else OwnGroups if self.own_negatives else Groups)(self)
 
     def rows_keeping(self, positives: np.ndarray, pool_size: int | None = None) -> np.ndarray:
@@ -83,6 +88,7 @@ class RankingSet:
     @cached_property
     def digest(self) -> str:
         facts = [self.own_negatives, self.missed, None, *[True] * self.has_new_nodes]  # as stored digests have them
+        facts += ["by source"] * self.by_source
         return digest(self.graph.digest, self.pairs.digest, self.role, self.weight, facts)
 
 
@@ -155,3 +161,16 @@ class QueryGroups(Groups):
         """Each row's two groups, [2, P]."""
         rows = self.set.pairs.array().T
         return rows[:2] * self.set.graph.num_relations + rows[2]
+
+
+class SourceGroups(QueryGroups):
+    """A group for each source or, where the pairs have times, for each source and time."""
+
+    def thinned(self) -> RankingSet:
+        return self._some(_BY_SOURCE, 0)
+
+    def _numbers(self) -> np.ndarray:
+        """[1, P]."""
+        pairs = self.set.pairs
+        moment = 0 if pairs.time is None else pd.factorize(pairs.time.numpy())[0]
+        return (moment * self.set.graph.num_nodes + pairs.ends()[0])[None]

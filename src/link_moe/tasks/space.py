@@ -9,13 +9,14 @@ import torch
 
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.graph import distinct_keys
+from link_moe.graph.keys import distinct_keys
 
 _KEYS_AT_ONCE, _NUMBERS_AT_ONCE = 2**20, 2**18
 
 
 class PairSpace:
-    """The pairs that the graph `known` could link, and does not: never a self pair, nor two nodes of one side.
+    """The pairs that the graph `known` could link, and does not: never a self pair, nor two nodes of one side,
+    nor nodes of two graphs of a collection.
 
     In a timed graph a node without a link has not arrived yet, and is in no pair unless `with_absent` is set.
     """
@@ -26,7 +27,7 @@ class PairSpace:
     @cached_property
     def present(self) -> np.ndarray:
         """Booleans [N]."""
-        everyone = self._with_absent or self.known.link_times is None
+        everyone = self._with_absent or self.known.link_times is None or self.known.extras.repeats
         return np.ones(self.known.num_nodes, bool) if everyone else self.known.simple().degree > 0
 
     def arrived(self, pairs: Pairs) -> np.ndarray:
@@ -38,11 +39,13 @@ class PairSpace:
         """Booleans [P]: whether each pair is in the space."""
         source, target = pairs.ends()
         apart = source != target if self._side is None else self._side[source] != self._side[target]
-        return apart & self.arrived(pairs) & ~self.known.contains(pairs)
+        apart = apart if self._part is None else apart & (self._part[source] == self._part[target])
+        return apart & self.arrived(pairs) & ~self.known.settled.contains(pairs)
 
     def count(self) -> int:
-        known, (first, second) = self.known, map(len, self._ends)
+        known, (first, second) = self.known.settled, map(len, self._ends)
         ordered = first * (first - 1) if self._side is None else 2 * first * second
+        ordered = ordered if self._part is None else int(self._sizes @ (self._sizes - 1))
         loops = int((known.links.source == known.links.target).sum()) if known.num_relations else 0
         return (ordered if known.directed else ordered // 2) * max(known.num_relations, 1) - known.num_links + loops
 
@@ -71,10 +74,19 @@ class PairSpace:
 
     def keys_from(self, nodes: np.ndarray, relations: Sequence[int]) -> np.ndarray:
         """Those that start at one of `nodes` and, if typed, have one of `relations`."""
-        everyone = torch.arange(self.known.num_nodes)
-        source, target = torch.from_numpy(nodes).repeat_interleave(len(everyone)), everyone.repeat(len(nodes))
+        source, target = map(torch.from_numpy, self.reach_of(nodes))
         parts = [Pairs(source, target, torch.full_like(source, each)) for each in relations] or [Pairs(source, target)]
         return distinct_keys(np.concatenate([self.known.keys(pairs)[self.allows(pairs)] for pairs in parts]))
+
+    def reach_of(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each of `nodes` with every node of its graph, itself too."""
+        part = np.zeros(len(nodes), np.int64) if self._part is None else self._part[nodes]
+        sizes, first = self._sizes[part], (self._sizes.cumsum() - self._sizes)[part]
+        return np.repeat(nodes, sizes), np.arange(sizes.sum()) + np.repeat(first - sizes.cumsum() + sizes, sizes)
+
+    @property
+    def most_partners(self) -> int:
+        return int(self._sizes.max())
 
     # Lists of each node's new links.
 
@@ -105,6 +117,15 @@ class PairSpace:
     def _side(self) -> np.ndarray | None:
         return None if self.known.side is None else self.known.side.cpu().numpy()
 
+    @property
+    def _part(self) -> np.ndarray | None:
+        return self.known.extras.part
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """Of the graphs of a collection, whose nodes stand in their order, or of the one graph."""
+        return np.array([self.known.num_nodes]) if self._part is None else np.bincount(self._part)
+
     @cached_property
     def _ends(self) -> list[np.ndarray]:
         sides = (True, True) if self._side is None else (~self._side, self._side)
@@ -113,15 +134,23 @@ class PairSpace:
     @property
     def _radix(self) -> tuple[int, ...]:
         """Numbers every (first node, second node, relation, whether reversed)."""
+        if self._part is not None:
+            return (int(self._sizes @ self._sizes),)
         orders = 2 if self.known.directed and self._side is not None else 1
         return *map(len, self._ends), max(self.known.num_relations, 1), orders
 
     def _keys_numbered(self, numbers: np.ndarray) -> np.ndarray:
+        if self._part is not None:
+            part = (ends := np.square(self._sizes).cumsum()).searchsorted(numbers, side="right")
+            size = self._sizes[part]
+            within = np.column_stack(np.divmod(numbers - ends[part] + size**2, size))
+            pairs = Pairs.from_array(within + (self._sizes.cumsum()[part] - size)[:, None])
+            return self.known.keys(pairs)[self.allows(pairs)]
         first, second, relation, reverse = np.unravel_index(numbers, self._radix)
         u, v = self._ends[0][first], self._ends[1][second]
         columns = [np.where(reverse, v, u), np.where(reverse, u, v), relation]
         pairs = Pairs.from_array(np.stack(columns[: 3 if self.known.num_relations else 2], axis=1))
-        return self.known.keys(pairs)[(u != v) & ~self.known.contains(pairs)]
+        return self.known.keys(pairs)[(u != v) & ~self.known.settled.contains(pairs)]
 
 
 def keys_that(graph: Graph, keys: np.ndarray, test: Callable[[Pairs], np.ndarray]) -> np.ndarray:

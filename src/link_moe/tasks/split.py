@@ -14,7 +14,7 @@ from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.heuristics.scores import LinkHeuristics
-from link_moe.tasks.dataset import PLAIN, ReadOptions
+from link_moe.tasks.dataset import PLAIN, ReadOptions, knowing_non_links
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace
 
@@ -57,6 +57,7 @@ _LEAST_HELD_BACK, _MOST_HELD_BACK, _LARGEST_HELD_BACK_SHARE = 4, 100_000, 0.25
 LEFT_OUT = "left_out"  # links that are in no part
 NON_LINKS = "non_links"  # pairs that the data say are no links
 UNRANKED = {"valid": "valid_unranked", "test": "test_unranked"}  # held-out triples beyond those that figures sample
+DENIED = {"valid": "valid_non_links", "test": "test_non_links"}  # the held-out ones among those, which are scored
 UNSCORED = (LEFT_OUT, NON_LINKS, *UNRANKED.values())
 
 
@@ -88,6 +89,7 @@ class Parts:
     repeat_floor: float | None = None
     non_links: Pairs | None = None
     feature_encoder: dict[str, Any] | None = None
+    attribute_levels: list[list[str]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +116,7 @@ class Split:
         serving_graph: what `score` uses: `graph`, all the links of a plain edge list, or the test set's own graph.
         official: the OGB dataset that this is, if any.
         repeat_floor: where a link can happen again, the log-odds of a link given only that it was one before.
-        reading, feature_encoder: how the links were read and the features encoded, to do the same to a new graph.
+        reading, feature_encoder, attribute_levels: how the data were read and encoded, to read a new graph alike.
     """
 
     name: str
@@ -128,11 +130,14 @@ class Split:
     repeat_floor: float | None = None
     reading: ReadOptions = PLAIN
     feature_encoder: dict[str, Any] | None = None
+    attribute_levels: list[list[str]] | None = None
 
     @cached_property
     def training_digest(self) -> str:
         """Of all that training reads, which leaves out the test pairs."""
-        return digest(self.nodes.digest, self.sets["valid"].digest)
+        more = [self.graph.digest] * (self.sets["valid"].graph is not self.graph)
+        more += [self.sets[name].digest for name in [DENIED["valid"]] if name in self.sets]
+        return digest(self.nodes.digest, self.sets["valid"].digest, *more)
 
     @cached_property
     def seen(self) -> Graph:
@@ -142,7 +147,8 @@ class Split:
     @property
     def hides_reverse_links(self) -> bool:
         """Whether each link was kept with its reverse, so that the split cannot show a missing reverse link."""
-        return _hides_reverse_links(self.graph, self.sets["valid"].part(Role.POSITIVE))
+        valid = self.sets["valid"]
+        return valid.graph is self.graph and _hides_reverse_links(self.graph, valid.part(Role.POSITIVE))
 
     @property
     def is_tested_on_new_nodes(self) -> bool:
@@ -151,7 +157,7 @@ class Split:
     @cached_property
     def served(self) -> ServedGraph:
         sets, graph = {name: each for name, each in self.sets.items() if not each.has_new_nodes}, self.serving_graph
-        links = Pairs.concat(*(each.part(Role.POSITIVE) for each in sets.values()))
+        links = Pairs.concat(graph.links[:0], *(each.part(Role.POSITIVE) for each in sets.values()))
         known = graph if graph.contains(links).all() else graph.plus(links)
         held_out = {part: held_out_links(sets, part) for part in UNRANKED if part in sets}
         return ServedGraph(self.nodes, graph, known, self.non_links, held_out)
@@ -161,6 +167,14 @@ class Split:
         return self.sets[NON_LINKS].pairs if NON_LINKS in self.sets else self.sets["valid"].pairs[:0]
 
     @property
+    def seen_non_links(self) -> Pairs:
+        """Without those that are held out for testing, which training must not know."""
+        if DENIED["test"] not in self.sets:
+            return self.non_links
+        keys = self.graph.keys
+        return self.non_links[~np.isin(keys(self.non_links), keys(self.sets[DENIED["test"]].pairs))]
+
+    @property
     def scored_sets(self) -> dict[str, RankingSet]:
         return {name: each for name, each in self.sets.items() if name not in UNSCORED}
 
@@ -168,7 +182,7 @@ class Split:
         """With these pairs, if there are any, as one of the `UNSCORED` sets."""
         if pairs is None or not len(pairs):
             return self
-        role = Role.NEGATIVE if name == NON_LINKS else Role.POSITIVE
+        role, pairs = Role.NEGATIVE if name in (NON_LINKS, *DENIED.values()) else Role.POSITIVE, pairs.at(None)
         return replace(self, sets=self.sets | {name: RankingSet.of(name, self.graph, {role: pairs})})
 
     @property
@@ -196,6 +210,7 @@ class Task(ABC):
         optional_experts: costly ones, which that preset trains only where validation speaks for them.
         link_noun, pair_noun: for messages.
         candidates: how those of a list are found, in words.
+        is_plain: whether it holds out links of the one graph, as split folders and `--gate-links train` need.
     """
 
     name: ClassVar[str]
@@ -206,6 +221,22 @@ class Task(ABC):
     link_noun: ClassVar[str]
     pair_noun: ClassVar[str]
     candidates: ClassVar[str]
+    is_plain: ClassVar[bool] = True
+
+    def experts_for(self, graph: Graph) -> tuple[str, ...]:
+        """Those of the preset `fast`."""
+        return (*self.default_experts, *self.optional_experts)
+
+    def sizes(self, split: Split) -> str:
+        return split.sizes
+
+    def ranked(self, links: int, entities: int) -> str:
+        """What a set with complete ranking groups holds, in words."""
+        return f"{links:,} triples, each against {entities:,} tails and heads, filtered"
+
+    def more_metrics(self, held_out: RankingSet, scores: np.ndarray) -> dict[str, float]:
+        """Beside those that every task has."""
+        return {}
 
     def cut(self, name: str, nodes: NodeIds, whole: Graph, seed: int) -> Parts:
         """Hold out 5% and 10% of the links, and serve on them all."""
@@ -221,19 +252,24 @@ class Task(ABC):
         if min(sizes.values()) < _LEAST_HELD_OUT:
             found = " and ".join(counted(size, f"{part} {self.link_noun}") for part, size in sizes.items())
             raise LinkMoeError(f"{parts.name}: found {found}; at least {_LEAST_HELD_OUT} of each are needed")
+        parts, denied = _with_non_links_cut(parts, seed)
         passed_on = ("name", "nodes", "graph", "serving_graph", "negatives", "official", "repeat_floor")
-        facts = {name: getattr(parts, name) for name in (*passed_on, "feature_encoder")}
+        facts = {name: getattr(parts, name) for name in (*passed_on, "feature_encoder", "attribute_levels")}
         split = Split(task=self, sets=self._ranking_sets(parts, seed), **facts)
-        return split.knowing(LEFT_OUT, parts.left_out).knowing(NON_LINKS, parts.non_links)
+        for name, pairs in {LEFT_OUT: parts.left_out, NON_LINKS: parts.non_links, **denied}.items():
+            split = split.knowing(name, pairs)
+        return split
 
     def held_back(self, split: Split, seed: int) -> Split:
         """A split of the training graph alone, so that the gate needs no validation link.
 
         Its `valid` links are held back. The experts train on it, so those are in none of their graphs or labels.
         """
+        if not self.is_plain:
+            raise LinkMoeError(f"{split.name}: --gate-links train does not apply to {self.name}")
         rng, whole = np.random.default_rng(derived_seed(seed, "held-back links")), split.graph
         links = whole.links[torch.from_numpy(np.sort(_to_hold_back(whole, rng)))]
-        rest = whole.without(links)
+        rest = before(whole, links)
         links = links[torch.from_numpy(self.space(rest).arrived(links))]
         if min(len(links), rest.num_links) < _LEAST_HELD_OUT:
             raise LinkMoeError(f"{split.name}: too few training links can be held back; use --gate-links valid")
@@ -259,6 +295,35 @@ class Task(ABC):
 
     def _held_out(self, graph: Graph, links: Pairs, rng: np.random.Generator) -> HeldOut:
         return HeldOut(links)
+
+
+def before(whole: Graph, held_out: Pairs) -> Graph:
+    """Without these links and, in a timed graph, without the events and non-links after its last other link."""
+    rest = whole.without(held_out)
+    return rest if rest.link_times is None or not rest.num_links else rest.until(rest.link_times.max())
+
+
+def _with_non_links_cut(parts: Parts, seed: int) -> tuple[Parts, dict[str, Pairs]]:
+    """They are split as links are: by the same shares, or at the same times."""
+    known = knowing_non_links(parts.graph, parts.non_links)
+    if known is parts.graph or known.extras.denied is None:
+        return parts, {}
+    denied, times = known.extras.denied, known.extras.denied_times
+    if times is None or known.link_times is None:
+        turn = np.random.default_rng(derived_seed(seed, "non-links")).permutation(len(denied)) * 100 / len(denied)
+        part = np.digitize(turn, [100 - _VALID_PERCENT - _TEST_PERCENT, 100 - _TEST_PERCENT])
+    else:
+        whole, trained_until = parts.serving_graph, known.link_times.max()
+        is_valid = np.isin(whole.keys(whole.links), whole.keys(parts.valid.positives))
+        part = np.digitize(
+            times, [trained_until, np.max(whole.link_times, where=is_valid, initial=trained_until)], right=True
+        )
+    graph = known.having(
+        **{name: getattr(known.extras.keeping("denied", part == 0), name) for name in ("denied", "denied_times")}
+    )
+    serving = graph if parts.serving_graph is parts.graph else knowing_non_links(parts.serving_graph, parts.non_links)
+    held_out = {name: Pairs.from_array(denied[part == each]) for each, name in enumerate(DENIED.values(), 1)}
+    return replace(parts, graph=graph, serving_graph=serving), held_out
 
 
 def _to_hold_back(graph: Graph, rng: np.random.Generator) -> np.ndarray:

@@ -11,10 +11,11 @@ import torch
 
 from link_moe.errors import LinkMoeError, counted, nearest_name
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.graph import distinct_keys
+from link_moe.graph.keys import distinct_keys
 from link_moe.graph.nodes import NodeIds
 from link_moe.heuristics.rules import best_paths
 from link_moe.heuristics.triple_scores import TripleHeuristics
+from link_moe.tasks.by_time import parts_by_time
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import UNRANKED, HeldOut, Parts, Split, Task, in_one_cell, require_non_links
 from link_moe.tasks.triple_negatives import NegativeSample, corruptions
@@ -56,6 +57,9 @@ class TripleTask(Task):
 
     def _cut(self, name: str, nodes: NodeIds, whole: Graph, sizes: list[int], rng: np.random.Generator) -> Parts:
         parts = np.split(rng.permutation(whole.num_links), np.cumsum(sizes))
+        if whole.link_times is not None:
+            part = parts_by_time(name, whole.link_times, sizes)
+            parts = [np.flatnonzero(part == each) for each in (1, 2)]
         valid, test = (whole.links[torch.from_numpy(np.sort(part))] for part in parts[:2])
         return Parts(name, nodes, whole.without(Pairs.concat(valid, test)), HeldOut(valid), HeldOut(test), whole)
 

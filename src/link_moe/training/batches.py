@@ -16,6 +16,7 @@ from link_moe.training.devices import ALONE, Ranks
 
 BATCHES_PER_EPOCH = 5
 _STEPS_AT_ONCE = 256
+_MOST_DENIED = 0.5  # the share of the negatives that known non-links may make up
 _TIME_STEP = 0.05  # a share of the links; what comes next is two steps' worth
 
 
@@ -60,7 +61,13 @@ def paired_with_negatives(
 ) -> Iterator[tuple[Pairs, Pairs]]:
     """Up to `most` of `links` in a new order, `size` at a time, each time with as many non-links of `graph`."""
     chosen = links[torch.from_numpy(rng.permutation(len(links))[:most])]
-    return zip(chosen.chunks(size), PairSpace(graph).sample(len(chosen), rng).chunks(size), strict=True)
+    negatives = PairSpace(graph).sample(len(chosen), rng)
+    if (denied := graph.extras.denied) is not None and len(denied):
+        rows, share = negatives.array(), min(len(denied) / graph.num_links, _MOST_DENIED)
+        is_denied = rng.random(len(rows)) < share
+        rows[is_denied] = rng.choice(denied, is_denied.sum())
+        negatives = Pairs.from_array(rows)
+    return zip(chosen.chunks(size), negatives.chunks(size), strict=True)
 
 
 def link_folds(graph: Graph, count: int, rng: np.random.Generator) -> list[Pairs]:
@@ -75,7 +82,7 @@ def time_folds(graph: Graph, count: int) -> Iterator[tuple[Graph, Pairs]]:
     assert times is not None
     moments = np.quantile(times, 1 - _TIME_STEP * np.arange(count + 2), method="lower")
     for start, end in dict.fromkeys(zip(moments[2:], moments, strict=False)):
-        earlier = graph.without(graph.links[torch.from_numpy(times > start)])
+        earlier = graph.until(start)
         present, (source, target) = PairSpace(earlier).present, graph.links.ends()
         coming = (times > start) & (times <= end) & present[source] & present[target]
         if coming.any():

@@ -8,6 +8,8 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from link_moe.errors import LinkMoeError, as_argument, naming_arguments
 from link_moe.graph.nodes import NodeIds
+from link_moe.io.dataset import SideFiles
+from link_moe.io.features import features_given
 from link_moe.io.readers import read_pairs
 from link_moe.io.sources import load_split
 from link_moe.tasks.dataset import ReadOptions
@@ -45,6 +47,14 @@ class LinkDataModule(LightningDataModule):
         header: Whether the first row names the columns.
         encoding: The encoding of the text files.
         negatives: What held-out links are ranked against: `random` non-links, or `heart` for HeaRT's hard ones.
+        weight: The column of weights, or `none`; by default one with a usual name.
+        non_links: A file of pairs that are known not to be links.
+        repeats: With `time`, predict each source's next events, old partners included.
+        graph_id: For many small graphs, the column that says which one a row belongs to.
+        targets: With `graph_id`, a file of links to predict, which are never shown as structure.
+        source_features: As `features`, for the sources of a two-sided graph alone.
+        target_features: For its targets, likewise.
+        text_model: A sentence model that embeds the text columns of the features.
     """
 
     @_naming_arguments
@@ -67,10 +77,19 @@ class LinkDataModule(LightningDataModule):
         header: bool | None = None,
         encoding: str = "utf-8",
         negatives: str = "random",
+        weight: str | int | None = None,
+        non_links: str | None = None,
+        repeats: bool | None = None,
+        graph_id: str | int | None = None,
+        targets: str | None = None,
+        source_features: str | None = None,
+        target_features: str | None = None,
+        text_model: str | None = None,
     ) -> None:
         super().__init__()
         self.source = source
-        self.features = features
+        self.features = features_given(features, source_features, target_features)
+        self.side_files = SideFiles(non_links, targets)
         self.seed = seed
         self.pairs = pairs
         self.reading = ReadOptions(
@@ -85,6 +104,10 @@ class LinkDataModule(LightningDataModule):
             encoding=encoding,
             directed=directed,
             bipartite=bipartite,
+            weight=weight,
+            repeats=repeats,
+            graph_id=graph_id,
+            text_model=text_model,
         )
         self.negatives = negatives
 
@@ -97,7 +120,9 @@ class LinkDataModule(LightningDataModule):
     @cached_property
     @_naming_arguments
     def split(self) -> Split:
-        return load_split(self.source, self.features, self.seed, self.reading, self.negatives)
+        return load_split(
+            self.source, self.features, self.seed, self.reading, self.negatives, side_files=self.side_files
+        )
 
     @property
     def nodes(self) -> NodeIds:
