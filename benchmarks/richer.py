@@ -37,7 +37,9 @@ def weights(data: Path, out: Path, seeds: int = 2) -> None:
                 except link_moe.LinkMoeError:
                     mixture = link_moe.fit(table, out=folder.with_name(f"{folder.name}-{name}"))
                 top = mixture.recommend(top=len(hidden))
-                found[name] = 100 * np.mean([frozenset(pair) in wanted for pair in zip(top.source, top.target, strict=True)])
+                found[name] = 100 * np.mean(
+                    [frozenset(pair) in wanted for pair in zip(top.source, top.target, strict=True)]
+                )
             print(file, seed, {name: round(float(value), 2) for name, value in found.items()}, flush=True)
 
 
@@ -60,7 +62,10 @@ def events(data: Path, out: Path, pairs: int = 4_000_000) -> None:
             scores = mixture.score(pd.DataFrame({"source": source, "target": [target, *others], "time": moment})).score
             ranks.append(1 + (scores[1:] > scores[0]).sum() + (scores[1:] == scores[0]).sum() / 2)
         merit = 1 / np.array(ranks)
-        print(f"  exactly, on {len(ranks)} events: {merit.mean():.4f} +- {merit.std() / len(ranks) ** 0.5:.4f}", flush=True)
+        print(
+            f"  exactly, on {len(ranks)} events: {merit.mean():.4f} +- {merit.std() / len(ranks) ** 0.5:.4f}",
+            flush=True,
+        )
 
 
 def text(data: Path, out: Path, models: tuple[str | None, ...] = (None, TEXT_MODEL), count: int = 500) -> None:
@@ -71,12 +76,17 @@ def text(data: Path, out: Path, models: tuple[str | None, ...] = (None, TEXT_MOD
     wanted = both[both.id_1.isin(cold)].groupby("id_1").id_2.agg(set)
 
     def recall(lists: dict[int, list[int]]) -> float:
-        return 100 * np.mean([len(partners.intersection(lists.get(node, []))) / len(partners) for node, partners in wanted.items()])
+        return 100 * np.mean(
+            [len(partners.intersection(lists.get(node, []))) / len(partners) for node, partners in wanted.items()]
+        )
 
     vectors = TfidfVectorizer().fit_transform(nodes.page_name + " " + nodes.page_type)
     cosines = (vectors[cold] @ vectors.T).toarray()
     cosines[np.arange(count), cold] = -1
-    print(f"TF-IDF: {recall(dict(zip(cold, np.argsort(-cosines, kind='stable')[:, :20].tolist(), strict=True))):.2f}", flush=True)
+    print(
+        f"TF-IDF: {recall(dict(zip(cold, np.argsort(-cosines, kind='stable')[:, :20].tolist(), strict=True))):.2f}",
+        flush=True,
+    )
     for model in models:
         kept, folder = links[~links.isin(cold).any(axis=1)], out / f"text-{model is not None}"
         mixture = link_moe.fit(kept, features=nodes, text_model=model, out=folder)
@@ -89,13 +99,23 @@ def text(data: Path, out: Path, models: tuple[str | None, ...] = (None, TEXT_MOD
 
 def contacts(data: Path, out: Path, **options: object) -> None:
     """The filtered MRR among atoms more than five bonds apart, on the graphs whose number ends in 9."""
-    atoms, bonds, touching = (pd.read_csv(data / "contacts" / f"{name}.csv.gz") for name in ("atoms", "bonds", "contacts"))
+    atoms, bonds, touching = (
+        pd.read_csv(data / "contacts" / f"{name}.csv.gz") for name in ("atoms", "bonds", "contacts")
+    )
     start, seen = time.monotonic(), (each[each.graph % 10 != 9] for each in (bonds, atoms, touching))
-    mixture = link_moe.fit(next(seen), features=next(seen), targets=next(seen), graph_id="graph", out=out / "contacts", **options)
+    mixture = link_moe.fit(
+        next(seen), features=next(seen), targets=next(seen), graph_id="graph", out=out / "contacts", **options
+    )
     print(f"trained in {(time.monotonic() - start) / 60:.1f} minutes", flush=True)
     atoms, bonds, touching = (each[each.graph % 10 == 9] for each in (atoms, bonds, touching))
-    touching = pd.concat([touching, touching.rename(columns={"source": "target", "target": "source"})]).drop(columns="hops")
-    pairs = touching[["graph", "source"]].drop_duplicates().merge(atoms[["graph", "node"]].rename(columns={"node": "target"}))
+    touching = pd.concat([touching, touching.rename(columns={"source": "target", "target": "source"})]).drop(
+        columns="hops"
+    )
+    pairs = (
+        touching[["graph", "source"]]
+        .drop_duplicates()
+        .merge(atoms[["graph", "node"]].rename(columns={"node": "target"}))
+    )
     new = {"graph": bonds, "features": atoms}
     hops = (1 / (np.exp(mixture.score(pairs, expert="sp", **new).score) - 0.05)).round()
     scored = mixture.score(pairs, details=True, **new).filter(regex="^score$|_logit$").assign(fewest_bonds=-hops)
@@ -103,7 +123,9 @@ def contacts(data: Path, out: Path, **options: object) -> None:
     rivals = dict(list(scored[scored.is_contact.isna()].groupby(["graph", "source"])))
     for model in scored.columns[3:-1]:
         ranks = []
-        for graph, source, own in scored.loc[scored.is_contact.notna(), ["graph", "source", model]].itertuples(index=False):
+        for graph, source, own in scored.loc[scored.is_contact.notna(), ["graph", "source", model]].itertuples(
+            index=False
+        ):
             theirs = rivals[graph, source][model].to_numpy() if (graph, source) in rivals else np.empty(0)
             ranks.append(1 + (theirs > own).sum() + (theirs == own).sum() / 2)
         print(f"{model}: {np.mean(1 / np.array(ranks)):.4f} over {len(ranks)} questions", flush=True)

@@ -4,18 +4,24 @@ import copy
 import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from link_moe.errors import naming_arguments
+from link_moe.errors import LinkMoeError, naming_arguments
+from link_moe.io.changes import Changes
 from link_moe.io.dataset import SideFiles
 from link_moe.io.features import features_given
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
-from link_moe.run.folder import Run
-from link_moe.serving.recommender import recommendations
+from link_moe.run.folder import BEFORE_UPDATE, Run
+from link_moe.server.launch import serve
+from link_moe.server.live import Live
+from link_moe.serving.evaluation import evaluation
+from link_moe.serving.explanation import Explanation, explanation
+from link_moe.serving.recommender import Wanted, recommendations
 from link_moe.serving.scoring import scored_table
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.training.scorer import Options
@@ -28,24 +34,108 @@ class Mixture:
 
     Attributes:
         experts: The registry names of its experts.
-        metrics: What `metrics.json` holds: `metrics["test"]["mixture"]["expected_mrr"]`.
+        metrics: What `metrics.json` holds: `metrics["test"]["mixture"]["expected_mrr"]`. After a change to the
+            graph, `metrics["before_update"]` counts the changes that those figures do not reflect.
     """
 
     @naming_arguments
     def __init__(self, run: str | Path | Run, accelerator: str = "cpu") -> None:
         self._run = run if isinstance(run, Run) else Run.open(run)
         self._label = self._run.label  # the user's own text, which `naming_arguments` leaves alone
-        self._session = self._run.session(accelerator)
+        self._session, self._update = self._run.session(accelerator), self._run.update
         self.experts: tuple[str, ...] = tuple(self._session.experts)
-        self.metrics: dict[str, dict[str, dict[str, float]]] = copy.deepcopy(self._run.metrics)
+        self.metrics: dict[str, Any] = copy.deepcopy(self._run.stored_metrics)
 
     def __repr__(self) -> str:
         return f"Mixture(experts={list(self.experts)}, graph={self._session.graph})"
 
     @naming_arguments
     def save(self, path: str | Path) -> None:
-        """Write a run folder, which `load`, the commands and the analyses open. It must be new or empty."""
+        """Write a run folder, which `load`, the commands and the analyses open. It must be new or empty.
+
+        After `add`, it may also be the folder that the mixture came from, if nothing else has changed that.
+        """
         self._run.save(Path(path))
+        if self._update is not None and self._update is not self._run.update:
+            with Run.changing(path) as run:
+                if run.manifest.update != self._run.manifest.update or run.manifest.models != self._run.manifest.models:
+                    raise LinkMoeError(f"{path}: the run has changed since it was loaded; load it again")
+                run.keep_update(self._update)
+            self._run = run
+
+    @naming_arguments
+    def add(
+        self,
+        links: Any = None,
+        *,
+        remove: Any = None,
+        features: Any = None,
+        source_features: Any = None,
+        target_features: Any = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
+        encoding: str = "utf-8",
+    ) -> "Mixture":
+        """Change the graph that this mixture serves on, without training, and return the mixture. `save` keeps that.
+
+        Args:
+            links: New links, in a table or as pairs, with any weights, times or labels. Their nodes may be new.
+            remove: Links to take out first.
+            features: Rows for new nodes, or in place of earlier rows.
+            source_features: Likewise, if the run learned from features of the sources.
+            target_features: Likewise, of the targets.
+            format: Of the files of links, in place of the one that a suffix names.
+            separator: What stands between their cells.
+            header: Whether their first row names the columns.
+            encoding: Of the text files.
+        """
+        given, written = features_given(features, source_features, target_features), ReadOptions.among(locals())
+        update = self._run.updated(
+            self._update, partial(Changes.read, links=links, remove=remove, features=given, written=written)
+        )
+        self._session, self._update = self._run.session_after(self._session, update), update
+        self.metrics[BEFORE_UPDATE] = update.tally._asdict()
+        return self
+
+    @naming_arguments
+    def evaluate(
+        self,
+        links: Any,
+        *,
+        top: int = 100,
+        source: str | int | None = None,
+        target: str | int | None = None,
+        relation: str | int | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
+        encoding: str = "utf-8",
+    ) -> pd.DataFrame:
+        """Judge the lists by links that were found later: a row for the mixture, each expert and each heuristic.
+
+        The columns are `precision@K`, `recall@K`, `ndcg@K` and `mrr`, each with the `_low` and `_high` of its 95%
+        interval. `attrs["counts"]` says how many links were `new`, `already_known`, or had `unknown_nodes`.
+
+        Args:
+            links: A table or a sequence of pairs. The other arguments describe it, as for `score`.
+            top: K, the length of the list.
+        """
+        return evaluation(
+            self._session, links, ReadOptions.among(locals()), self._run.split.reading, top, logged_progress
+        )
+
+    @naming_arguments
+    def explain(self, source: Any, target: Any, *, relation: str | None = None) -> Explanation:
+        """The reasons for one pair: its experts, its paths, and the known links that its score rests on."""
+        return explanation(self._session, source, target, relation)
+
+    @naming_arguments
+    def serve(
+        self, *, host: str = "127.0.0.1", port: int = 8000, token: str | None = None, allowed_hosts: Sequence[str] = ()
+    ) -> None:
+        """Answer over HTTP until interrupted, as `link-moe serve` does, but always for the graph as it is now."""
+        serve(lambda: Live.fixed(self._session, self._run.split.reading), host, port, token, allowed_hosts)
 
     @naming_arguments
     def score(
@@ -103,6 +193,10 @@ class Mixture:
         for_nodes: Any = None,
         relation: str | None = None,
         missing: float = 0.1,
+        among: Any = None,
+        exclude: Any = None,
+        include_known: bool = False,
+        neighbours: Any = None,
         graph: Any = None,
         features: Any = None,
         source_features: Any = None,
@@ -114,7 +208,7 @@ class Mixture:
     ) -> pd.DataFrame:
         """New links, best first, each with its `score`, `rank`, `probability`, experts and evidence.
 
-        No row is a known link, a known non-link or a self pair. By default the best 100 are listed.
+        No row is a known link unless asked for, a known non-link or a self pair. By default the best 100 are listed.
         Ids come back as text.
 
         Args:
@@ -123,6 +217,10 @@ class Mixture:
             for_nodes: A node's id, or several, to list for in place of every node; by default 10 links each.
             relation: List typed links of this relation alone.
             missing: The share of all true links that the graph is taken to lack. It sets the probabilities.
+            among: The ids that targets must be among, or a file with one on each line. All those pairs are scored.
+            exclude: Pairs to leave out, as `score` takes them.
+            include_known: Rank the known links too, each with itself hidden, and mark them in the column `known`.
+            neighbours: List for a node that is not in the graph and has links to these. Its id is `(new)`.
             graph: The links of another graph to list for, in any form that `fit` takes. Its nodes may be unseen.
             features: Of that graph's nodes, if the run learned from features.
             source_features: Of its sources, if the run learned from those.
@@ -136,7 +234,27 @@ class Mixture:
         session = self._run.session_on(
             self._session, graph, features_given(features, source_features, target_features), written
         )
-        return recommendations(session, top, per_node, for_nodes, relation, missing, logged_progress)
+        if neighbours is not None:
+            if for_nodes is not None or graph is not None:
+                raise LinkMoeError("--neighbours describes a new node of this graph; leave out `for_nodes` and --graph")
+            for_nodes = next(
+                name for name in ("(new)" + "'" * turn for turn in count()) if not session.served.nodes.find_one(name)
+            )
+            update = self._run.updated(self._update, lambda _, nodes: Changes.of_newcomer(for_nodes, nodes, neighbours))
+            session = self._run.session_after(session, update)
+        wanted = Wanted(
+            top,
+            per_node,
+            for_nodes,
+            relation,
+            missing,
+            among,
+            exclude,
+            include_known,
+            self._run.split.reading,
+            encoding,
+        )
+        return recommendations(session, wanted, logged_progress)
 
 
 def load(run: str | Path, accelerator: str = "cpu") -> Mixture:

@@ -117,6 +117,7 @@ def _contents(run: Run, session: Session) -> dict[str, Any]:
         "counts": counts,
         "stated": stated if stated in comparison else None,
         "tested": tested,
+        "update": run.update and str(run.update.tally),
         "graph": run.split.graph,
         "new_graph": ranking_set.has_new_nodes and ranking_set.graph,
         "left_out": [name for name in manifest.config.experts if name not in study.experts],

@@ -148,6 +148,9 @@ def _recommend(parser: Parser) -> None:
     add("--per-node", "K", "How many for each node. With --top, the best of those.", int)
     parser.add_argument("--for", action="append", metavar="NODE", help="List for this node alone. May be repeated.")
     add("--relation", "NAME", "List typed links of this relation alone.")
+    add("--among", "FILE", "Keep the targets to these ids, one on each line, and score all of those pairs.")
+    add("--exclude", "FILE", "A table of pairs to leave out.")
+    parser.add_argument("--include-known", action="store_true", help="Rank the known links too, and mark them.")
     missing = "The share of all true links that the graph is taken to lack. It sets the probabilities, not the order."
     add("--missing", "SHARE", missing, float, default=0.1)
     add("--out", "FILE", f"{_OUT} .graphml or .gexf adds the known links among the listed nodes.")
@@ -169,6 +172,46 @@ def _score(parser: Parser) -> None:
     _kind(parser)
     _columns(parser)
     _file(parser, "DATA or, with a RUN, of --pairs")
+
+
+def _evaluate(parser: Parser) -> None:
+    parser.add("run", "RUN", _RUN)
+    parser.add("--links", "FILE", "A table of the links that were found later.", required=True)
+    parser.add("--top", "K", "The length of the list.", int, default=100)
+    parser.add("--out", "FILE.json", "Also write the figures there.")
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+    _columns(parser)
+    _file(parser, "--links")
+
+
+def _explain(parser: Parser) -> None:
+    parser.add("run", "RUN", _RUN)
+    parser.add("source", "SOURCE", "The id of one end. Put -- before ids that start with a dash.")
+    parser.add("target", "TARGET", "The id of the other.")
+    parser.add("--relation", "NAME", "For typed links.")
+    parser.add("--out", "FILE", "Also draw it as .html, or write it as .json.")
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+
+
+def _update(parser: Parser) -> None:
+    parser.add("run", "RUN", _RUN)
+    parser.add("--links", "FILE", "Links to add, with any weights, times or labels. Their nodes may be new.")
+    parser.add("--remove", "FILE", "Links to take out first.")
+    parser.add("--features", "FILE", "Rows for new nodes, or in place of earlier rows.")
+    _sides(parser)
+    _columns(parser)
+    _file(parser, "the files of links")
+
+
+def _serve(parser: Parser) -> None:
+    parser.epilog = "An address other than this machine's own needs a token in $LINK_MOE_TOKEN."
+    parser.add("run", "RUN", _RUN)
+    parser.add("--host", "ADDRESS", "The address to listen on.", default="127.0.0.1")
+    parser.add("--port", "N", "The port, or 0 for any free one.", int, default=8000)
+    parser.add_argument(
+        "--allow-host", action="append", metavar="NAME", help="A further name of this server. May be repeated."
+    )
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
 
 
 def _query(parser: Parser) -> None:
@@ -247,9 +290,13 @@ def _kind(parser: Parser) -> None:
     parser.add("--label", "COLUMN", "The column that is above 0 for links, or none if all rows are.", str | int)
     parser.add("--non-links", "FILE", "Pairs that are known not to be links.")
     parser.add("--weight", "COLUMN", "The column of weights, or none; by default one with a usual name.", str | int)
+    _sides(parser)
+    parser.add("--text-model", "NAME", "Embed the features' text with this sentence model, which may be downloaded.")
+
+
+def _sides(parser: Parser) -> None:
     parser.add("--source-features", "FILE", "As --features, for the sources of a two-sided graph alone.")
     parser.add("--target-features", "FILE", "For its targets, likewise.")
-    parser.add("--text-model", "NAME", "Embed the features' text with this sentence model, which may be downloaded.")
 
 
 def _columns(parser: Parser, typed: bool = True) -> None:
@@ -287,6 +334,10 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None] | None, str]] = {
     "run": (_run, "Train the experts and the gate on a graph, evaluate them, and save the mixture."),
     "recommend": (_recommend, "List the links that a graph most likely lacks, with the reasons."),
     "score": (_score, "Score pairs of nodes, with a saved mixture or the pretrained predictor."),
+    "explain": (_explain, "Say why a pair gets its score."),
+    "evaluate": (_evaluate, "Judge a run on links that were found later."),
+    "update": (_update, "Add links, nodes and features to a run, or remove links, without training."),
+    "serve": (_serve, "Answer over HTTP, with a page to explore the links."),
     "query": (_query, "Answer a query of several hops over typed links, with and, or and not."),
     "split": (_split, "Write the split that `run` would use, as a split folder."),
     "report": (_report, "Write what a run learned as one HTML page that opens offline."),

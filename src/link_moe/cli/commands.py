@@ -4,9 +4,10 @@ Each imports what it needs when it needs it: `split` loads no library that train
 """
 
 import logging
+import os
 import sys
 from contextlib import nullcontext
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,13 +54,16 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
 def recommend(run: str, out: str | None, **given: Any) -> None:
     from link_moe.cli.results import print_links
     from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph
-    from link_moe.serving.recommender import recommendations
+    from link_moe.serving.recommender import Wanted, recommendations
 
-    spare_inputs(out, run, *map(given.get, ("graph", "non_links", *_FEATURES)), run=run)
+    spare_inputs(out, run, *map(given.get, ("graph", "non_links", "among", "exclude", *_FEATURES)), run=run)
     as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
-    session = _opened(run, given, ("source", "target"), of_graph=("format", "separator", "header"))[0]
-    top, per_node, nodes, missing = (given[name] for name in ("top", "per_node", "for", "missing"))
-    table = recommendations(session, top, per_node, nodes, relation, missing, progress)
+    asked = {
+        name: given[name] for name in ("top", "per_node", "missing", "among", "exclude", "include_known", "encoding")
+    }
+    wanted = Wanted(for_nodes=given["for"], relation=relation, **asked)
+    session, like, _ = _opened(run, given, ("source", "target"), of_graph=("format", "separator", "header"))
+    table = recommendations(session, replace(wanted, like=like), progress)
     if out is not None and as_graph:
         write_graph(table, session.served.known, session.served.nodes, out)
     else:
@@ -104,6 +108,75 @@ def _opened(
     run, written = Run.open(name), ReadOptions.among({flag: given[flag] for flag in (*of_graph, "encoding")})
     session = run.session_on(run.session(given["accelerator"]), given["graph"], features, written)
     return session, run.split.reading, flags
+
+
+def evaluate(run: str, links: str, top: int, out: str | None, accelerator: str, **given: Any) -> None:
+    from link_moe.cli.results import print_evaluation
+    from link_moe.files import write_json
+    from link_moe.run.folder import Run
+    from link_moe.serving.evaluation import evaluation
+    from link_moe.tasks.dataset import ReadOptions
+
+    spare_inputs(out, links, run=run)
+    _require_suffix(out, ".json")
+    opened = Run.open(run)
+    table = evaluation(
+        opened.session(accelerator), links, ReadOptions.among(given), opened.split.reading, top, progress
+    )
+    if out is not None:
+        write_json(Path(out), table.to_dict("index") | table.attrs)
+    print_evaluation(table)
+
+
+def explain(run: str, source: str, target: str, relation: str | None, out: str | None, accelerator: str) -> None:
+    from link_moe.analysis.explanation_page import page_of
+    from link_moe.api import load
+    from link_moe.cli.terminal import printable
+    from link_moe.files import write_json, writing
+
+    spare_inputs(out, run=run)
+    _require_suffix(out, ".html", ".json")
+    found = load(run, accelerator).explain(source, target, relation=relation)
+    if out is not None and out.lower().endswith(".json"):
+        write_json(Path(out), found.to_dict())
+    elif out is not None:
+        with writing(Path(out)) as file:
+            file.write(page_of(found).encode())
+    print("\n".join(map(printable, found.sentences)))
+
+
+def update(run: str, links: str | None, remove: str | None, **given: Any) -> None:
+    from link_moe.io.changes import Changes
+    from link_moe.run.folder import Run
+    from link_moe.tasks.dataset import ReadOptions
+
+    if links == remove == "-":
+        raise LinkMoeError("standard input cannot hold both --links and --remove")
+    changes = partial(
+        Changes.read, links=links, remove=remove, features=_features(given), written=ReadOptions.among(given)
+    )
+    with Run.changing(run) as opened:
+        before, found = opened.update, opened.updated(opened.update, changes)
+        if made := found.tally.since(None if before is None else before.tally):
+            opened.keep_update(found)
+    graph = found.served.known
+    print(f"{run}: {made}; the graph has {graph.num_nodes:,} nodes and {graph.num_links:,} links")
+    if made:
+        log.info("The figures in metrics.json and in the report are from before the update, and are marked so.")
+
+
+def serve(run: str, host: str, port: int, allow_host: list[str] | None, accelerator: str) -> None:
+    from link_moe.server import launch
+    from link_moe.server.live import Live
+
+    launch.serve(
+        partial(Live.following, run, accelerator), host, port, os.environ.get("LINK_MOE_TOKEN"), allow_host or ()
+    )
+
+
+def _require_suffix(out: str | None, *suffixes: str) -> None:
+    if out is not None and Path(out).suffix.lower() not in suffixes:
+        raise LinkMoeError(f"{out}: that format is not written; end the name in {' or '.join(suffixes)}")
 
 
 def query(run: str, text: str | None, train: int | None, evaluate: str | None, out: str | None, **given: Any) -> None:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from link_moe.cli.terminal import print_table
+from link_moe.cli.terminal import print_table, printable
+from link_moe.errors import counted
 from link_moe.io.output import write_table
 from link_moe.serving.cold_start import COLD_RECALL
 from link_moe.serving.list_metrics import ROWS_PER_NODE, USER_METRICS
@@ -30,8 +31,24 @@ def print_links(table: pd.DataFrame, out: str | None) -> None:
 def _readable(column: str, cell: Any) -> str:
     if isinstance(cell, float):
         return f"{cell:.1%}" if column == "probability" else f"{cell:.2f}"
-    # An id must not send commands to the terminal.
-    return "" if cell is pd.NA else "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(cell))
+    return "" if cell is pd.NA else printable(str(cell))
+
+
+def print_evaluation(table: pd.DataFrame) -> None:
+    names, counts = list(table.columns[::3]), table.attrs["counts"]
+    ordered = table.iloc[[0, *(1 + (-table.iloc[1:, 0].to_numpy()).argsort(kind="stable"))]] * 100
+    cells = ["{:.1f} ({:.1f} to {:.1f})".format(*each) for each in ordered.to_numpy().reshape(-1, 3)]
+    print(f"Against {counted(counts['new'], 'new link')}, in percent, with 95% intervals")
+    print_table(
+        [["model", *names], *([model, *cells[4 * row : 4 * row + 4]] for row, model in enumerate(ordered.index))],
+        numbers=True,
+    )
+    print(
+        f"\nLeft out: {counts['already_known']:,} known already, "
+        f"{counts['unknown_nodes']:,} with a node that the run lacks"
+        + f", {counts['impossible']:,} that cannot be links" * bool(counts["impossible"])
+        + f". The candidates hold {counts['among_candidates']:,} of the new links."
+    )
 
 
 def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
@@ -87,9 +104,7 @@ def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
     if count := manifest.evaluation[last].non_links:
         print(f"vs non-links: the AUROC of the {last} links against {count:,} held-out known non-links")
     if count := manifest.evaluation[last].cold_nodes:
-        print(
-            f"new nodes: Recall@{ROWS_PER_USER} of the test links of {count:,} nodes that had all their other links hidden"
-        )
+        print(f"new nodes: Recall@{ROWS_PER_USER} of the test links of {count:,} nodes with their other links hidden")
     if lists := manifest.evaluation[last].lists:
         _print_lists(manifest.evaluation[last].links, lists, {model: metrics[last][model] for model in models})
 

@@ -16,6 +16,11 @@ def print_table(rows: Sequence[Sequence[str]], numbers: bool = False) -> None:
         print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip())
 
 
+def printable(text: str) -> str:
+    """An id must not send commands to the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 @contextmanager
 def progress(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
     """A bar on a terminal, and everywhere one line when the stage is done."""

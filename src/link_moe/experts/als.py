@@ -8,8 +8,8 @@ from scipy import sparse
 
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.training_free import CollaborativeFilter, Factors, Interactions, Scores, rank_for
-from link_moe.graph import GraphShape, Pairs
-from link_moe.kernels.rows import row_dots, summed_rows
+from link_moe.graph import GraphShape
+from link_moe.kernels.rows import summed_by_dots, summed_rows
 
 _CONJUGATE_STEPS, _MOST_IN_64_BITS = 3, 400_000
 
@@ -54,12 +54,11 @@ class ALS(CollaborativeFilter):
 
     def _improved(self, own: np.ndarray, other: np.ndarray, links: sparse.csr_array) -> np.ndarray:
         """The rows' systems are solved side by side."""
-        cells = Pairs(*torch.from_numpy(np.array(links.tocoo().coords, np.int64)))
+        confidence = sparse.csr_array((self.alpha * links.data, links.indices, links.indptr), links.shape)
         gram = torch.from_numpy(other).T @ torch.from_numpy(other) + self.ridge * torch.eye(self.width)
 
         def applied(vectors: torch.Tensor) -> torch.Tensor:
-            fits = self.alpha * links.data * row_dots(vectors.numpy(), other, cells).astype(other.dtype)
-            extra = summed_rows(sparse.csr_array((fits, links.indices, links.indptr), links.shape), other)
+            extra = summed_by_dots(confidence, vectors.numpy(), other)
             return torch.from_numpy(extra).addmm_(vectors, gram)
 
         found = torch.from_numpy(own)

@@ -48,6 +48,9 @@ class LinkModel(PairScorer):
     # How many pairs `decode` gets at once in scoring.
     pairs_per_decode: ClassVar[int] = 4096
 
+    # Whether masking a link changes nothing for it.
+    _reads_links_only_in_prepare: ClassVar[bool] = False
+
     def __init__(
         self,
         lr: float = 0.01,
@@ -205,6 +208,14 @@ class EncodedGraph:
         with expert._evaluating():
             logits = ranks.mapped(decoded, range(0, len(pairs), size)) or [torch.empty(0, dtype=torch.float64)]
         return expert._require_finite(logits[0] if len(logits) == 1 else torch.cat(logits))
+
+    def masked(self, rest: Graph) -> "EncodedGraph":
+        """On a graph that lacks a few links. What `prepare` made of the whole graph is kept, as in masking."""
+        other, prepared = EncodedGraph(self.expert, rest), self._encoded[1]
+        prepared = rest.to(prepared.device).attach(**prepared.attached)
+        with self.expert._evaluating():
+            other._encoded = self.expert.encode(prepared), prepared
+        return other
 
     def proposed_keys(self, count: int) -> np.ndarray:
         """The `Graph.keys` of the expert's proposals, in no order."""

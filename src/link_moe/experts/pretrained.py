@@ -119,7 +119,7 @@ class Pretrained(TrainingFree):
     def _described(self, graph: Graph, pairs: Pairs) -> Tensor:
         filtered = zip(self.filters, graph.attached["filters"], strict=True)
         logits = [each.decode(None, prepared, pairs).float()[None] for each, prepared in filtered]
-        return torch.cat([torch.from_numpy(graph.attached["pair_features"](pairs)).T, *logits]).T
+        return torch.cat([torch.from_numpy(graph.attached["pair_features"](pairs, graph)).T, *logits]).T
 
     def _with_network(self, rows: Tensor) -> Tensor:
         """The standardised rows, and then the network's logit. It knows no pair whose ends are neighbours."""

@@ -113,7 +113,7 @@ class Ranker(LinkModel):
         return graph.attach(pair_features=self.features.prepare(graph.to("cpu"), self.method.fitted(graph)))
 
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
-        features = torch.from_numpy(graph.attached["pair_features"](pairs.to("cpu"))).to(self.device)
+        features = torch.from_numpy(graph.attached["pair_features"](pairs.to("cpu"), graph)).to(self.device)
         return torch.cat([self._member_scores(rows).mean(dim=0) for rows in features.split(_ROWS_AT_ONCE)])
 
     def propose(self, state: None, graph: Graph, count: int) -> Pairs | None:

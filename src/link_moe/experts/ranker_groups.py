@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 
 from link_moe.experts.ranker_methods import Examples, LinkMethod, Settings
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.blocks import RankerBlock
+from link_moe.heuristics.blocks import RankerBlock, blocks_needed
 from link_moe.heuristics.history import History
 from link_moe.heuristics.pair_features import Memory, PairFeatures, RoleFeatures, RuleFeatures, UntypedFeatures
 from link_moe.heuristics.paths import roles_of
@@ -55,7 +55,7 @@ class GroupMethod(nn.Module):
     def batches(self, graph: Graph, examples: Examples, spread: Tensor, rng: np.random.Generator) -> Iterator[Examples]:
         draws = [(len(examples.links), self.settings.batch_size or _GROUPS_PER_STEP)]
         for [rows] in random_rows(draws, self.steps(graph), rng, examples.links.device):
-            yield Examples(*(part[rows] for part in examples[:3]), examples.denied)
+            yield Examples(examples.links[rows], examples.non_links[rows], examples.weight[rows], examples.denied)
 
     def loss(self, positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
         """A softmax within each ranking group, and a little cross-entropy to make two groups' logits comparable."""
@@ -76,7 +76,7 @@ class EventMethod(GroupMethod):
 
     @staticmethod
     def blocks_for(shape: GraphShape) -> list[RankerBlock]:
-        return [History(), *[Similarity.for_shape(shape)] * bool(shape.num_features)]
+        return blocks_needed(shape, {History: True, Similarity: shape.num_features})
 
     def examples(self, graph: Graph, features: PairFeatures, rng: np.random.Generator) -> Iterator[Examples]:
         """From the later half, whose past is most like that of the events to come."""
@@ -94,10 +94,7 @@ class TargetMethod(GroupMethod):
 
     @staticmethod
     def blocks_for(shape: GraphShape) -> list[RankerBlock]:
-        return [
-            kind.for_shape(shape)
-            for kind in [Structure, *[Similarity] * bool(shape.num_features), *[Direction] * shape.directed]
-        ]
+        return blocks_needed(shape, {Structure: True, Similarity: shape.num_features, Direction: shape.directed})
 
     def __init__(self, shape: GraphShape, settings: Settings, limits: dict[str, Any]) -> None:
         super().__init__(shape, settings, limits)
@@ -133,8 +130,8 @@ class TripleMethod(GroupMethod):
 
     @staticmethod
     def blocks_for(shape: GraphShape) -> list[RankerBlock]:
-        more = [*[Similarity] * bool(shape.num_features), *[Recency] * shape.timed]
-        return [RuleFeatures(), RoleFeatures(), UntypedFeatures(), *(kind.for_shape(shape) for kind in more)]
+        more = blocks_needed(shape, {Similarity: shape.num_features, Recency: shape.timed})
+        return [RuleFeatures(), RoleFeatures(), UntypedFeatures(), *more]
 
     @staticmethod
     def limits_for(shape: GraphShape) -> dict[str, Any]:
@@ -148,7 +145,8 @@ class TripleMethod(GroupMethod):
         return Memory(*(table.cpu().numpy() for table in self.buffers()))
 
     def examples(self, graph: Graph, features: PairFeatures, rng: np.random.Generator) -> Iterator[Examples]:
-        left, folds = self.limits["links"], [] if graph.link_times is None else list(time_folds(graph, 10))
+        left, folds = self.limits["links"], list[tuple[Graph | None, Pairs]]()
+        folds += [] if graph.link_times is None else time_folds(graph, 10)
         for earlier, hidden in (folds or [(None, links) for links in link_folds(graph, 10, rng)])[
             : self.settings.most_folds
         ]:

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 
 from link_moe.experts.memory import Footprint, feature_values
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.blocks import RankerBlock, by_size
+from link_moe.heuristics.blocks import RankerBlock, blocks_needed, by_size
 from link_moe.heuristics.link_values import Activity, Denials, Weights
 from link_moe.heuristics.lookalikes import Lookalikes, suggested_partners
 from link_moe.heuristics.pair_features import PairFeatures
@@ -86,7 +86,7 @@ class LinkMethod(nn.Module):
             Weights: shape.weighted,
             Denials: shape.has_non_links,
         }
-        return [kind.for_shape(shape) for kind, is_needed in needed.items() if is_needed]
+        return blocks_needed(shape, needed)
 
     @staticmethod
     def limits_for(shape: GraphShape) -> dict[str, Any]:
@@ -104,7 +104,8 @@ class LinkMethod(nn.Module):
             self.shift, self.scale, self.basis = map(torch.tensor, weights)
 
     def fitted(self, graph: Graph) -> Content | None:
-        return graph.features and shared_content(graph.features, *(each.cpu().numpy() for each in self.buffers()))
+        weights = (each.cpu().numpy() for each in self.buffers())
+        return None if graph.features is None else shared_content(graph.features, *weights)
 
     def folds(self, graph: Graph, rng: np.random.Generator) -> Iterator[Fold]:
         """A fold is at most a tenth of the links. Of a large graph it takes only some folds, and a sample of each."""

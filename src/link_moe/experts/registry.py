@@ -38,7 +38,8 @@ def expert_class(name: str) -> "type[Expert]":
     """As a Lightning module."""
     from link_moe.experts.trainable import trainable
 
-    return trainable(scoring_class(name))
+    found: type = scoring_class(name)
+    return trainable(found)
 
 
 def scoring_class(name: str) -> "type[LinkModel]":

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from link_moe.experts import ranker
 from link_moe.experts.base import Expert
 from link_moe.experts.ranker_methods import Examples
 from link_moe.graph import Graph
+from link_moe.nn.losses import above_non_links
 from link_moe.training.model_names import installed_experts
-
-_DENIED_WEIGHT = 4.0
 
 
 class Ranker(ranker.Ranker, Expert):
@@ -32,8 +30,7 @@ class Ranker(ranker.Ranker, Expert):
         rows = [batch.links, batch.non_links.flatten(0, -2), batch.denied]
         links, non_links, denied = self._member_scores(torch.cat(rows)).float().split([*map(len, rows)], dim=1)
         loss = self.method.loss(links, non_links, batch.weight)
-        if len(batch.denied):  # among all the non-links these few would not be noticed
-            loss = loss + _DENIED_WEIGHT * softplus(denied[:, None] - links[..., None]).mean()
+        loss = loss + above_non_links(links, denied) if len(batch.denied) else loss
         self.log("train/loss", loss, on_step=True, on_epoch=False, batch_size=len(batch.links))
         return loss * self.members
 

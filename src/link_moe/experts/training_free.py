@@ -166,6 +166,7 @@ class CollaborativeFilter(TrainingFree):
     """
 
     version: ClassVar[int] = 1  # raise it with any change to the scores: a stored gate was fitted to them
+    _reads_links_only_in_prepare = True
     unit: ClassVar[float] = 0.01
     cost: ClassVar[tuple[float, float]] = (30, 4)  # microseconds for each node, nanoseconds for each walk of two steps
 

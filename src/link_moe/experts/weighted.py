@@ -19,6 +19,7 @@ class WeightedCommonNeighbours(TrainingFree):
     strength is the root of its weight, as Lü & Zhou 2010 found weak ties to count for more than their weights say.
     """
 
+    _reads_links_only_in_prepare = True
     shares_out: ClassVar[bool] = False
 
     def prepare(self, graph: Graph) -> Graph:

@@ -20,6 +20,7 @@ from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.tasks.choice import task_of
 from link_moe.tasks.metrics import expected_reciprocal_ranks
 from link_moe.tasks.ranking import QueryGroups, RankingSet, Role
+from link_moe.tasks.split import DENIED
 from link_moe.tasks.triple_negatives import drawn_by_importance
 from link_moe.training.batches import Epochs, WholeSet
 
@@ -90,7 +91,8 @@ class GateData(LightningDataModule):
     If the sets hold held-back training links, those play the part of the validation links throughout.
     In complete ranking groups a link meets its own negatives, with all the experts and again without those
     `left_out` on unseen nodes. `heuristics` is the block that the sets' heuristics come from.
-    The `training_free` experts lead the mixture only where they are clearly the best.
+    The `training_free` experts lead the mixture only where they are clearly the best. `denied` holds the validation
+    share of any known non-links.
     """
 
     def __init__(
@@ -111,6 +113,7 @@ class GateData(LightningDataModule):
         self.is_trained = [name not in training_free for name in experts]
         held_back = HELD_BACK["valid"] in sets
         self._links, self._negatives = (sets[other if held_back else name] for name, other in HELD_BACK.items())
+        self.denied = None if held_back or DENIED["valid"] not in sets else sets[DENIED["valid"]].inputs
         self.fold = fold if share is None else None
         self.share = None if share is None else require_share(share)
         self.graph = self._links.ranking_set.graph

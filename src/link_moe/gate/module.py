@@ -1,6 +1,7 @@
 """The training of the default gate."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,14 @@ from link_moe.gate.data import GateBatch, GroupedBatch
 from link_moe.gate.default import DefaultGate
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.trainable import TrainableGate
-from link_moe.nn.losses import even_odds_offset, even_odds_slope, own_softmax_ranking
+from link_moe.nn.losses import above_non_links, even_odds_offset, even_odds_slope, own_softmax_ranking
+from link_moe.tasks.metrics import AUROC
 
 _PRIOR_POWER, _PRIOR_STRENGTH = 4.0, 3.0  # an expert's weight starts, and tends to stay, at its MRR to this power
 _MOST_FALLBACK = 0.8
 _ENOUGH_LINKS = 100
 _OTHERS_AT_FIRST, _CLEAR_LEAD = 0.04, 2.0  # a share of G, and a standard score
+_DENIED_PER_STEP = 256
 _HEAD, _TOP_POWER = 300, 0.75
 _PULL_ON_WEIGHTS, _PULL_ON_SCORES = 0.3, 30.0  # toward the start, as so many links would pull
 
@@ -94,6 +97,9 @@ class GateModule(DefaultGate, TrainableGate):
     def training_step(self, batch: GateBatch) -> Tensor:
         mixtures = zip(self.training_logits(batch.positives), self.training_logits(batch.negatives), strict=True)
         loss = torch.stack([self._loss(batch, *logits) for logits in mixtures]).mean()
+        if (denied := self._data.denied) is not None:
+            some = denied.take(torch.randperm(len(denied))[:_DENIED_PER_STEP].numpy()).to(self.device)
+            loss = loss + above_non_links(self(batch.positives), self(some))
         self._log_loss(loss, len(batch.positives))
         return loss
 
@@ -120,9 +126,7 @@ class GateModule(DefaultGate, TrainableGate):
         if self.current_epoch + 1 == trainer.max_epochs or self.global_step == trainer.max_steps or trainer.should_stop:
             positives, negatives, weight = self._data.whole
             self.fallback.zero_()
-            self._fall_back(
-                self._data.whole.reciprocal_ranks(self.score(positives), self.score(negatives), self.rivals)
-            )
+            self._fall_back(self._merits(self.score))
             scores = self.score(positives), self.score(negatives)
             if self.curves is not None:  # the loss cared for the top of a list alone
                 slope, fixed = even_odds_slope(*scores, weight), float(self.shift.detach() + self.offset)
@@ -160,9 +164,17 @@ class GateModule(DefaultGate, TrainableGate):
 
     def _experts_ranks(self) -> Tensor:
         """[M, links]."""
-        positives, negatives = (each.where_available(each.logits, -torch.inf).T for each in self._data.whole[:2])
-        ranks = partial(self._data.whole.reciprocal_ranks, draws=self.rivals)
-        return torch.stack(list(map(ranks, positives, negatives)))
+
+        def alone(expert: int, inputs: GateInputs) -> Tensor:
+            return inputs.where_available(inputs.logits, -torch.inf)[:, expert]
+
+        return torch.stack([self._merits(partial(alone, expert)) for expert in range(len(self._data.experts))])
+
+    def _merits(self, score: Callable[[GateInputs], Tensor]) -> Tensor:
+        """Each link's reciprocal rank, plus the share of any known non-links that it outscores."""
+        whole, denied = self._data.whole, self._data.denied
+        merits = whole.reciprocal_ranks(links := score(whole.positives), score(whole.negatives), self.rivals)
+        return merits if denied is None else merits + AUROC().per_positive(links.contiguous(), score(denied))
 
 
 @torch.no_grad()

@@ -361,6 +361,39 @@ class Graph:
         keys = np.insert(self._keys, places, added)
         return self._changed(attached=MappingProxyType({}), _keys=keys, _weights=weights, _times=times)
 
+    def with_rows(self, links: Pairs, weights: np.ndarray | None, times: np.ndarray | None) -> "Graph":
+        """With further rows of its data. One without a weight gets the median, and one without a time comes last."""
+        if not len(links):
+            return self
+        rows, extras = Pairs.concat(self.links.to("cpu"), links), self.extras
+        if self.link_weights is not None:
+            usual = np.median(self.link_weights) if self.num_links else 1
+            weights = np.append(self.link_weights, np.full(len(links), usual) if weights is None else weights)
+        if self.link_times is not None:
+            last = np.max(self.link_times if extras.event_times is None else extras.event_times, initial=-1e300)
+            times = np.full(len(links), np.nextafter(last, np.inf)) if times is None else times
+            if extras.events is not None and extras.event_times is not None:
+                apart = np.not_equal(*links.ends())
+                events, when = (
+                    np.vstack([extras.events, self.pairs_of(self.keys(links)).array()[apart]]),
+                    np.append(extras.event_times, times[apart]),
+                )
+                order = np.unique(np.column_stack([when, events]), axis=0, return_index=True)[1]
+                extras = replace(extras, events=events[order], event_times=when[order])
+            times = np.append(self.link_times, times)
+        entries = self._entries(
+            _columns(self.pairs_of(self.keys(rows))),
+            None if self._weights is None else weights,
+            None if self._times is None else times,
+        )
+        return self._changed(attached=MappingProxyType({}), extras=extras, **entries)
+
+    def renumbered(self, new: np.ndarray, num_nodes: int, side: np.ndarray | None) -> "Graph":
+        """Node i becomes `new[i]` of so many. It has no features."""
+        kinds: dict[str, Any] = {"edge_type": self.edge_type, "num_relations": self.num_relations, "side": side}
+        kinds |= {"edge_weight": self._weights, "edge_time": self._times, "extras": self.extras.renumbered(new)}
+        return Graph(new[self._space.unpack(self._keys)[:2]], num_nodes, directed=self.directed, **kinds)
+
     def attach(self, **work: Any) -> "Graph":
         """This graph with more entries in `attached`. For `Expert.prepare`."""
         return self._changed(_ON_HOST, attached=MappingProxyType({**self.attached, **work}))

@@ -59,7 +59,7 @@ class Description(NamedTuple):
     from_target: Sequence[np.ndarray] = ()
 
 
-Describe = Callable[[Pairs], Description]
+Describe = Callable[..., Description]
 
 
 class RankerBlock:
@@ -74,6 +74,8 @@ class RankerBlock:
     columns: ClassVar[tuple[str, ...]]
     about_pair: ClassVar[Mapping[str, str]] = {}
     about_end: ClassVar[Mapping[str, str]] = {}
+    # Whether its function also takes a graph with a few links less. It then finds the paths again, and keeps the rest.
+    follows_graph: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         ends = (f"{end}.{name}" for end in ENDS for name in " ".join(cls.about_end).split())
@@ -88,11 +90,12 @@ class RankerBlock:
         """`fitted` is what the ranker keeps of its training graph. By default that is this graph."""
         raise NotImplementedError
 
-    def prepare(self, graph: Graph, fitted: Any = None) -> Callable[[Pairs], np.ndarray]:
+    def prepare(self, graph: Graph, fitted: Any = None) -> Callable[..., np.ndarray]:
         describe = self.describer(graph, fitted)
 
-        def table(pairs: Pairs) -> np.ndarray:
-            whole, source, target = describe(pairs)
+        def table(pairs: Pairs, now: Graph = graph) -> np.ndarray:
+            is_changed = self.follows_graph and now.num_links != graph.num_links
+            whole, source, target = describe(pairs, now.simple()) if is_changed else describe(pairs)
             rows = np.array([*whole, *source, *target], np.float32)
             if source and not graph.directed:
                 first, second = rows[len(whole) : -len(target)], rows[-len(target) :]
@@ -101,6 +104,10 @@ class RankerBlock:
             return rows.T
 
         return table
+
+
+def blocks_needed(shape: GraphShape, needed: Mapping[type[RankerBlock], Any]) -> list[RankerBlock]:
+    return [kind.for_shape(shape) for kind, is_needed in needed.items() if is_needed]
 
 
 def _swapped(graph: Graph, pairs: Pairs, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -26,13 +26,11 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 
 
 class Weights(RankerBlock):
-    """For weighted links. Each column compares a weighted sum with the plain one, so it is 0 where weights are equal."""
+    """For weighted links. A column compares a weighted sum with the plain one, so equal weights make it 0."""
 
     name = "weights"
     version = 1
-    about_pair: ClassVar = {
-        "cn cn_sharp ra cosine": "Common neighbours by the weights' roots and by the weights, RA, and the cosine."
-    }
+    about_pair: ClassVar = {"cn cn_sharp ra cosine": "CN by the weights' roots and by the weights, RA, and the cosine."}
     about_end: ClassVar = {
         "mean top": "The mean and the largest weight of its links.",
         "common_share": "The share of its weight that goes to the common neighbours.",

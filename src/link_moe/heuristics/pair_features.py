@@ -116,13 +116,13 @@ class PairFeatures:
     def places_of(self, names: Sequence[str]) -> list[int]:
         return [self.columns.index(name) for name in names]
 
-    def prepare(self, graph: Graph, fitted: Any = None) -> Callable[[Pairs], np.ndarray]:
+    def prepare(self, graph: Graph, fitted: Any = None) -> Callable[..., np.ndarray]:
         tables = [block.prepare(graph, fitted) for block in self.blocks]
 
-        def joined(pairs: Pairs) -> np.ndarray:
+        def joined(pairs: Pairs, now: Graph = graph) -> np.ndarray:
             rows = np.empty((len(self.columns), len(pairs)), np.float32)
             for places, table in zip(self._places, tables, strict=True):
-                rows[places] = table(pairs).T
+                rows[places] = table(pairs, now).T
             return rows.T
 
         return joined

@@ -23,6 +23,7 @@ class Resemblance(RankerBlock):
 
     name = "resemblance"
     version = 1
+    follows_graph = True
     about_end: ClassVar = {
         "resource": "The sum over the voters of their resource allocation with it, each divided by its degree.",
         "log_likeness_share mean_likeness likeness_share": "The votes, against those of all nodes and per voter.",
@@ -56,13 +57,14 @@ class Resemblance(RankerBlock):
         gram, unit = gram_of(to_hubs), max(graph.degree[hubs].mean(), 1)
         regressions = [ease(gram, ridge * unit) for ridge in _RIDGES]
 
-        def describe(pairs: Pairs) -> Description:
+        def describe(pairs: Pairs, now: Graph = graph) -> Description:
+            rows = to_hubs if now is graph else kept_rows(now.adjacency()[:, hubs])
             both = Pairs.concat(pairs, pairs.flipped())  # in one batch, so that a node's work serves it at either end
             (source, target), found = both.ends(), np.zeros((len(regressions), len(both)))
-            is_hub, common = place[target] >= 0, np.tile(neighbour_counts(graph, pairs)[:, 0], 2)
+            is_hub, common = place[target] >= 0, np.tile(neighbour_counts(now, pairs)[:, 0], 2)
             for row, weights in zip(found, regressions, strict=True):
-                row[is_hub] = sparse_dense_dots(to_hubs, weights, source[is_hub], place[target[is_hub]])
-            columns = [*_votes(graph, both, common, self.busiest_voter), *found, *np.arcsinh(30 * found), is_hub]
+                row[is_hub] = sparse_dense_dots(rows, weights, source[is_hub], place[target[is_hub]])
+            columns = [*_votes(now, both, common, self.busiest_voter), *found, *np.arcsinh(30 * found), is_hub]
             return Description([], [each[: len(pairs)] for each in columns], [each[len(pairs) :] for each in columns])
 
         return describe
@@ -112,6 +114,7 @@ class Direction(Resemblance):
 
     name = "direction"
     version = 1
+    follows_graph = False
     about_pair: ClassVar = {
         "reverse_is_link": "Whether the target links to the source.",
         "cn_forward ra_forward cn_backward ra_backward": "CN and RA over the w with u -> w -> v, and the reverse.",

@@ -25,6 +25,7 @@ class Structure(RankerBlock):
 
     name = "structure"
     version = 1
+    follows_graph = True
     about_pair: ClassVar = {
         "cn aa ra sp": "The heuristics of these names.",
         "walks_3 damped_walks_3": "The walks of three steps, counted plainly and with less weight through hubs.",
@@ -56,7 +57,7 @@ class Structure(RankerBlock):
             noise = smoothed(graph, noise, steps)
             diffused.append(kept_rows(unit_rows(noise - noise.mean(axis=0)), self.compact))
 
-        def describe(pairs: Pairs) -> Description:
+        def describe(pairs: Pairs, graph: Graph = graph) -> Description:
             known, walks, ends = Heuristics(graph, pairs), three_step_walks(graph, pairs), pairs.ends()
             common = np.expm1(known.cn())
             whole = [known.cn(), known.aa(), known.ra(), known.sp(), np.log1p(walks[:, 0]), np.log(walks[:, 1] + 0.01)]

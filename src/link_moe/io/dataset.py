@@ -15,7 +15,8 @@ from link_moe.io.columns import NO_LABEL, Columns, has_column, read_labels
 from link_moe.io.features import AnyFeatures, SidedSource
 from link_moe.io.id_pairs import IdPairs
 from link_moe.io.link_values import read_attributes, read_weights
-from link_moe.io.names import RELATIONS, are_two_kinds, letters, listed
+from link_moe.io.names import LABELS, RELATIONS, are_two_kinds, letters, listed
+from link_moe.io.output import unguarded
 from link_moe.io.readers import in_either_order, read_links
 from link_moe.io.tables import Table
 from link_moe.io.times import looks_like_time
@@ -76,11 +77,9 @@ def read_dataset(
         raise LinkMoeError(
             f"{origin}: with --repeats an event runs from its source to its target; leave out --directed"
         )
-    one_way = (
-        stated.one_way
-        if np.ndim(stated.one_way) == 0
-        else np.pad(np.asarray(stated.one_way), (0, max(len(rows) - np.size(stated.one_way), 0)), constant_values=True)
-    )
+    one_way = stated.one_way
+    if isinstance(one_way, np.ndarray):  # the rows of --non-links state nothing
+        one_way = np.append(one_way, np.ones(max(len(rows) - len(one_way), 0), bool))
     rows, directed = (
         (rows, False) if two_sided else _with_direction(one_way, rows, typed or options.repeats or options.directed)
     )
@@ -121,6 +120,19 @@ def read_dataset(
     return Dataset(origin, pd.DataFrame(found, copy=False), nodes, directed, x, recipe, ends, *more)
 
 
+def read_further_links(source: Any, nodes: NodeIds, written: ReadOptions, like: ReadOptions) -> IdPairs:
+    """Rows to join the links among these `nodes`, which were read `like` that. They may name further nodes."""
+    table, columns, rows = read_links(source, written, len(nodes.relations) > 0, like, nodes.ids)
+    if table.separator:
+        rows = replace(rows, names=unguarded(rows.names, nodes.ids, rows.origin))
+    # A list of ours may come back with the links that proved right. Its scores are neither labels nor weights.
+    is_ours = {"score", "rank", "probability"} <= {*table.names}
+    unused = [column for column in range(table.has_index, len(table.names)) if column not in columns.roles.values()]
+    unused = [column for column in unused if not is_ours or LABELS.fullmatch(letters(table.names[column]))]
+    rows = in_either_order(table, written, rows, nodes.relations)
+    return _with_values(table, columns, rows, unused, written, like, None)[0]
+
+
 def _with_values(
     table: Table,
     columns: Columns,
@@ -145,7 +157,7 @@ def _with_values(
         )
     elif options.weight not in (None, NO_LABEL):
         raise LinkMoeError(f"{table.origin}: --weight does not go with typed links, --repeats or --graph-id")
-    rest, described = [column for column in unused if column not in used.values()], []
+    rest, described = [column for column in unused if column not in used.values()], list[int]()
     if columns.graph is not None:
         described, levels, attributes = read_attributes(table, rest, levels)
         rows = replace(rows, attributes=attributes if levels else None)

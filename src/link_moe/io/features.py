@@ -157,9 +157,8 @@ class FeatureSource:
             nodes, key = NodeIds(table.ids.tolist()), given.label(table.key)
             features = NodeFeatures(origin, nodes, Features(matrix), key, encoder)
         elif self.graph_id is not None or self.text_model is not None:
-            raise LinkMoeError(
-                f"{origin}: {'--graph-id' if self.text_model is None else '--text-model'} needs a table of features, not a matrix"
-            )
+            flag = "--graph-id" if self.text_model is None else "--text-model"
+            raise LinkMoeError(f"{origin}: {flag} needs a table of features, not a matrix")
         else:
             rows = read_features(source)
             features = NodeFeatures(origin, NodeIds.numbered(rows.matrix.shape[0]), rows)
@@ -217,8 +216,8 @@ class SidedFeatures:
 class SidedSource:
     sides: list[FeatureSource | None]
 
-    def read(self, linked: list[np.ndarray]) -> SidedFeatures:
-        return SidedFeatures([side and side.read(ids) for side, ids in zip(self.sides, linked, strict=True)])
+    def read(self, linked: Any) -> SidedFeatures:
+        return SidedFeatures([side.read(ids) if side else None for side, ids in zip(self.sides, linked, strict=True)])
 
 
 AnyFeatures = FeatureSource | SidedSource
@@ -242,8 +241,8 @@ def feature_source(
         )
     sides: list[FeatureSource | None] = []
     for name, own, was in zip(Sided._fields, given, earlier or (None, None), strict=True):
-        if earlier and (own is None) != (was is None):
-            raise LinkMoeError(f"the run learned {'with' if was else 'without'} --{name}-features, so do the same here")
+        if earlier and own is not None and was is None:
+            raise LinkMoeError(f"the run learned without --{name}-features; leave that out")
         sides.append(
             None if own is None else FeatureSource(own, options.encoding, **was or {}, text_model=options.text_model)
         )

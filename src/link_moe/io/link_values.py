@@ -41,7 +41,7 @@ def read_weights(
 def read_attributes(
     table: Table, unused: list[int], levels: list[list[str]] | None
 ) -> tuple[list[int], list[list[str]], np.ndarray]:
-    """The columns that have a few levels, or else the earlier `levels`; each column and level; and a 1 where a row has it."""
+    """The columns with a few levels, or those of earlier `levels`; each level; and a 1 where a row has it."""
 
     def cells(column: int) -> pd.Series:
         return table.text(column).str.strip().str.casefold().str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)

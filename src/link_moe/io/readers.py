@@ -1,6 +1,8 @@
 """The one entry for links and pairs, whatever file or Python object holds them."""
 
+import csv
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,10 @@ from scipy import sparse
 
 from link_moe.errors import LinkMoeError
 from link_moe.graph.nodes import NodeIds
+from link_moe.io import limits
 from link_moe.io.adjacency import from_pyg, from_sparse, from_table, read_matrix_market, read_neighbours
-from link_moe.io.columns import Columns, asked_names, choose_columns, has_column, named_ends
+from link_moe.io.cells import as_text
+from link_moe.io.columns import Columns, asked_names, choose_columns, has_column, named_ends, read_labels
 from link_moe.io.formats import file_at
 from link_moe.io.header import Expected
 from link_moe.io.id_pairs import IdPairs, pairs_in
@@ -54,8 +58,13 @@ def read_links(
     return table, columns, pairs_in(table, columns, ids)
 
 
-def read_pairs(source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: ReadOptions = PLAIN) -> IdPairs:
-    """Every row of pairs to score, in its order. `like` is how the links among these `nodes` were read."""
+def read_pairs(
+    source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: ReadOptions = PLAIN, only_links: bool = False
+) -> IdPairs:
+    """Every row of pairs to score, in its order. `like` is how the links among these `nodes` were read.
+
+    With `only_links`, rows that a label marks as no links are left out.
+    """
     if options.relation is not None and not len(nodes.relations):
         raise LinkMoeError("the run's links have no types; leave out --relation")
     if nodes.graph_column is not None:
@@ -73,7 +82,29 @@ def read_pairs(source: Any, nodes: NodeIds, options: ReadOptions = PLAIN, like: 
     elif len(pairs) and not isinstance(source, str | Path):
         given = [table.values(end).astype(object) for end in (columns.source, columns.target)]
         pairs = replace(pairs, given=np.column_stack(given))
-    return in_either_order(table, options, pairs, nodes.relations)
+    pairs = in_either_order(table, options, pairs, nodes.relations)
+    named = [column for column, name in enumerate(table.names) if name and column not in columns.roles.values()]
+    # A list of ours has a column `score`, whose sign says nothing.
+    labels = (
+        read_labels(table, None, [each for each in named if table.names[each] != "score"])[1] if only_links else None
+    )
+    return pairs if labels is None else pairs.take(np.flatnonzero(labels > 0))
+
+
+def read_ids(source: Any, encoding: str, nodes: NodeIds) -> np.ndarray:
+    """A file with an id on each line, or the ids themselves. A line may be quoted, as a spreadsheet saves it."""
+    if isinstance(source, str | Path):
+        lines = re.split("[\r\n]+", file_at(source, ReadOptions(encoding=encoding)).text(limits.MOST_TEXT_BYTES))
+        known = set(nodes.ids.tolist())
+        names = [
+            line if line in known else "".join(next(csv.reader([line.strip(" \t,;")]), [])[:1]).strip()
+            for line in lines
+        ]
+    elif isinstance(source, Iterable):
+        names = [*map(as_text, source.iloc[:, 0] if isinstance(source, pd.DataFrame) else source)]
+    else:
+        raise LinkMoeError(f"expected a file of ids or a list of them, not {source!r}")
+    return unguarded(np.array([*dict.fromkeys(filter(None, names))], object), nodes.ids, str(source)[:200])
 
 
 def _plain_pairs(source: Any, like: ReadOptions) -> IdPairs | None:

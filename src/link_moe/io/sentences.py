@@ -43,16 +43,9 @@ def _loaded(name: str, revision: str | None, is_here: bool) -> Any:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
         raise LinkMoeError("--text-model needs an extra: pip install 'link-moe[text]'") from error
-    _require_no_own_code(Path(name))
     try:
         safely: dict[str, Any] = {"trust_remote_code": False, "model_kwargs": {"use_safetensors": True}}
         return SentenceTransformer(name, device="cpu", revision=revision, local_files_only=is_here, **safely)
     except Exception as error:  # the hub, the network and a damaged file each fail in their own way
         fetch = f"; nothing is downloaded unasked, so run `hf download {name} --revision {revision}`" * bool(revision)
         raise LinkMoeError(f"the text model {name!r} does not load ({one_line(error)[:160]}){fetch}") from error
-
-
-def _require_no_own_code(folder: Path) -> None:
-    """The library trusts whatever lies in a local folder."""
-    if folder.is_dir() and any(folder.rglob("*.py")):
-        raise LinkMoeError(f"{folder}: holds Python files, and link-moe runs no code that comes with a model")

@@ -155,7 +155,7 @@ def _read(
             flag for flag, given in zip(("non-links", "targets"), side_files, strict=True) if given is not None
         ):
             raise LinkMoeError(f"{source}: --{flag} goes with a table of links, not with a folder or a named dataset")
-        return described and one_table(described)
+        return one_table(described) if described else None
 
     if isinstance(source, str) and source.lower().replace("_", "-") == PCQM_CONTACT:
         if ready_made():

@@ -83,7 +83,8 @@ def typed_graph(rows: IdPairs, nodes: NodeIds) -> Graph:
 
 
 def scorable(rows: IdPairs, nodes: NodeIds) -> np.ndarray:
-    return (rows.found_in(nodes) >= 0).all(axis=1) & (nodes.find_relations(rows.relations) >= 0)
+    has_ends = (rows.found_in(nodes) >= 0).all(axis=1)
+    return has_ends & (nodes.find_relations(rows.relations) >= 0) if len(rows.relations) else has_ends
 
 
 def scorable_triples(rows: IdPairs | None, nodes: NodeIds) -> Pairs | None:

@@ -47,10 +47,10 @@ def pagerank(graph: Graph, pairs: Pairs, tolerance: float) -> np.ndarray:
     """
     graph = graph.simple()
     last, asked = _last_answer(graph), (pairs.digest, tolerance)
-    if asked not in last:
+    if (found := last.get(asked)) is None:
         last.clear()
-        last[asked] = _pagerank(graph, pairs, tolerance)
-    return last[asked].copy()
+        found = last[asked] = _pagerank(graph, pairs, tolerance)
+    return found.copy()
 
 
 @remembered

@@ -43,6 +43,13 @@ def summed_rows(weights: sparse.csr_array, matrix: Matrix) -> Matrix:
     return sums
 
 
+def summed_by_dots(weights: sparse.csr_array, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Row i is the sum over j of weights[i, j] (left[i] . right[j]) right[j]. Each row of `right` is fetched once."""
+    sums = np.zeros(left.shape, right.dtype)
+    in_parallel(_sum_by_dots, len(sums), entries_of(weights), left, right, sums)
+    return sums
+
+
 def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
     """[P]: left[source] . right[target], for two dense matrices or two sparse ones of one width."""
     source, target = checked_ends(pairs, left.shape[0], right.shape[0])
@@ -83,6 +90,23 @@ def _sum_rows(worker: int, workers: int, weights: Entries, matrix: np.ndarray, s
             weight, other = values[entry], matrix[columns[entry]]
             for place in range(len(total)):
                 total[place] += weight * other[place]
+
+
+@summing_kernel
+def _sum_by_dots(
+    worker: int, workers: int, weights: Entries, left: np.ndarray, right: np.ndarray, sums: np.ndarray
+) -> None:
+    indptr, columns, values = weights
+    for row in range(worker, len(sums), workers):
+        own, total = left[row], sums[row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            other = right[columns[entry]]
+            dot = own[0] * other[0]
+            for place in range(1, len(total)):
+                dot += own[place] * other[place]
+            dot *= values[entry]
+            for place in range(len(total)):
+                total[place] += dot * other[place]
 
 
 @kernel

@@ -8,6 +8,7 @@ from torch.nn.functional import softplus
 
 from link_moe.graph.features import at_least_float32
 
+_DENIED_WEIGHT = 4.0
 _MOST_LINKS, _PULL_ON_SLOPE = 20_000, 10.0
 
 
@@ -15,6 +16,11 @@ def binary_cross_entropy(positive: Tensor, negative: Tensor, weight: Tensor | No
     """The mean over the positives plus the mean over the negatives."""
     positive, negative = at_least_float32(positive), at_least_float32(negative)
     return softplus(-positive).mean() + (softplus(negative) * _shares(negative, weight)).sum()
+
+
+def above_non_links(links: Tensor, denied: Tensor) -> Tensor:
+    """Every link [..., P] against every known non-link [..., D]. Among all the negatives, those few would be lost."""
+    return _DENIED_WEIGHT * softplus(denied[..., None, :] - links[..., None]).mean()
 
 
 def own_softmax_ranking(positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:

@@ -52,6 +52,8 @@ class QueriedRun:
     def metrics(self, engines: dict[str, Engine], part: str, per_shape: int, progress: Progress) -> pd.DataFrame:
         """On queries that need a link of `part`. For `test`, the validation links count as known."""
         session, origin = self.session, self.new_graph or self.run.path
+        if self.run.update is not None and not session.served.is_new:
+            raise LinkMoeError(f"{origin}: has been updated, so its held-out triples no longer measure it")
         held_out = session.served.held_out
         if part not in held_out:
             raise LinkMoeError(f"{origin}: has no {part} links of its own; --graph takes a folder that has {part}.txt")

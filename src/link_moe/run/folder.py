@@ -4,9 +4,11 @@ The manifest is written when a run starts and again when it ends. Weights and lo
 key, so a finished run stays whole while a change to it is trained, and one rename replaces it by the new one.
 """
 
+import logging
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,8 +28,10 @@ from link_moe.gate.ranks import ranked_set
 from link_moe.gate.sole import SoleGate
 from link_moe.graph import Graph
 from link_moe.graph.features import Features
+from link_moe.graph.nodes import NodeIds
 from link_moe.heuristics.blocks import block_of
 from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.io.changes import Changes
 from link_moe.io.new_graph import Template
 from link_moe.io.readers import own_features
 from link_moe.run.layout import (
@@ -73,8 +77,11 @@ from link_moe.run.storage import (
     write_signed,
     write_signed_arrays,
 )
+from link_moe.run.updates import PATTERN as UPDATE_FILES
+from link_moe.run.updates import files_of, mark_as_outdated, read_update, write_update
 from link_moe.serving.calibration import Calibration
-from link_moe.serving.predictor import Predictor
+from link_moe.serving.changes import Tally, Update, changed, session_after
+from link_moe.serving.predictor import Predictor, unable_on_unseen_nodes
 from link_moe.serving.session import Session
 from link_moe.tasks.choice import TASKS
 from link_moe.tasks.dataset import ReadOptions
@@ -83,10 +90,13 @@ from link_moe.tasks.split import Split
 from link_moe.training.devices import Hardware
 from link_moe.training.scorer import Model, Options, PairScorer
 
+log = logging.getLogger(__name__)
+
 Value = TypeVar("Value")
 Arrays = dict[str, np.ndarray]
 Metrics = dict[str, dict[str, dict[str, float]]]
 
+BEFORE_UPDATE = "before_update"  # in metrics.json: the figures were taken before these changes
 MANIFEST, METRICS, _NEXT_METRICS, _LOCK = "manifest.json", "metrics.json", ".metrics-next.json", ".link-moe.lock"
 
 
@@ -117,8 +127,13 @@ class Run:
             raise LinkMoeError(f"{self.path}: the run is not finished; repeat its command to resume it")
         return manifest
 
-    @cached_property
+    @property
     def metrics(self) -> Metrics:
+        """By part."""
+        return {part: found for part, found in self.stored_metrics.items() if part != BEFORE_UPDATE}
+
+    @cached_property
+    def stored_metrics(self) -> dict[str, Any]:
         name = _NEXT_METRICS if self._has_metrics_due(self.manifest) else METRICS
         return self._read(name, read_checked_json, self.manifest.metrics_digest)
 
@@ -178,7 +193,55 @@ class Run:
         return {graph: self._arrays("thresholds", each)["logits"] for graph, each in self.manifest.thresholds.items()}
 
     def session(self, accelerator: str = "cpu") -> Session:
-        return Session(self.predictor(accelerator), self.split.served, self.manifest.seed)
+        """On the graph as its last update left it."""
+        session = Session(self.predictor(accelerator), self.split.served, self.manifest.seed)
+        return session if self.update is None else self.session_after(session, self.update)
+
+    def session_after(self, session: Session, update: Update) -> Session:
+        return session_after(session, update, self.label, len(update.served.nodes) > len(self.split.nodes))
+
+    @cached_property
+    def update(self) -> Update | None:
+        return None if self.manifest.update is None else read_update(self.path, self.manifest.update)
+
+    def updated(self, earlier: Update | None, changes: Callable[[Template, NodeIds], Changes]) -> Update:
+        """With `changes` on top of an `earlier` update, or of the run's own graph. Nothing is written."""
+        earlier = earlier or Update(
+            self.split.served, self.thresholds.get(self.manifest.digests.serving_graph), Tally()
+        )
+        found = changed(earlier.served, earlier.thresholds, changes(Template(self.split), earlier.served.nodes))
+        config = self.manifest.config
+        if found.tally.nodes_added and set(config.left_out_on_new_nodes) == set(config.experts):
+            raise unable_on_unseen_nodes(self.label, config.experts)
+        return replace(found, tally=earlier.tally.plus(found.tally))
+
+    @classmethod
+    @contextmanager
+    def changing(cls, path: str | Path) -> Iterator["Run"]:
+        """The run as it is once no one else writes to it. The system frees the lock of a killed process."""
+        lock = FileLock(cls.open(path).path / _LOCK)
+        with changing(Path(path)), ExitStack() as stack:
+            try:
+                stack.enter_context(lock.acquire(timeout=1))
+            except Timeout:
+                log.info("%s: waiting for another process that is writing to it", path)
+                stack.enter_context(lock)
+            yield cls.open(path)
+
+    def keep_update(self, update: Update) -> None:
+        """Within `changing`. The files of the last update stay, since a reader may have just read its manifest."""
+        self._settle_metrics(self.manifest)
+        stored, earlier = write_update(self.path, update), self.manifest.update
+        metrics: dict[str, Any] = self.metrics | {BEFORE_UPDATE: stored.tally}
+        changes = {"format_version": FORMAT, "update": stored, "metrics_digest": digest(metrics)}
+        write_json(self.path / _NEXT_METRICS, metrics)
+        write_manifest(self.path / MANIFEST, manifest := self.manifest.model_copy(update=changes))
+        self._settle_metrics(manifest)
+        self.manifest, self.update, self.stored_metrics = manifest, update, metrics
+        mark_as_outdated(self.path / "report.html")
+        needed = {self.path / name for each in (stored, earlier) for name in files_of(each).values()}
+        for file in {*self.path.glob(UPDATE_FILES), *self.path.glob(f"data/.*{PARTIAL_SUFFIX}")} - needed:
+            file.unlink()
 
     def session_on(self, own: Session, graph: Any, features: Any, options: ReadOptions) -> Session:
         """On a new graph, with the experts that can score unseen nodes. Without one, the run's `own` session."""
@@ -248,7 +311,7 @@ class Run:
                         shutil.copyfile(file, copy)
                 if Run.open(self.path).manifest != self.manifest:
                     raise LinkMoeError(f"{self.path}: the run has changed since it was loaded; load it again")
-                write_json(draft / METRICS, self.metrics)
+                write_json(draft / METRICS, self.stored_metrics)
                 write_manifest(draft / MANIFEST, self.manifest.model_copy(update={"format_version": FORMAT}))
 
     # Training it.
@@ -318,8 +381,8 @@ class Run:
         earlier = self._earlier(started)
         for file in [file for folder in SUBFOLDERS for file in self.path.glob(f"{folder}/.*{PARTIAL_SUFFIX}")]:
             file.unlink()
-        if isinstance(earlier, Manifest) and self._has_metrics_due(earlier):
-            (self.path / _NEXT_METRICS).replace(self.path / METRICS)
+        if isinstance(earlier, Manifest):
+            self._settle_metrics(earlier)
         # Other test pairs overwrite data and caches, so the earlier run ends here.
         if earlier is None or (isinstance(earlier, Manifest) and _overwrites(digests, earlier.digests)):
             write_manifest(self.path / MANIFEST, started)
@@ -337,6 +400,8 @@ class Run:
             raise LinkMoeError(f"{self.path}: holds a run with the seed {earlier.seed}; choose another folder")
         if earlier.training_digest != started.training_digest:
             raise LinkMoeError(f"{self.path}: holds a run on other data; choose another folder")
+        if isinstance(earlier, Manifest) and earlier.update is not None:
+            raise LinkMoeError(f"{self.path}: has been updated, and a new run would lose that; choose another folder")
         return earlier
 
     def _outdated(self, split: Split, manifest: Manifest) -> set[Path]:
@@ -353,6 +418,10 @@ class Run:
             current += [logits_path(name, stored.key, each) for each in split.sets]
             current += [model_path(name, stored.key, kind) for kind in MODEL_FILES]
         return {file for each in patterns for file in self.path.glob(each)} - {self.path / name for name in current}
+
+    def _settle_metrics(self, manifest: Manifest) -> None:
+        if self._has_metrics_due(manifest):
+            (self.path / _NEXT_METRICS).replace(self.path / METRICS)
 
     def _has_metrics_due(self, manifest: Manifest) -> bool:
         """A kill just after the manifest was written leaves its metrics waiting to be renamed."""

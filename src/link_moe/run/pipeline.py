@@ -287,7 +287,7 @@ class _Steps:
         from link_moe.gate.data import GateData
         from link_moe.run.gate_training import trained_gate
 
-        for_training = {name: each for name, each in sets.items() if name not in ("test", *DENIED.values())}
+        for_training = {name: each for name, each in sets.items() if name not in ("test", DENIED["test"])}
         facts: dict[str, Any] = {"left_out": self._left_out, "training_free": self._training_free}
         without = partial(GateData, self.names, for_training, heuristics=self.heuristics, **facts)
         return trained_gate(self.models, self.options[GATE], without, self.heuristics_key, self.progress)

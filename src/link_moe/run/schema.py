@@ -162,6 +162,16 @@ class RunProtocol(Record):
         )
 
 
+class StoredUpdate(Record):
+    """The digests of the graph that a run serves on since its last update, and the count of all the changes."""
+
+    nodes: str
+    graph: str
+    features: str | None
+    arrays: str  # the known links that the graph lacks, the non-links, and the thresholds of the experts' ranks
+    tally: dict[str, int]
+
+
 class Started(Record):
     """The manifest of a run that has not ended."""
 
@@ -186,6 +196,7 @@ class Manifest(Started):
     metrics_digest: str
     evaluation: dict[str, Evaluation]
     protocol: RunProtocol
+    update: StoredUpdate | None = None
 
 
 def write_manifest(path: Path, manifest: Started) -> None:

@@ -51,10 +51,13 @@ def best_overall(scores: np.ndarray, count: int) -> Listing:
     return Listing(places, None, np.arange(1, len(places) + 1))
 
 
-def best_per_node(graph: Graph, pairs: Pairs, scores: np.ndarray, owners: np.ndarray, count: int) -> Listing:
+def best_per_node(
+    graph: Graph, pairs: Pairs, scores: np.ndarray, owners: np.ndarray, count: int, targets: np.ndarray | None = None
+) -> Listing:
     """In the order of `owners`. An undirected pair may stand on the lists of both its ends.
 
-    A node that has not arrived in a timed graph has a list of its own, and is on no other.
+    A node that has not arrived in a timed graph has a list of its own, and is on no other, unless it is
+    among the `targets` that the lists are kept to.
     """
     order = np.argsort(-scores, kind="stable")
     turn = np.full(graph.num_nodes, -1)
@@ -62,7 +65,8 @@ def best_per_node(graph: Graph, pairs: Pairs, scores: np.ndarray, owners: np.nda
     space = PairSpace(graph)
     nodes = space.listing_ends(pairs).T[order]
     others = np.add(*pairs.ends())[order, None] - nodes
-    ends = np.where(space.present[others], turn[nodes], -1)
+    allowed = space.present if targets is None else np.isin(np.arange(graph.num_nodes), targets)
+    ends = np.where(allowed[others], turn[nodes], -1)
     rows = np.nonzero(ends >= 0)[0]
     turns = ends[ends >= 0]
     grouped = np.argsort(turns.astype(np.min_scalar_type(len(owners))), kind="stable")  # 16 bits sort in linear time

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,7 +17,9 @@ from link_moe.io.cells import as_text
 from link_moe.io.output import scored_columns
 from link_moe.progress import Progress
 from link_moe.serving.lists import Listing, best_overall, without_pairs
+from link_moe.serving.narrowing import excluded, keys_between, known_keys, scored_when_hidden, shortlist
 from link_moe.serving.session import Session
+from link_moe.tasks.dataset import PLAIN, ReadOptions
 from link_moe.tasks.space import keys_that
 
 log = logging.getLogger(__name__)
@@ -28,39 +31,84 @@ _MOST_PAIRS_FOR_NODES, _MOST_PAIRS_IN_GRAPHS = 20_000_000, 100_000_000
 _MOST_EXPERTS, _LEAST_WEIGHT = 3, 0.1
 
 
-def recommendations(
-    session: Session,
-    top: int | None,
-    per_node: int | None,
-    for_nodes: Any,
-    relation: Any,
-    missing: float,
-    progress: Progress,
-) -> pd.DataFrame:
-    """The arguments are those of `Mixture.recommend`."""
-    _check(top, per_node, missing)
-    served, task, calibration = session.served, session.predictor.task, session.calibration
-    space = task.space(served.graph)
+@dataclass(frozen=True)
+class Wanted:
+    """The arguments of `Mixture.recommend` that say what to list. `like` is how the run's links were read."""
+
+    top: int | None = None
+    per_node: int | None = None
+    for_nodes: Any = None
+    relation: Any = None
+    missing: float = 0.1
+    among: Any = None
+    exclude: Any = None
+    include_known: bool = False
+    like: ReadOptions = PLAIN
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        for flag, count in (("--top", self.top), ("--per-node", self.per_node)):
+            require_count(flag, count)
+        if not (isinstance(self.missing, Real) and 0 < float(self.missing) < 1):
+            raise LinkMoeError(f"--missing must be a share above 0 and below 1, such as 0.1, not {self.missing!r}")
+
+
+def require_count(flag: str, count: Any) -> None:
+    if count is not None and not (isinstance(count, Integral) and int(count) > 0):
+        raise LinkMoeError(f"{flag} must be a whole number above 0, not {count!r}")
+
+
+def recommendations(session: Session, wanted: Wanted, progress: Progress) -> pd.DataFrame:
+    served, task, top, missing = session.served, session.predictor.task, wanted.top, wanted.missing
+    graph, space, is_for_some = served.graph, task.space(served.graph), wanted.for_nodes is not None
     owners: np.ndarray | None
-    if for_nodes is not None:
-        owners, count = _found(served.nodes, for_nodes), per_node or top or _DEFAULT_PER_NODE
+    if is_for_some:
+        owners, count = found_nodes(served.nodes, wanted.for_nodes), wanted.per_node or top or _DEFAULT_PER_NODE
     else:
-        owners, count = (None, top or _DEFAULT_TOP) if per_node is None else (space.owners, per_node)
-    relations = task.relations(served.nodes, None if relation is None else as_text(relation))
-    keys = _candidates(session, owners, count, for_nodes is not None, relations)
-    keys = without_pairs(served.graph, keys, served.non_links)
-    if owners is None:  # no model of a timed graph has learned when a node without links will get one
-        keys = keys[keys_that(served.graph, keys, space.arrived)]
-    listing, pairs, scores, weights = session.top(keys, count, owners, progress)
+        owners, count = (None, top or _DEFAULT_TOP) if wanted.per_node is None else (space.owners, wanted.per_node)
+    relations = task.relations(served.nodes, None if wanted.relation is None else as_text(wanted.relation))
+    targets = (
+        None
+        if wanted.among is None
+        else shortlist(served.nodes, wanted.among, wanted.encoding, owners if is_for_some else None)
+    )
+    unwanted = excluded(served, wanted.exclude, wanted.like, wanted.encoding)
+    if targets is None:
+        keys = _candidates(session, owners, count, is_for_some, relations)
+    else:
+        keys = keys_between(served.known, space.owners if owners is None else owners, targets, relations)
+    keys = without_pairs(graph, keys, Pairs.concat(served.non_links.at(None), unwanted))
+    if (
+        owners is None and targets is None
+    ):  # no model of a timed graph has learned when a node without links will get one
+        keys = keys[keys_that(graph, keys, space.arrived)]
+    known = None
+    if wanted.include_known:
+        known = scored_when_hidden(
+            session, without_pairs(graph, known_keys(served, owners, targets, relations), unwanted), progress
+        )
+    listing, pairs, scores, weights = session.top(keys, count, owners, progress, targets, known)
     if owners is not None and top is not None:
         listing = _best_of(listing, scores, top)
     pairs = pairs[torch.from_numpy(listing.places)]
-    pairs = pairs if listing.owner is None else space.from_owners(pairs, listing.owner)
+    if listing.owner is not None:
+        pairs = space.from_owners(pairs, listing.owner)
+    elif targets is not None and space.lists_per_pair == 2:
+        source, target = pairs.ends()
+        pairs = space.from_owners(pairs, np.where(np.isin(target, targets), source, target))
     table = explained(session, pairs, scores[listing.places], weights[listing.places], listing.rank, missing)
+    if wanted.include_known:
+        table.insert(table.columns.get_loc("experts"), "known", served.known.contains(pairs))
+    _tell_of_trust(session, pairs, table, listing, missing)
+    return table
 
+
+def _tell_of_trust(session: Session, pairs: Pairs, table: pd.DataFrame, listing: Listing, missing: float) -> None:
+    served, calibration = session.served, session.calibration
     if unlinked := int((served.known.simple().degree[np.stack(pairs.ends())] == 0).any(axis=0).sum()):
         log.warning("for %s with a node that has no links, trust the order only", counted(unlinked, "row"))
     once, num_missing = np.unique(listing.places, return_index=True)[1], calibration.expected_missing(missing)
+    once = once[~table.known.to_numpy()[once]] if "known" in table else once
     log.info(
         "The probabilities assume that %.3g%% of all links, about %s, are missing (--missing). "
         "Then about %s of the %s listed are right.",
@@ -69,7 +117,6 @@ def recommendations(
         f"{table.probability[once].sum():,.1f}",
         counted(len(once), "distinct link"),
     )
-    return table
 
 
 def explained(
@@ -94,7 +141,7 @@ def carrying_experts(names: Sequence[str], weights: np.ndarray) -> list[str]:
     ]
 
 
-def _found(nodes: NodeIds, for_nodes: Any) -> np.ndarray:
+def found_nodes(nodes: NodeIds, for_nodes: Any) -> np.ndarray:
     """An id on both sides of a two-sided graph means the source."""
     given = for_nodes.tolist() if hasattr(for_nodes, "tolist") else for_nodes
     names = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
@@ -148,11 +195,3 @@ def _best_of(listing: Listing, scores: np.ndarray, top: int) -> Listing:
     once = np.unique(listing.places, return_index=True)[1]
     best = best_overall(scores[listing.places[once]], top)
     return Listing(listing.places[once[best.places]], listing.owner[once[best.places]], best.rank)
-
-
-def _check(top: Any, per_node: Any, missing: Any) -> None:
-    for flag, count in (("--top", top), ("--per-node", per_node)):
-        if count is not None and not (isinstance(count, Integral) and int(count) > 0):
-            raise LinkMoeError(f"{flag} must be a whole number above 0, not {count!r}")
-    if not (isinstance(missing, Real) and 0 < float(missing) < 1):
-        raise LinkMoeError(f"--missing must be a share above 0 and below 1, such as 0.1, not {missing!r}")

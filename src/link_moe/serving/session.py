@@ -17,12 +17,13 @@ from link_moe.graph import Pairs
 from link_moe.graph.keys import distinct_keys
 from link_moe.progress import Progress
 from link_moe.serving.calibration import Calibration, listable_links
-from link_moe.serving.lists import Listing, best_overall, best_per_node, proposals_per_node
+from link_moe.serving.lists import Listing, best_overall, best_per_node, proposals_per_node, without_pairs
 from link_moe.serving.panel import PAIRS_PER_PASS, Panel
 from link_moe.serving.predictor import Predictor, Scores
 from link_moe.tasks.negatives import NEGATIVES, Strata
 from link_moe.tasks.split import ServedGraph, require_non_links
 
+Scored = tuple[np.ndarray, np.ndarray, np.ndarray]  # keys, scores and weights
 _LEAST_TO_THIN = 2_000_000
 
 
@@ -34,6 +35,13 @@ class Session(Panel):
         self.predictor, self.served, self.seed = predictor, served, seed
         if self.graph.digest in predictor.thresholds:
             self.thresholds = predictor.thresholds[self.graph.digest]
+
+    def on(self, served: ServedGraph, thresholds: np.ndarray | None = None) -> "Session":
+        """On a graph that differs a little. The experts' ranks are still taken against this one's `thresholds`."""
+        other = Session(self.predictor, served, self.seed)
+        if self.predictor.gate.reads_ranks:
+            other.thresholds = self.thresholds if thresholds is None else thresholds
+        return other
 
     def score(self, pairs: Pairs) -> Scores:
         return Scores(*map(np.concatenate, zip(*map(self._scores, _passes(pairs)), strict=True)))
@@ -61,21 +69,32 @@ class Session(Panel):
                 yield pairs, self._scores(pairs)
                 advance()
 
+    @cached_property
+    def usual_candidates(self) -> np.ndarray:
+        """Sorted keys, without the known non-links."""
+        return without_pairs(self.graph, self.candidates(self.served.known), self.served.non_links)
+
     def top(
-        self, keys: np.ndarray, count: int, owners: np.ndarray | None, progress: Progress
+        self,
+        keys: np.ndarray,
+        count: int,
+        owners: np.ndarray | None,
+        progress: Progress,
+        targets: np.ndarray | None = None,
+        scored: Scored | None = None,
     ) -> tuple[Listing, Pairs, np.ndarray, np.ndarray]:
         """The best `count` of these candidates, in all or for each of `owners`.
 
         The listing points into the pairs, scores and weights that come with it. Beaten pairs are dropped on the way,
-        so that memory follows the list.
+        so that memory follows the list. A node's list holds only `targets`. Further pairs may be `scored` already.
         """
 
         def listed(keys: np.ndarray, scores: np.ndarray) -> Listing:
             if owners is None:
                 return best_overall(scores, count)
-            return best_per_node(self.graph, self.graph.pairs_of(keys), scores, owners, count)
+            return best_per_node(self.graph, self.graph.pairs_of(keys), scores, owners, count, targets)
 
-        held = [[keys[:0], np.empty(0), np.empty((0, len(self.predictor.names)), np.float32)]]
+        held = [list(scored or (keys[:0], np.empty(0), np.empty((0, len(self.predictor.names)), np.float32)))]
         for pairs, scores in self.passes(keys, "scoring", progress):
             held.append([self.graph.keys(pairs), scores.score, scores.weights])
             if sum(len(part[0]) for part in held[1:]) > max(len(held[0][0]), _LEAST_TO_THIN):

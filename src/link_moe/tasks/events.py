@@ -66,7 +66,7 @@ def _ranked(name: str, held_out: HeldOut, seed: int) -> RankingSet:
     graph, events = held_out.graph, held_out.positives
     assert graph is not None
     events = events[np.sort(np.random.default_rng(seed).permutation(len(events))[: _MOST_EVENTS[name]])]
-    first = np.unique(np.column_stack([events.time, events.source]), axis=0, return_index=True)[1]
+    first = np.unique(np.column_stack([np.asarray(events.time), events.ends()[0]]), axis=0, return_index=True)[1]
     negatives, weight = rivals_of(graph, events[first], min(_MOST_PAIRS[name] // len(first), graph.num_nodes), seed)
     kept = weight.ravel() > 0
     found = RankingSet.of(name, graph, {Role.POSITIVE: events, Role.NEGATIVE: negatives[kept]})

@@ -1,0 +1,1 @@
+"""`link-moe serve`: a run over HTTP, and a page to explore it."""
