@@ -14,7 +14,6 @@ import pytest
 from jsonargparse import ArgumentParser
 
 import link_moe
-from link_moe import analysis
 from link_moe.cli.main import main
 from tests.support import QUICK, ROOT, write_rows
 
@@ -129,7 +128,7 @@ def execute(arguments):
     shorter = [word for cue, flags in SHORTER.items() if re.search(cue, " ".join(arguments)) for word in flags]
     with pytest.MonkeyPatch.context() as patch:
         if arguments[0] == "run":  # drawing would take as long as training; the example of `report` draws
-            patch.setattr(f"{analysis.write_report.__module__}.write_report", lambda *_: "report.html")
+            patch.setattr("link_moe.analysis.report.render", lambda run: "")
         try:
             status = main(arguments + shorter)
         except SystemExit as error:  # after help

@@ -18,8 +18,8 @@ from link_moe.analysis.benchmark_results import per_link_values
 from link_moe.digests import source_digest
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.io.sources import load_split
-from link_moe.run import models
 from link_moe.tasks.metrics import evaluate
+from link_moe.training import trainer
 from tests.support import QUICK, ROOT, quick
 
 OUT = Path("runs/benchmark")
@@ -39,9 +39,9 @@ def config(split_folder):
 @pytest.fixture
 def fits(monkeypatch):
     """The name of each class and each method that is fitted."""
-    names, train, method = [], models.train, trial.method
+    names, train, method = [], trainer.train, trial.method
     monkeypatch.setattr(
-        models, "train", lambda make, *rest, **more: names.append(make.func.__name__) or train(make, *rest, **more)
+        trainer, "train", lambda make, *rest, **more: names.append(make.func.__name__) or train(make, *rest, **more)
     )
     monkeypatch.setattr(trial, "method", lambda name, options: names.append(name) or method(name, options))
     return names

@@ -137,7 +137,9 @@ def test_the_block_model_finds_planted_rates_and_degrees():
     assert found.sum() == pytest.approx(2 * graph.num_links, rel=0.02)
 
 
-@pytest.mark.parametrize("name", [name for name in TRAINING_FREE if name not in ("l3", "gfcf", "popularity")])
+@pytest.mark.parametrize(
+    "name", [name for name in TRAINING_FREE if name not in ("l3", "gfcf", "popularity", "pretrained", "wcn", "wra")]
+)
 def test_an_expert_proposes_each_sources_best_new_links(case, name):
     graph, matrix, rows, columns = case
     expert = fitted(name, graph)

@@ -14,21 +14,23 @@ from scipy import sparse
 
 from link_moe.graph import Graph
 from link_moe.heuristics.blocks import block_of, record_of
+from link_moe.heuristics.history import EventHeuristics, History
+from link_moe.heuristics.link_values import Activity, Denials, Weights
 from link_moe.heuristics.pair_features import BLOCKS, RoleFeatures, RuleFeatures, UntypedFeatures
 from link_moe.heuristics.resemblance import Direction
 from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.heuristics.triple_scores import TripleHeuristics
 from tests.support import ROOT, graph_of, pairs_of
 
-EVERY = (*BLOCKS, LinkHeuristics, TripleHeuristics)
+EVERY = (*BLOCKS, LinkHeuristics, TripleHeuristics, EventHeuristics)
 TYPED = (RuleFeatures, RoleFeatures, UntypedFeatures, TripleHeuristics)
 PINS, PAGE = Path(__file__).with_name("pinned.json"), ROOT / "docs" / "pair-features.md"
 INTRODUCTION = """# Pair features
 
 The `ranker` expert learns from a table with one row for each pair of nodes. The columns come in blocks, and each
-block has a name and a version. Plain links always get `structure` and `resemblance`. They also get `similarity` if
-the nodes have features, `direction` if the links are directed, and `recency` if the links have times. Typed links
-get `rules`, `roles` and `untyped`.
+block has a name and a version. Plain links always get `structure` and `resemblance`, and typed links get `rules`,
+`roles` and `untyped`. With `--repeats`, `history` takes their place. The other blocks join when the data have what
+they read, such as features, directions, times or weights.
 
 A stored model records the name, the version and the limits of every block that it was trained on. A release that
 lacks one of those versions refuses to load the model, so old weights never read columns that have changed.
@@ -67,9 +69,19 @@ def cases(kind):
         return {"typed": (graph, pairs_of(*triples, *graph.links.array()))}
     words, pairs = sparse.csr_array(rng.rand(30, 12) < 0.2), pairs_of(*triples[:, :2])
     found = {"directed": (graph_of(edges, 30, x=rng.randn(30, 6), directed=True, edge_time=rng.rand(110)), pairs)}
-    return (
-        found if kind is Direction else found | {"plain": (graph_of(edges, 30, x=words, edge_time=range(110)), pairs)}
-    )
+    found |= {} if kind is Direction else {"plain": (graph_of(edges, 30, x=words, edge_time=range(110)), pairs)}
+    return {case: (enriched(kind, graph), pairs) for case, (graph, pairs) in found.items()}
+
+
+def enriched(kind, graph):
+    """With what only this block reads."""
+    rng, links = np.random.RandomState(2), graph.links.array()[:, :2]
+    if kind in (Activity, History, EventHeuristics):
+        events = np.vstack([links, links[::3]])
+        return graph.having(events=events, event_times=np.arange(len(events), dtype=float))
+    if kind is Denials:
+        return graph.having(denied=(links[::2] + [0, 1]) % graph.num_nodes)
+    return graph.with_weights(rng.randint(1, 9, len(links))) if kind is Weights else graph
 
 
 def pinned(kind):
@@ -105,7 +117,7 @@ def test_a_prepared_block_reads_a_few_pairs_without_copying_the_links(kind):
     ends = rng.integers(1500, size=(2, 150_000))
     extras = {"edge_type": ends[0] % 2} if typed else {"x": sparse.eye_array(1500, 20), "edge_time": ends[0]}
     for directed in [True] if typed or kind is Direction else [False, True]:
-        graph = Graph(ends, directed=directed, **extras)
+        graph = enriched(kind, Graph(ends, directed=directed, **extras))
         table = kind().prepare(graph)
         table(graph.links[:10])
         tracemalloc.start()

@@ -21,7 +21,7 @@ def dataset_of(source, /, **options):
 def named_links(data):
     """A tuple for each row of a `Dataset`: its ends, and its relation, time and label where it has them."""
     table = pd.DataFrame({end: data.nodes.ids[data.links[end]] for end in ("source", "target")}, dtype=object)
-    table = table.assign(**data.links.drop(columns=["source", "target"]))
+    table = table.assign(**data.links.drop(columns=["source", "target", "weight"], errors="ignore"))
     if "relation" in table:
         table["relation"] = data.nodes.relations[table["relation"]]
     return list(table.itertuples(index=False, name=None))

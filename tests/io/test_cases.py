@@ -24,7 +24,7 @@ from pyarrow import parquet
 from scipy import sparse
 
 import link_moe
-from link_moe import LinkMoeError, api
+from link_moe import LinkMoeError
 from link_moe.cli.main import main
 from link_moe.errors import as_argument
 from link_moe.io.sources import load_split
@@ -74,7 +74,7 @@ def split_of_fit(data, **flags):
         raise Reached(read())
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Reached) as reached:
-        patch.setattr(api, "train_run", stop) or link_moe.fit(data, **flags)
+        patch.setattr("link_moe.run.pipeline.train_run", stop) or link_moe.fit(data, **flags)
     return reached.value.args[0]
 
 

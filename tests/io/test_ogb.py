@@ -56,7 +56,8 @@ def test_a_run_leads_with_the_figure_of_ogbs_evaluator(cli, name, gate_links):
     assert RunCaches("run").sets["test"].ranking_set.graph.directed == (name == "citation2")
 
 
-def test_collab_sums_weights_keeps_first_years_and_tests_on_the_validation_links_too():
+def test_collab_sums_weights_keeps_first_years_and_tests_on_the_validation_links_too(monkeypatch):
+    monkeypatch.setattr("link_moe.tasks.weights._are_useful", lambda *_: True)
     parts, weights, years = write_ogb_folder(DATA, "collab"), Counter(), {}
     split = load_split(DATA)
     for part, graph in (("train", split.sets["valid"].graph), ("valid", split.sets["test"].graph)):

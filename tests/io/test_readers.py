@@ -301,6 +301,6 @@ def test_notices_say_what_was_read_and_what_was_not(tmp_path, notices):
     path = saved(tmp_path / "a.csv", "Target,Source,Weight,at\na,b,1,2024-01-05\nb,c,2,2024-01-06\n")
     dataset_of(path)
     read, unused = notices.messages
-    assert read == f"{path}: read 2 rows (source 'Source', target 'Target')"
-    assert "not used: 'Weight', 'at'" in unused
+    assert read == f"{path}: read 2 rows (source 'Source', target 'Target', weight 'Weight')"
+    assert "not used: 'at'" in unused
     assert unused.endswith("add --time 'at'")

@@ -54,7 +54,7 @@ def test_fit_writes_nothing_and_save_writes_what_fit_would_have(split_folder, tm
 
 def test_a_saved_mixture_resumes_untrained(mixture, split_folder, monkeypatch):
     mixture.save("run")
-    monkeypatch.setattr("link_moe.run.models.train", lambda *_, **__: pytest.fail("trained again"))
+    monkeypatch.setattr("link_moe.training.trainer.train", lambda *_, **__: pytest.fail("trained again"))
     assert link_moe.fit(split_folder, out="run", **SETTINGS).metrics == mixture.metrics
 
 

@@ -89,7 +89,7 @@ def test_a_feature_row_needs_exactly_one_side(caplog):
     table = pd.DataFrame({"id": [*dict.fromkeys(np.ravel(DRUGS)), "lone"], "x": np.arange(41) / 2})
     assert load_split(frame(DRUGS), table, reading=BIPARTITE).graph.x.shape[0] == 40
     assert "left out 1 id in no link" in caplog.text
-    with pytest.raises(LinkMoeError, match=r"'d3' names a source and a target.*different ids"):
+    with pytest.raises(LinkMoeError, match=r"'d3' names a source and a target.*own table"):
         load_split(frame([*DRUGS, ("d0", "d3")]), table, reading=BIPARTITE)
 
 

@@ -162,8 +162,12 @@ class LinkModel(PairScorer):
             if not self._is_fitting:  # only training goes back and forth among graphs
                 self._prepared_graphs.clear()
             with full_precision():  # scoring reuses it
-                self._prepared_graphs[key] = self.prepare(graph.to(self.device))
+                self._prepared_graphs[key] = self.prepare(self._as_it_learned(graph).to(self.device))
         return self._prepared_graphs[key]
+
+    def _as_it_learned(self, graph: Graph) -> Graph:
+        """Without weights, if it learned without them, as every expert of the first formats did."""
+        return graph.with_weights(None) if graph.shape.weighted and not self._record.get("weighted") else graph
 
     def _decode(self, state: Any, graph: Graph, pairs: Pairs) -> Tensor:
         logits = self.decode(state, graph, pairs)
@@ -212,7 +216,7 @@ class EncodedGraph:
     def masked(self, rest: Graph) -> "EncodedGraph":
         """On a graph that lacks a few links. What `prepare` made of the whole graph is kept, as in masking."""
         other, prepared = EncodedGraph(self.expert, rest), self._encoded[1]
-        prepared = rest.to(prepared.device).attach(**prepared.attached)
+        prepared = self.expert._as_it_learned(rest).to(prepared.device).attach(**prepared.attached)
         with self.expert._evaluating():
             other._encoded = self.expert.encode(prepared), prepared
         return other

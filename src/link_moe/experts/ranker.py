@@ -21,6 +21,7 @@ from link_moe.nn.adaptive import MEMBERS, WIDTH
 from link_moe.nn.layers import Ensemble, Standardise
 
 _ROWS_AT_ONCE, _LEAST_REACH, _COLD_PROPOSALS = 2048, 30.0, 60
+_LR, _PRETRAINED_LR, _LINKS_FOR_FULL_LR = 0.004, 0.001, 20_000
 
 
 class Ranker(LinkModel):
@@ -47,6 +48,7 @@ class Ranker(LinkModel):
         num_topics: The width of the dense summary of the features.
         pretrained: Whether to start from the weights of `pretrained`. That needs links without types, and
             the default width, depth and members.
+        lr: By default 0.004. On a small graph the pretrained weights move more slowly, at down to 0.001.
         weight_decay: By default 0.001, and 0.01 on typed links.
     """
 
@@ -70,13 +72,13 @@ class Ranker(LinkModel):
         rivals: int = 2000,
         num_topics: int = 128,
         pretrained: bool = True,
-        lr: float = 0.004,
+        lr: float | None = None,
         weight_decay: float | None = None,
         max_epochs: int = 1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(lr=lr, weight_decay=weight_decay or 0.0, max_epochs=max_epochs, **kwargs)
-        self._has_own_decay = weight_decay is not None
+        super().__init__(lr=lr or _LR, weight_decay=weight_decay or 0.0, max_epochs=max_epochs, **kwargs)
+        self._has_own_lr, self._has_own_decay = lr is not None, weight_decay is not None
         require_positive(hidden_dim=hidden_dim, num_layers=num_layers, num_topics=num_topics)
         require_positive(members=members, steps=steps, most_folds=most_folds, non_links=non_links, rivals=rivals)
         self.hidden_dim = hidden_dim
@@ -93,6 +95,8 @@ class Ranker(LinkModel):
         self.features = PairFeatures([block_of(record, BLOCKS) for record in records])
         if not self._has_own_decay:
             self.weight_decay = kind.weight_decay
+        if not self._has_own_lr and self.pretrained and kind is LinkMethod:
+            self.lr = max(_PRETRAINED_LR, _LR * min(shape.num_links / _LINKS_FOR_FULL_LR, 1))
         width = len(self.features.columns)
         self.standardise = Standardise(width)
         self.register_buffer("reach", torch.full((width,), torch.inf))

@@ -60,7 +60,7 @@ class Changes:
 
     @classmethod
     def of_newcomer(cls, name: str, nodes: NodeIds, neighbours: Any) -> "Changes":
-        """Its links run to its `neighbours`. On a two-sided graph it is a source, unless those are all sources alone."""
+        """Its links run to its `neighbours`. On a two-sided graph it is a source, unless they are sources alone."""
         if len(nodes.relations) or nodes.graph_column is not None:
             raise LinkMoeError("--neighbours is for a single graph without types; add the node's links instead")
         given = [neighbours] if isinstance(neighbours, str | int) else neighbours

@@ -25,8 +25,8 @@ class Sentences:
     def fit(cls, name: str) -> "Sentences":
         """The user has named the model, so this alone may download it."""
         is_folder = Path(name).is_dir()
-        loaded = _loaded(name, None, is_folder)
-        return cls(name, None if is_folder else loaded[0].auto_model.config._commit_hash)
+        card = _loaded(name, None, is_folder).model_card_data
+        return cls(name, None) if is_folder else cls(card.base_model or name, card.base_model_revision)
 
     def block(self, values: np.ndarray) -> sparse.csr_array:
         texts, places = np.unique(values, return_inverse=True)

@@ -20,7 +20,7 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from link_moe.digests import digest
 from link_moe.graph import Pairs
@@ -95,7 +95,7 @@ def _warn_once_of_no_folder() -> None:
 
 kernel = compiled(error_model="numpy")
 # Only other kernels call it, so it needs no wrapper for Python, which takes longer to compile than most of them.
-inner_kernel = compiled(error_model="numpy", no_cpython_wrapper=True)
+inner_kernel = register_jitable(error_model="numpy")
 summing_kernel = compiled(error_model="numpy", fastmath={"reassoc"})  # adds in SIMD lanes
 
 

@@ -169,7 +169,7 @@ def _push_rows(
                 place += 1
 
 
-@inner_kernel
+@kernel
 def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots]:
     """For any number of pushes on one thread."""
     state = np.empty(len(indptr) - 1, np.int32)
@@ -178,7 +178,7 @@ def push_scratch(indptr: np.ndarray) -> tuple[np.ndarray, Slots]:
     return state, _empty_slots(len(state))
 
 
-@inner_kernel
+@kernel
 def push(links: Rows, tolerance: float, start: int, scratch: tuple[np.ndarray, Slots]) -> tuple[np.ndarray, np.ndarray]:
     """The nodes reached from a linked `start`, and PageRank / RESTART of each: it, its neighbours, then the rest."""
     state, (amounts, lists) = scratch

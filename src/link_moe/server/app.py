@@ -19,6 +19,7 @@ from link_moe.server.live import Live
 _STATIC = Path(__file__).with_name("static")
 _MOST_PAIRS, _MOST_ROWS = 10_000, 1000
 
+Text = Annotated[StrictStr, Field(min_length=1)]  # a constraint also refuses what is not Unicode
 Id = Annotated[str, Query(description="A node's id.")]
 Relation = Annotated[str | None, Query(description="For typed links.")]
 
@@ -26,12 +27,12 @@ Relation = Annotated[str | None, Query(description="For typed links.")]
 class Scoring(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    pairs: list[list[StrictStr | StrictInt]] = Field(
+    pairs: list[list[Text | StrictInt]] = Field(
         max_length=_MOST_PAIRS,
         description="Each is a source, a target, and any relation or graph.",
         examples=[[["a", "b"]]],
     )
-    expert: str | None = Field(None, description="One expert or heuristic in place of the mixture.")
+    expert: Text | None = Field(None, description="One expert or heuristic in place of the mixture.")
     details: bool = Field(False, description="Add each expert's logit and weight.")
 
 

@@ -30,6 +30,7 @@ class Explanation:
         paths: Some of them, as the ids along each. Those through the least busy nodes come first.
         links: The known links whose removal lowers the score most: `source`, `target` and `score_without`.
         score_without: The score without all of those.
+        is_exact: False on a large graph, where the scores without links keep what was fitted to the whole graph.
     """
 
     source: str
@@ -43,6 +44,7 @@ class Explanation:
     paths: list[list[str]]
     links: list[dict[str, Any]]
     score_without: float
+    is_exact: bool
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for JSON."""
@@ -72,11 +74,11 @@ class Explanation:
         else:
             apart, first = len(self.paths[0]) - 1, " - ".join(self.paths[0])
             said.append(f"They are {apart} links apart, by {counted(self.num_paths, 'path')}, such as {first}.")
-        said += [
-            f"Without the link {_named(each)}, the score falls to {each['score_without']:.2f}." for each in self.links
-        ]
+        about = "" if self.is_exact else "about "
+        for each in self.links:
+            said.append(f"Without the link {_named(each)}, the score falls to {about}{each['score_without']:.2f}.")
         if len(self.links) > 1:
-            said.append(f"Without all {len(self.links)} of those, it is {self.score_without:.2f}.")
+            said.append(f"Without all {len(self.links)} of those, it is {about}{self.score_without:.2f}.")
         return said if self.links else [*said, "No single link near the pair lowers the score when it is removed."]
 
     def __str__(self) -> str:
@@ -121,6 +123,7 @@ def explanation(session: Session, source: Any, target: Any, relation: Any = None
         paths=[nodes.ids[path].tolist() for path in paths],
         links=links,
         score_without=together,
+        is_exact=_is_refitted(session.graph),
     )
 
 
@@ -130,13 +133,16 @@ def _without(session: Session, links: Pairs, leader: str | None) -> Session:
     if not len(links):
         return session
     other = session.on(replace(session.served, graph=graph.without(links)))
-    if graph.num_links > _MOST_LINKS_IF_EXACT and not (
-        graph.num_relations or graph.extras.repeats or graph.shape.has_targets
-    ):
+    if not _is_refitted(graph):
         for name, expert in session.experts.items():
             if name != leader or not expert.expert._reads_links_only_in_prepare:
                 other.experts[name] = expert.masked(other.graph)
     return other
+
+
+def _is_refitted(graph: Graph) -> bool:
+    shape = graph.shape
+    return bool(shape.num_links <= _MOST_LINKS_IF_EXACT or shape.num_relations or shape.repeats or shape.has_targets)
 
 
 def _pair(session: Session, source: str, target: str, relation: Any) -> Pairs:

@@ -1,0 +1,141 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import link_moe
+from link_moe import LinkMoeError
+from link_moe.heuristics.small_graphs import SmallGraphs
+from link_moe.io.sources import load_split
+from link_moe.run.folder import Run
+from link_moe.tasks.dataset import ReadOptions
+
+OPTIONS = {"gps": {"hidden_dim": 24, "num_layers": 2, "max_epochs": 2}, "gate": {"max_epochs": 1}}
+OPTIONS["ranker"] = {"steps": 100, "lr": 0.01}
+
+
+def molecules(numbers):
+    """Trees, in which the atoms three bonds apart touch: the tables of bonds, atoms and contacts."""
+    trees = {number: nx.random_labeled_tree(8 + number % 5, seed=number) for number in numbers}
+    bonds = [(number, *ends, 1 + sum(ends) % 2) for number, tree in trees.items() for ends in tree.edges]
+    atoms = [(number, node, "CNO"[node % 3]) for number, tree in trees.items() for node in tree]
+    contacts = [
+        (number, u, v)
+        for number, tree in trees.items()
+        for u, v in nx.non_edges(tree)
+        if nx.shortest_path_length(tree, u, v) == 3
+    ]
+    return (
+        pd.DataFrame(bonds, columns=["molecule", "source", "target", "order"]),
+        pd.DataFrame(atoms, columns=["molecule", "node", "element"]),
+        pd.DataFrame(contacts, columns=["molecule", "source", "target"]),
+    )
+
+
+BONDS, ATOMS, CONTACTS = molecules(range(40))
+
+
+def fit(contacts=CONTACTS, **more):
+    return link_moe.fit(BONDS, features=ATOMS, targets=contacts, graph_id="molecule", options=OPTIONS, **more)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    fit(out=(out := tmp_path_factory.mktemp("runs") / "molecules"))
+    return out
+
+
+def graphs_in(split, pairs):
+    return {int(name.rpartition(" ")[2]) for name in split.nodes.ids[pairs.ends()[0]]}
+
+
+def test_whole_graphs_are_held_out_and_pairs_stay_within_one(run):
+    split = Run.open(run).split
+    parts = [graphs_in(split, pairs) for pairs in (split.graph.links, *(each.pairs for each in split.sets.values()))]
+    assert sorted(number for part in parts for number in part) == list(range(40))
+    for each in split.sets.values():
+        np.testing.assert_array_equal(*each.graph.extras.part[np.stack(each.pairs.ends())])
+    assert split.serving_graph.num_links == len(BONDS)  # no contact is structure
+
+
+def test_unseen_graphs_are_scored_each_by_itself(run):
+    mixture, (bonds, atoms, contacts) = link_moe.load(run), molecules(range(100, 104))
+    listed = mixture.recommend(top=len(contacts), graph=bonds, features=atoms)
+    assert len(listed.astype(dict.fromkeys(contacts, int)).merge(contacts)) > 0.8 * len(contacts)
+    together = mixture.score(contacts, graph=bonds, features=atoms, details=True)[contacts.molecule == 102]
+    bonds, atoms, contacts = molecules([102])
+    alone = mixture.score(contacts, graph=bonds, features=atoms, details=True)
+    np.testing.assert_allclose(alone[["score", "gps_logit"]], together[["score", "gps_logit"]], atol=1e-4)
+    other = mixture.score(contacts, graph=bonds.assign(order=3 - bonds.order), features=atoms, expert="gps")
+    assert not np.allclose(other.score, alone.gps_logit, atol=1e-4)
+
+
+def test_permuting_held_out_targets_changes_no_score(run):
+    split = Run.open(run).split
+    is_tested = CONTACTS.molecule.isin(graphs_in(split, split.sets["test"].pairs))
+    moved = CONTACTS.assign(source=CONTACTS.source.mask(is_tested, 0), target=CONTACTS.target.mask(is_tested, 7))
+    first, second = link_moe.load(run), fit(moved)
+    np.testing.assert_array_equal(first.score(CONTACTS).score, second.score(CONTACTS).score)
+    assert first.metrics["test"] != second.metrics["test"]
+
+
+def test_what_does_not_apply_says_why(run):
+    mixture = link_moe.load(run)
+    assert mixture.explain("0 in graph 3", "5 in graph 3").paths
+    with pytest.raises(LinkMoeError, match="different graphs"):
+        mixture.explain("0 in graph 3", "5 in graph 4")
+    with pytest.raises(LinkMoeError, match="--graph|`graph`"):
+        mixture.add(BONDS)
+    with pytest.raises(LinkMoeError, match="at least 10"):
+        link_moe.fit(BONDS[BONDS.molecule < 5], graph_id="molecule")
+
+
+def test_distances_and_encodings_are_the_dense_ones():
+    graph = load_split(BONDS, reading=ReadOptions(graph_id="molecule")).serving_graph
+    found, whole = SmallGraphs.of(graph, 4, 3), nx.from_scipy_sparse_array(graph.adjacency())
+    for nodes in map(sorted, list(nx.connected_components(whole))[:5]):
+        own = whole.subgraph(nodes)
+        ends = np.repeat(nodes, len(nodes)), np.tile(nodes, len(nodes))
+        np.testing.assert_array_equal(found.between(*ends), nx.floyd_warshall_numpy(own, nodes).ravel())
+        step = (links := nx.to_numpy_array(own, nodes)) / links.sum(axis=1, keepdims=True)
+        returns = [np.linalg.matrix_power(step, power).diagonal() for power in range(1, 5)]
+        np.testing.assert_allclose(found.returns[nodes], np.transpose(returns), atol=1e-5)
+        vectors, values = found.eigen[nodes, :, 0], found.eigen[nodes[0], :, 1]
+        np.testing.assert_allclose(nx.normalized_laplacian_matrix(own, nodes) @ vectors, vectors * values, atol=1e-4)
+
+
+def test_pcqm_contact_loads_by_name_with_the_benchmarks_mrr(tmp_path, monkeypatch):
+    """The folder has the layout that PyG's `LRGBDataset.process_pcqm_contact` reads."""
+    (raw := tmp_path / "pcqm-contact/raw").mkdir(parents=True)
+    stored = {}
+    for name, numbers in {"train": range(12), "val": range(12, 15), "test": range(15, 19)}.items():
+        stored[name] = []
+        for bonds, atoms, contacts in (molecules([number]) for number in numbers):
+            links, asked = (torch.tensor(each[["source", "target"]].to_numpy()).T for each in (bonds, contacts))
+            links, asked = (torch.cat([each, each.flip(0)], dim=1) for each in (links, asked))
+            labelled = torch.cat([asked, links[:, :2]], dim=1)
+            x, order = (
+                torch.tensor(atoms.node.to_numpy())[:, None].repeat(1, 9) % 3,
+                torch.tensor(bonds.order.to_numpy()),
+            )
+            label = (torch.arange(labelled.shape[1]) < asked.shape[1]).long()
+            stored[name].append((x, order.repeat(2)[:, None].repeat(1, 3), links, labelled, label))
+        torch.save(stored[name], raw / f"{name}.pt")
+    monkeypatch.setenv("LINK_MOE_DATA", str(tmp_path))
+    mixture = link_moe.fit("pcqm-contact", experts="gps", options={"gps": OPTIONS["gps"]})
+    merits = {"lrgb_raw_mrr": [], "lrgb_filtered_mrr": []}
+    for number, (x, _, _, labelled, label) in enumerate(stored["test"], 15):
+        pairs = pd.DataFrame(
+            [(number, u, v) for u in range(len(x)) for v in range(len(x))], columns=["graph", "source", "target"]
+        )
+        scores = mixture.score(pairs).score.to_numpy().reshape(len(x), -1)
+        source, target = labelled[:, label == 1].numpy()
+        filtered = scores.copy()
+        filtered[source, target] = -np.inf
+        raw_rivals = np.where(np.arange(len(x)) == target[:, None], -np.inf, scores[source])
+        for found, rivals in zip(merits.values(), (raw_rivals, filtered[source]), strict=True):
+            own = scores[source, target][:, None]
+            found.append(np.mean(1 / (1 + (rivals > own).sum(axis=1) + (rivals == own).sum(axis=1) / 2)))
+    for name, found in merits.items():
+        assert mixture.metrics["test"]["mixture"][name] == pytest.approx(np.mean(found), abs=5e-3)
