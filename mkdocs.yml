@@ -16,13 +16,16 @@ nav:
   - Guide:
       - docs/your-graph.md
       - docs/input.md
+      - docs/richer-data.md
       - docs/usage.md
+      - docs/living-with-a-run.md
       - docs/knowledge-graphs.md
       - docs/queries.md
       - The report: docs/report.md
       - docs/fingerprints.md
   - Models:
       - docs/experts.md
+      - docs/pretrained.md
       - Pair features: docs/pair-features.md
       - docs/gate.md
       - docs/plugins.md
@@ -64,6 +67,7 @@ plugins:
             filters: public  # a package's `__all__`, and a class's members without an underscore
             members_order: [__all__, source]
             merge_init_into_class: true
+            inherited_members: true  # an expert's methods come from bases that need no Lightning
             separate_signature: true
             show_bases: false
             show_root_heading: true

@@ -1,8 +1,9 @@
 """CPU time, wall time and peak memory of whole commands, start-up included. Run it on an idle machine.
 
-    python benchmarks/commands.py DATA [fit] [seal] [fast] [paper]
+    python benchmarks/commands.py DATA [start] [instant] [first] [fast] [paper] [fit] [seal]
 
-`fit` and `seal` use one thread. Numba's kernels should be compiled already, by any earlier run.
+`fit` and `seal` use one thread. Numba's kernels should be compiled already, by any earlier run. `first` alone starts
+without them.
 """
 
 import os
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,23 +35,34 @@ def cost_of(command: list[str], **process_options) -> Cost:
 
 
 def measure(label: str, arguments: list[str], **environment: str) -> float:
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "link_moe", *arguments]
-        cost = cost_of(command, cwd=scratch, env=os.environ | environment, stderr=subprocess.DEVNULL)
-    print(f"== {label}: {cost.cpu_seconds:.0f} CPU s, {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB", flush=True)
+    command, quiet = [sys.executable, "-m", "link_moe", *arguments], subprocess.DEVNULL
+    cost = cost_of(command, env=os.environ | environment, stdout=quiet, stderr=quiet)
+    print(f"== {label}: {cost.cpu_seconds:.1f} CPU s, {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB", flush=True)
     return cost.cpu_seconds
 
 
-def main(data: str, *jobs: str) -> None:
-    data = str(Path(data).resolve())
-    for job in jobs or (*FITS, "fast", "paper"):
-        if job in FITS:
-            fit = ["fit", "--data.source", data, "--config"]
-            total = sum(measure(name, [*fit, str(CONFIGS / f"{name}.yaml")], OMP_NUM_THREADS="1") for name in FITS[job])
-            print(f"== in all: {total:.0f} CPU s", flush=True)
-        else:
-            measure(f"--preset {job}", ["run", data, "--preset", job])
+def job_on(data: str, job: str) -> None:
+    """In an empty working folder."""
+    if job in FITS:
+        fit = ["fit", "--data.source", data, "--config"]
+        total = sum(measure(name, [*fit, str(CONFIGS / f"{name}.yaml")], OMP_NUM_THREADS="1") for name in FITS[job])
+        print(f"== in all: {total:.0f} CPU s", flush=True)
+    elif job == "start":
+        for word in ("--help", "--version", "experts"):
+            measure(word, [word])
+    elif job == "instant":
+        measure("recommend FILE", ["recommend", data])
+        measure("recommend FILE --per-node 10", ["recommend", data, "--per-node", "10"])
+    elif job == "first":
+        measure("recommend FILE, compiling", ["recommend", data], NUMBA_CACHE_DIR=str(Path.cwd()))
+    else:
+        measure(f"run --preset {job}", ["run", data, "--preset", job, "--out", "run"])
+        measure("recommend RUN --top 2", ["recommend", "run", "--top", "2", "--out", "pairs.csv"])
+        measure("score RUN, two pairs", ["score", "run", "--pairs", "pairs.csv"])
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    given = str(Path(sys.argv[1]).resolve())
+    for each in sys.argv[2:] or ("start", "instant", "first", "fast"):
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+            job_on(given, each)

@@ -30,12 +30,7 @@ def weights(data: Path, out: Path, seeds: int = 2) -> None:
             wanted, found = set(map(frozenset, zip(hidden.source, hidden.target, strict=True))), {}
             tables = {"none": kept.drop(columns="weight"), "weights": kept}
             for name, table in (tables | {"shuffled": kept.assign(weight=rng.permutation(kept.weight))}).items():
-                # Weights that are dropped leave the very run without any, so that one is tried first.
-                folder = out / f"{Path(file).name[:6]}-{seed}-{'weights' if name == 'weights' else 'none'}"
-                try:
-                    mixture = link_moe.fit(table, out=folder)
-                except link_moe.LinkMoeError:
-                    mixture = link_moe.fit(table, out=folder.with_name(f"{folder.name}-{name}"))
+                mixture = link_moe.fit(table, out=out / f"{Path(file).name[:6]}-{seed}-{name}")
                 top = mixture.recommend(top=len(hidden))
                 found[name] = 100 * np.mean(
                     [frozenset(pair) in wanted for pair in zip(top.source, top.target, strict=True)]
@@ -68,7 +63,7 @@ def events(data: Path, out: Path, pairs: int = 4_000_000) -> None:
         )
 
 
-def text(data: Path, out: Path, models: tuple[str | None, ...] = (None, TEXT_MODEL), count: int = 500) -> None:
+def text(data: Path, out: Path, models: tuple[str | None, ...] = (TEXT_MODEL, None), count: int = 200) -> None:
     """Some pages lose all their links, and get 20 each. The peer lists the pages whose TF-IDF vectors are nearest."""
     links, nodes = (pd.read_csv(data / "text" / f"{name}.csv.gz") for name in ("edges", "nodes"))
     cold = np.random.default_rng(0).choice(nodes.id, count, replace=False)
@@ -83,18 +78,13 @@ def text(data: Path, out: Path, models: tuple[str | None, ...] = (None, TEXT_MOD
     vectors = TfidfVectorizer().fit_transform(nodes.page_name + " " + nodes.page_type)
     cosines = (vectors[cold] @ vectors.T).toarray()
     cosines[np.arange(count), cold] = -1
-    print(
-        f"TF-IDF: {recall(dict(zip(cold, np.argsort(-cosines, kind='stable')[:, :20].tolist(), strict=True))):.2f}",
-        flush=True,
-    )
+    nearest = np.argsort(-cosines, kind="stable")[:, :20].tolist()
+    print(f"TF-IDF: {recall(dict(zip(cold, nearest, strict=True))):.2f}", flush=True)
     for model in models:
         kept, folder = links[~links.isin(cold).any(axis=1)], out / f"text-{model is not None}"
         mixture = link_moe.fit(kept, features=nodes, text_model=model, out=folder)
-        top = mixture.recommend(for_nodes=cold[:200], per_node=20).astype({"source": int, "target": int})
-        some, wanted = wanted, wanted[wanted.index.isin(cold[:200])]
-        peer = recall(dict(zip(cold, np.argsort(-cosines, kind="stable")[:, :20].tolist(), strict=True)))
-        print(f"{model}: {recall(top.groupby('source').target.agg(list).to_dict()):.2f}, TF-IDF {peer:.2f}", flush=True)
-        wanted = some
+        top = mixture.recommend(for_nodes=cold, per_node=20).astype({"source": int, "target": int})
+        print(f"text model {model}: {recall(top.groupby('source').target.agg(list).to_dict()):.2f}", flush=True)
 
 
 def contacts(data: Path, out: Path, **options: object) -> None:

@@ -23,13 +23,15 @@ COMMAND = re.compile(r"^(?:\$ )?(?:link-moe|torchrun .* -m link_moe) (.*)", re.M
 ONLY_PARSED = re.compile(
     r"cuda|configs/trainer|--trainer\.devices|[wW]andb"  # a GPU, several processes or a server
     r"|^benchmark |cora|citeseer|pubmed|chameleon|squirrel|coauthor_cs|ogbl-|fb237"  # a real benchmark
+    r"|^serve |--text-model|--graph-id|runs/molecules"  # these have tests of their own, and take long
     r"|runs/demo"  # the run of `make demo`
 )
 
 SHORT = {name: QUICK[name] | {"max_epochs": 1} for name in ("buddy", "complex", "nbfnet", "ncn", "gate")}
 SHORT["ranker"] = QUICK["ranker"] | {"steps": 5, "most_folds": 1, "non_links": 300}
 SHORTER = {  # flags to add to a command that matches
-    "^run ": ["--options", json.dumps(SHORT | {"dot": {"max_epochs": 1}})],
+    "^run .* --repeats": ["--options", json.dumps({"ranker": SHORT["ranker"]})],
+    "^run (?!.* --repeats)": ["--options", json.dumps(SHORT | {"dot": {"max_epochs": 1}})],
     "^fit (?!--model.help)": ["--trainer.max_epochs", "1"],
     "gate/paper.yaml": ["--model.max_steps", "5"],
     "--train ": ["--train", "1"],
@@ -71,6 +73,10 @@ def home(tmp_path_factory):
     write_rows(home / "edges.csv", np.array(names)[np.array(graph.edges)])
     write_rows(home / "nodes.csv", [(name, f"team{i // 10}") for i, name in enumerate(names)], "id,team")
     write_rows(home / "pairs.csv", [("ann", "bo"), ("bo", "person20")])
+    write_rows(home / "found.csv", [("ann", "person21"), ("bo", "person22")])
+    write_rows(home / "wrong.csv", np.array(names)[list(graph.edges)[:1]])
+    sent = [(*ends, turn) for turn, ends in enumerate(np.random.default_rng(0).choice(names[:12], (200, 2)))]
+    write_rows(home / "messages.csv", sent, "source,target,sent")
 
     facts = write_triples(home / "data/kg/umls")
     others = [(f"new-{head}", relation, f"new-{tail}") for head, relation, tail in facts]

@@ -15,7 +15,7 @@ from link_moe.errors import as_argument, flags_spelled
 from tests.support import RING, quick, write_rows
 
 SOURCE = Path(link_moe.__file__).parent
-ONLY_ON_THE_COMMAND_LINE = {"--wandb"}
+ONLY_ON_THE_COMMAND_LINE = {"--wandb", "--allow-host"}
 
 
 def flags_in_messages():
@@ -39,7 +39,15 @@ def in_python(message, *given):
 
 
 def test_every_flag_in_a_message_is_an_argument_in_python_and_a_flag_of_a_command():
-    functions = link_moe.fit, Mixture.score, Mixture.recommend, link_moe.query, analysis.fingerprint
+    functions = (
+        link_moe.fit,
+        Mixture.score,
+        Mixture.recommend,
+        Mixture.add,
+        Mixture.serve,
+        link_moe.query,
+        analysis.fingerprint,
+    )
     arguments = {f"`{name}`" for function in functions for name in inspect.signature(function).parameters}
     flags = flags_in_messages()
     assert len(flags) > 20

@@ -152,7 +152,8 @@ def test_a_refusal_is_all_that_the_process_prints(tmp_path):
         write_rows(tmp_path / f"{name}.txt", [(1, 2)], header="")
     done = command("run", tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
-    [line] = done.stderr.splitlines()
+    first, line = done.stderr.splitlines()
+    assert first == "starting link-moe run"
     assert "valid_pos.txt, line 1: '1' - '2' is also in train_pos.txt, line 1" in line
 
 

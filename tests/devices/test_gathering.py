@@ -11,6 +11,7 @@ from link_moe.experts.mlp import MLP
 from link_moe.gate.data import GateData
 from link_moe.run import models
 from link_moe.run.plan import Plan
+from link_moe.training import trainer
 from tests.devices.support import quiet_trainer
 from tests.gate.support import planted
 from tests.support import all_pairs
@@ -43,9 +44,9 @@ def files(tmp_path_factory, small_split):
 
 
 def test_a_checkpoint_joins_a_run_untrained_and_the_run_needs_it_no_more(files, small_split, split_folder, monkeypatch):
-    trained, train, pairs = [], models.train, all_pairs(6)
+    trained, train, pairs = [], trainer.train, all_pairs(6)
     monkeypatch.setattr(
-        models, "train", lambda make, *a, **k: trained.append(make.func.__name__) or train(make, *a, **k)
+        trainer, "train", lambda make, *a, **k: trained.append(make.func.__name__) or train(make, *a, **k)
     )
     for name in ("first", "second"):  # other weights at the same path must replace the run's
         path = shutil.copy(files / name, "best.ckpt")

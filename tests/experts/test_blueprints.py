@@ -34,7 +34,7 @@ def test_the_keys_are_those_of_the_stored_format():
 def test_a_ranker_records_its_blocks_and_is_rebuilt_with_their_limits():
     blueprint = constructed(Ranker, blueprint_of(SHAPE)).blueprint
     names = [record["name"] for record in blueprint["pair_features"]]
-    assert names == ["structure", "resemblance", "similarity", "direction", "recency"]
+    assert names == ["structure", "resemblance", "similarity", "lookalikes", "direction", "recency"]
     blueprint["pair_features"][1]["limits"]["hubs"] = 7
     del blueprint["pair_features"][2:]
     assert constructed(Ranker, blueprint).features.blocks == [Structure(), Resemblance(7, 50_000)]

@@ -14,9 +14,9 @@ from torch.nn.functional import softplus
 from link_moe.experts import memory
 from link_moe.experts.buddy import BUDDY
 from link_moe.experts.memory import folds_at_once
-from link_moe.experts.ranker import Ranker
 from link_moe.experts.ranker_groups import TripleMethod
 from link_moe.experts.ranker_methods import LinkMethod
+from link_moe.experts.trainable import Ranker
 from link_moe.graph import GraphShape, Pairs
 from link_moe.heuristics.candidates import cell_size_for
 from link_moe.heuristics.resemblance import Resemblance
@@ -61,7 +61,7 @@ def test_a_graph_a_little_larger_gets_nearly_the_same_limits(size):
 @pytest.mark.parametrize(
     ("num_nodes", "num_links", "expected"),
     [
-        (2708, 4488, {"katz_steps": 6, "folds": 20, "hubs": 1024, "restraint": 0}),
+        (2708, 4488, {"katz_steps": 6, "folds": 20, "hubs": 512, "restraint": 0}),
         (19_717, 37_676, {"katz_steps": 6, "folds": 20, "links_per_epoch": 20_000, "cell_size": 4096}),
         (18_333, 69_611, {"katz_steps": 6, "folds": 5, "references": 2000}),
         (5201, 168_601, {"katz_steps": 4, "folds": 5, "hubs": 1024, "restraint": 0, "links_per_fold": 10_000}),
@@ -76,7 +76,7 @@ def test_the_limits_on_graphs_of_known_sizes(num_nodes, num_links, expected):
 
 
 @pytest.mark.parametrize("kind", [Structure, Similarity])
-def test_compact_views_take_half_the_memory_and_change_the_features_by_rounding_alone(kind):
+def test_compact_views_take_less_memory_and_change_the_features_by_rounding_alone(kind):
     graph = graph_of(REFERENCE.edges, 4000, x=np.random.default_rng(0).normal(size=(4000, 128)))
     kind().prepare(graph), kind(compact=True).prepare(graph)  # compiling takes memory too
     tables, sizes = [], []
@@ -86,7 +86,9 @@ def test_compact_views_take_half_the_memory_and_change_the_features_by_rounding_
         sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
     np.testing.assert_allclose(*(table(all_pairs(40)) for table in tables), atol=1e-4)
-    assert sizes[1] / sizes[0] == pytest.approx(0.5, abs=0.04)
+    assert sizes[1] / sizes[0] == pytest.approx(
+        0.5 if kind is Structure else 0.7, abs=0.04
+    )  # the features' own are shared
 
 
 @pytest.mark.parametrize("block", [Resemblance(hubs=6000), Resemblance(hubs=3, all_hubs_up_to=40)])

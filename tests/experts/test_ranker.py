@@ -7,7 +7,7 @@ import torch
 import link_moe
 from link_moe import Pairs
 from link_moe.experts.blueprints import blueprint_of
-from link_moe.experts.ranker import Ranker
+from link_moe.experts.trainable import Ranker
 from tests.experts.support import built
 from tests.support import as_set, awkward_graph, graph_of, quick
 
@@ -69,7 +69,7 @@ def test_batches_are_drawn_and_learned_on_the_device():
     built(expert, graph).pretrain(graph)
     expert.to("meta").log = lambda *_, **__: None
     batches = list(expert.training_batches(graph, np.random.default_rng(0)))
-    assert [part.is_meta for batch in batches for part in batch] == [True] * 6
+    assert [part.is_meta for batch in batches for part in batch] == [True] * 8
     expert.training_step(batches[0]).backward()
     assert all(each.grad.is_meta for each in expert.parameters())
 

@@ -80,7 +80,7 @@ def enriched(kind, graph):
         events = np.vstack([links, links[::3]])
         return graph.having(events=events, event_times=np.arange(len(events), dtype=float))
     if kind is Denials:
-        return graph.having(denied=(links[::2] + [0, 1]) % graph.num_nodes)
+        return graph.having(denied=np.add(links[::2], [0, 1]) % graph.num_nodes)
     return graph.with_weights(rng.randint(1, 9, len(links))) if kind is Weights else graph
 
 

@@ -191,12 +191,12 @@ def test_parquet_columns_and_missing_ids(tmp_path):
         links(tmp_path / "a.parquet", time=1)
 
 
-def test_matrix_market(tmp_path, notices):
+def test_matrix_market(tmp_path):
     path = saved(tmp_path / "a.mtx", BANNER + "real symmetric\n% note\n4 4 3\n2 1 0.5\n3 3 1\n3 2 0\n")
     assert links(path) == [["2", "1"], ["3", "3"]]
     assert sorted(named_links(dataset_of(path, directed=True))) == [("1", "2"), ("2", "1"), ("3", "3")]
     assert dataset_of(path).nodes.ids.tolist() == ["1", "2", "3", "4"]
-    assert "not used: 'weight'" in notices.text
+    assert dataset_of(path).links.weight.tolist() == [0.5, 1]
     data = dataset_of(saved(path, BANNER + "pattern general\n2 3 2\n1 1\n2 3\n"))
     assert (named_links(data), data.nodes.side.tolist()) == ([("1", "1"), ("2", "3")], [False] * 2 + [True] * 3)
 

@@ -32,7 +32,9 @@ def mixture(tmp_path_factory):
 def test_the_figures_are_ranks_among_all_targets_from_earlier_events(mixture):
     def by_rule(name, source, targets, earlier):
         sent = earlier[earlier.source == source].groupby("target").time.max()
-        sent += sent.index / 100  # events of one moment stand in the order of their ids
+        sent += (
+            sent.index.map(sorted(range(30), key=str).index) / 100
+        )  # events of one moment stand in the order of their ids
         return (
             np.isin(targets, sent.index) * 1.0 if name == "edgebank" else sent.reindex(targets, fill_value=0).to_numpy()
         )

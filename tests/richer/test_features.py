@@ -1,6 +1,7 @@
 """Features of each side, nodes without links, typed links with features and times, and text."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,7 @@ def test_a_sentence_model_places_a_node_that_shares_no_word(tmp_path, monkeypatc
     link_moe.fit(named_links(), features=nodes, text_model=MODEL, out="run", **quick("ranker"))
     stored = next(tmp_path.glob("run/data/*encoder*.json")).read_text()
     assert MODEL in stored
-    assert hub.hf_hub_download(MODEL, "config.json").split(os.sep)[-2] in stored
+    assert Path(hub.hf_hub_download(MODEL, "config.json")).parent.name in stored
     monkeypatch.setattr(sentences, "_loaded", pytest.fail)  # the run holds the embeddings
     listed = link_moe.load("run").recommend(for_nodes="new", per_node=5)
     assert {int(name[1:]) // 12 for name in listed.target} == {2}

@@ -46,13 +46,14 @@ def run(tmp_path_factory):
     return out
 
 
-def graphs_in(split, pairs):
-    return {int(name.rpartition(" ")[2]) for name in split.nodes.ids[pairs.ends()[0]]}
+def graphs_in(split, graph):
+    is_there = np.isin(split.serving_graph.extras.part, graph.extras.part)
+    return {int(name.rpartition(" ")[2]) for name in split.nodes.ids[is_there]}
 
 
 def test_whole_graphs_are_held_out_and_pairs_stay_within_one(run):
     split = Run.open(run).split
-    parts = [graphs_in(split, pairs) for pairs in (split.graph.links, *(each.pairs for each in split.sets.values()))]
+    parts = [graphs_in(split, graph) for graph in (split.graph, *(each.graph for each in split.sets.values()))]
     assert sorted(number for part in parts for number in part) == list(range(40))
     for each in split.sets.values():
         np.testing.assert_array_equal(*each.graph.extras.part[np.stack(each.pairs.ends())])
@@ -62,7 +63,10 @@ def test_whole_graphs_are_held_out_and_pairs_stay_within_one(run):
 def test_unseen_graphs_are_scored_each_by_itself(run):
     mixture, (bonds, atoms, contacts) = link_moe.load(run), molecules(range(100, 104))
     listed = mixture.recommend(top=len(contacts), graph=bonds, features=atoms)
-    assert len(listed.astype(dict.fromkeys(contacts, int)).merge(contacts)) > 0.8 * len(contacts)
+    ends = np.sort(listed[["source", "target"]].astype(int), axis=1)
+    assert {*zip(listed.molecule.astype(int), *ends.T, strict=True)} == {
+        (each[0], *sorted(each[1:])) for each in contacts.to_numpy()
+    }
     together = mixture.score(contacts, graph=bonds, features=atoms, details=True)[contacts.molecule == 102]
     bonds, atoms, contacts = molecules([102])
     alone = mixture.score(contacts, graph=bonds, features=atoms, details=True)
@@ -73,7 +77,7 @@ def test_unseen_graphs_are_scored_each_by_itself(run):
 
 def test_permuting_held_out_targets_changes_no_score(run):
     split = Run.open(run).split
-    is_tested = CONTACTS.molecule.isin(graphs_in(split, split.sets["test"].pairs))
+    is_tested = CONTACTS.molecule.isin(graphs_in(split, split.sets["test"].graph))
     moved = CONTACTS.assign(source=CONTACTS.source.mask(is_tested, 0), target=CONTACTS.target.mask(is_tested, 7))
     first, second = link_moe.load(run), fit(moved)
     np.testing.assert_array_equal(first.score(CONTACTS).score, second.score(CONTACTS).score)
@@ -85,7 +89,7 @@ def test_what_does_not_apply_says_why(run):
     assert mixture.explain("0 in graph 3", "5 in graph 3").paths
     with pytest.raises(LinkMoeError, match="different graphs"):
         mixture.explain("0 in graph 3", "5 in graph 4")
-    with pytest.raises(LinkMoeError, match="--graph|`graph`"):
+    with pytest.raises(LinkMoeError, match="`graph`"):
         mixture.add(BONDS)
     with pytest.raises(LinkMoeError, match="at least 10"):
         link_moe.fit(BONDS[BONDS.molecule < 5], graph_id="molecule")

@@ -163,7 +163,7 @@ def test_a_run_scores_the_same_after_it_is_moved_and_opened_in_a_new_process(rin
     (tmp_path / "elsewhere").mkdir()
     shutil.move("run", "elsewhere/moved")
     done = command("score", "moved", "--pairs", write_rows(tmp_path / "pairs.csv", pairs), cwd="elsewhere")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, "starting link-moe score\n")
     assert [float(line.split(",")[2]) for line in done.stdout.splitlines()[1:]] == expected.score.tolist()
 
 

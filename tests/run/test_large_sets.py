@@ -30,7 +30,7 @@ def test_caches_filled_in_chunks_equal_those_filled_at_once(ring_file, monkeypat
     assert chunked.metrics["valid"]["mixture"] == pytest.approx(whole.metrics["valid"]["mixture"], abs=0.02)
 
 
-def test_a_finished_run_frees_its_prepared_graphs_without_the_cycle_collector(ring_file, monkeypatch):
+def test_a_finished_run_frees_its_training_graph_without_the_cycle_collector(ring_file, monkeypatch):
     prepared, prepare = [], Ranker.prepare
 
     def noted(self, graph):
@@ -41,8 +41,7 @@ def test_a_finished_run_frees_its_prepared_graphs_without_the_cycle_collector(ri
     gc.disable()
     try:
         link_moe.fit(ring_file, out="run", **quick("ranker"))
-        assert prepared
-        assert [features() for features in prepared] == [None] * len(prepared)
+        assert [features() for features in prepared[:-1]] == [None]  # the last one is the graph that it serves on
     finally:
         gc.enable()
 

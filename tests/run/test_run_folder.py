@@ -13,8 +13,9 @@ import torch
 import link_moe
 from link_moe import LinkMoeError
 from link_moe.graph.features import Features
-from link_moe.run import models, storage
+from link_moe.run import gate_training, storage
 from link_moe.run.caches import RunCaches
+from link_moe.training import trainer
 from tests.support import LEARNED, QUICK, all_pairs, graph_of, quick
 
 EXPERTS = (*LEARNED, "aa")
@@ -24,13 +25,14 @@ PAIRS = all_pairs(120)[::37].array()
 @pytest.fixture
 def trainings(monkeypatch):
     """The class names of the models that get trained, each once."""
-    names, train = set(), models.train
+    names, train = set(), trainer.train
 
     def recording(make_model, *arguments, **kwargs):
         names.add(make_model.func.__name__)
         return train(make_model, *arguments, **kwargs)
 
-    monkeypatch.setattr(models, "train", recording)
+    for module in (trainer, gate_training):
+        monkeypatch.setattr(module, "train", recording)
     return names
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import ndcg_score
 
 import link_moe
 from link_moe.experts.buddy import BUDDY
-from link_moe.experts.registry import expert_class
+from link_moe.experts.registry import expert_class, scoring_class
 from link_moe.graph.nodes import NodeIds
 from link_moe.run.selection import Selection
 from link_moe.tasks.choice import split_graph
@@ -89,7 +89,7 @@ def test_user_metrics_are_those_of_ranking_all_items(ratings):
 
 
 def test_a_list_holds_what_only_an_expert_proposes(monkeypatch):
-    far, kind = link_moe.Pairs.from_array(np.array([[100, 700]])), expert_class("cn")
+    far, kind = link_moe.Pairs.from_array(np.array([[100, 700]])), scoring_class("cn")
     monkeypatch.setattr(kind, "propose", lambda *_: far)
     mixture = link_moe.fit(nx.path_graph(1200), **quick("cn"))
     session = mixture._session

@@ -24,9 +24,13 @@ class Sentences:
     @classmethod
     def fit(cls, name: str) -> "Sentences":
         """The user has named the model, so this alone may download it."""
-        is_folder = Path(name).is_dir()
-        card = _loaded(name, None, is_folder).model_card_data
-        return cls(name, None) if is_folder else cls(card.base_model or name, card.base_model_revision)
+        loaded = _loaded(name, None, is_folder := Path(name).is_dir())
+        if is_folder:
+            return cls(name, None)
+        from huggingface_hub import try_to_load_from_cache
+
+        name = loaded.transformers_model.config.name_or_path
+        return cls(name, Path(str(try_to_load_from_cache(name, "config.json"))).parent.name)  # the cache's snapshot
 
     def block(self, values: np.ndarray) -> sparse.csr_array:
         texts, places = np.unique(values, return_inverse=True)

@@ -12,6 +12,7 @@ from torch.special import entr
 from link_moe.errors import LinkMoeError, require_not_negative, require_positive, unknown_name
 from link_moe.experts.base import Expert
 from link_moe.experts.folded import FoldedExpert
+from link_moe.experts.gps import GPS
 from link_moe.experts.registry import expert_class
 from link_moe.experts.trainable import Untrained
 from link_moe.gate.inputs import GateInputs
@@ -24,7 +25,7 @@ from link_moe.training.batches import TrainingBatch, link_folds, links_per_epoch
 from link_moe.training.devices import Ranks
 from link_moe.training.scorer import complete_options
 
-_JOINABLE_BATCHES = [each.training_batches for each in (Expert, FoldedExpert, Untrained)]
+_JOINABLE_BATCHES = [each.training_batches for each in (Expert, FoldedExpert, Untrained, GPS)]
 
 
 class Fold(NamedTuple):

@@ -57,7 +57,7 @@ def keys_between(known: Graph, sources: np.ndarray, targets: np.ndarray, relatio
     """Of every pair from a source to a target that could be a new link."""
     if (size := len(sources) * len(targets) * max(len(relations), 1)) > _MOST_PAIRS:
         raise LinkMoeError(
-            f"--among would score {size:,} pairs; the limit is {_MOST_PAIRS:,}, so name fewer ids, or some with --for"
+            f"--among would score {size:,} pairs; the limit is {_MOST_PAIRS:,}, so name fewer ids or nodes"
         )
     ends = [np.repeat(sources, len(targets)), np.tile(targets, len(sources))]
     kinds = [[np.full(len(ends[0]), each)] for each in relations] or [[]]
