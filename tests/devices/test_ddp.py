@@ -105,7 +105,7 @@ def test_the_command_starts_its_ranks_and_only_the_first_writes(split_folder, tm
     several = ("--config", ROOT / "configs" / "trainer" / "ddp.yaml", "--trainer.accelerator", "cpu")
     done = command("fit", *given, *several, "--trainer.max_epochs", 2, timeout=600)
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count("\n") == done.stderr.count("optimistic") == 1, done.stderr
+    assert done.stderr.count("\n") - 1 == done.stderr.count("optimistic") == 1, done.stderr
     [(_, figure), _] = (line.split() for line in done.stdout.splitlines())
     [written] = tmp_path.glob("runs/fit/*/*/*")
     files = {file.name for file in written.rglob("*.*")}

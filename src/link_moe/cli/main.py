@@ -63,7 +63,8 @@ def _dispatch(command: str, rest: list[str]) -> None:
 
 def _announce(command: str, rest: list[str]) -> None:
     """The libraries take seconds to load, so the first line comes before them."""
-    if command != "experts" and not any(word in ("-h", "--print_config") or "help" in word for word in rest):
+    is_quick = command == "experts" or any(word in ("-h", "--print_config") or "help" in word for word in rest)
+    if not is_quick and all(os.environ.get(rank, "0") == "0" for rank in ("RANK", "LOCAL_RANK", "SLURM_PROCID")):
         log.info("starting link-moe %s", command)
 
 
