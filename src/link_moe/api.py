@@ -16,7 +16,7 @@ from link_moe.io.dataset import SideFiles
 from link_moe.io.features import features_given
 from link_moe.io.sources import load_split
 from link_moe.progress import logged_progress
-from link_moe.run.folder import BEFORE_UPDATE, Run
+from link_moe.run.folder import BEFORE_UPDATE, MANIFEST, Run
 from link_moe.server.launch import serve
 from link_moe.server.live import Live
 from link_moe.serving.evaluation import evaluation
@@ -43,6 +43,7 @@ class Mixture:
         self._run = run if isinstance(run, Run) else Run.open(run)
         self._label = self._run.label  # the user's own text, which `naming_arguments` leaves alone
         self._session, self._update = self._run.session(accelerator), self._run.update
+        self._saved = {self._run.path.resolve(): self._run.manifest} if self._run.is_on_disk else {}
         self.experts: tuple[str, ...] = tuple(self._session.experts)
         self.metrics: dict[str, Any] = copy.deepcopy(self._run.stored_metrics)
 
@@ -53,15 +54,16 @@ class Mixture:
     def save(self, path: str | Path) -> None:
         """Write a run folder, which `load`, the commands and the analyses open. It must be new or empty.
 
-        After `add`, it may also be the folder that the mixture came from, if nothing else has changed that.
+        After `add`, it may also be a folder that the mixture came from or was saved to, if nothing else changed that.
         """
-        self._run.save(Path(path))
-        if self._update is not None and self._update is not self._run.update:
+        if (folder := Path(path).resolve()) not in self._saved or not (folder / MANIFEST).exists():
+            self._saved[folder] = self._run.save(Path(path), self._update)
+        elif self._update is not None:
             with Run.changing(path) as run:
-                if run.manifest.update != self._run.manifest.update or run.manifest.models != self._run.manifest.models:
-                    raise LinkMoeError(f"{path}: the run has changed since it was loaded; load it again")
+                if run.manifest != self._saved[folder]:
+                    raise LinkMoeError(f"{path}: the run has changed since it was loaded; save to a new folder")
                 run.keep_update(self._update)
-            self._run = run
+            self._saved[folder] = run.manifest
 
     @naming_arguments
     def add(
@@ -72,6 +74,12 @@ class Mixture:
         features: Any = None,
         source_features: Any = None,
         target_features: Any = None,
+        source: str | int | None = None,
+        target: str | int | None = None,
+        relation: str | int | None = None,
+        time: str | int | None = None,
+        label: str | int | None = None,
+        weight: str | int | None = None,
         format: str | None = None,
         separator: str | None = None,
         header: bool | None = None,
@@ -85,6 +93,8 @@ class Mixture:
             features: Rows for new nodes, or in place of earlier rows.
             source_features: Likewise, if the run learned from features of the sources.
             target_features: Likewise, of the targets.
+            source: The column of sources, if it has neither the run's name for it nor a usual one. Likewise `target`,
+                `relation`, `time`, `label` and `weight`.
             format: Of the files of links, in place of the one that a suffix names.
             separator: What stands between their cells.
             header: Whether their first row names the columns.
@@ -104,6 +114,7 @@ class Mixture:
         links: Any,
         *,
         top: int = 100,
+        label: str | int | None = None,
         source: str | int | None = None,
         target: str | int | None = None,
         relation: str | int | None = None,
@@ -118,7 +129,7 @@ class Mixture:
         interval. `attrs["counts"]` says how many links were `new`, `already_known`, or had `unknown_nodes`.
 
         Args:
-            links: A table or a sequence of pairs. The other arguments describe it, as for `score`.
+            links: A table or a sequence of pairs. The other arguments describe it, as for `fit`.
             top: K, the length of the list.
         """
         return evaluation(
@@ -236,7 +247,7 @@ class Mixture:
         )
         if neighbours is not None:
             if for_nodes is not None or graph is not None:
-                raise LinkMoeError("--neighbours describes a new node of this graph; leave out `for_nodes` and --graph")
+                raise LinkMoeError("`neighbours` describes a new node of this graph; leave out `for_nodes` and --graph")
             for_nodes = next(
                 name for name in ("(new)" + "'" * turn for turn in count()) if not session.served.nodes.find_one(name)
             )

@@ -4,6 +4,8 @@ import pytest
 
 import link_moe
 from link_moe import LinkMoeError
+from link_moe.io.sources import load_split
+from link_moe.tasks.dataset import ReadOptions
 from tests.support import quick
 
 
@@ -15,7 +17,7 @@ def messages(seed=0, count=800):
     return pd.DataFrame({"source": source, "target": (source + step) % 30, "time": 1000 + np.arange(count) // 2})
 
 
-EVENTS = messages()
+EVENTS = messages().drop_duplicates()
 EVERY_PAIR = pd.DataFrame([(u, v) for u in range(30) for v in range(30) if u != v], columns=["source", "target"])
 
 
@@ -32,15 +34,15 @@ def mixture(tmp_path_factory):
 def test_the_figures_are_ranks_among_all_targets_from_earlier_events(mixture):
     def by_rule(name, source, targets, earlier):
         sent = earlier[earlier.source == source].groupby("target").time.max()
-        sent += (
-            sent.index.map(sorted(range(30), key=str).index) / 100
-        )  # events of one moment stand in the order of their ids
+        sent += sent.index / 100  # events of one moment stand in the order of their ids
         return (
             np.isin(targets, sent.index) * 1.0 if name == "edgebank" else sent.reindex(targets, fill_value=0).to_numpy()
         )
 
+    tested = mixture._run.split.sets["test"].part(0)
+    assert len(tested) == pytest.approx(0.15 * len(EVENTS), abs=2)
     merits = {"edgebank": [], "last_partners": [], "mixture": []}
-    for source, target, moment in EVENTS[-120:].to_numpy():
+    for source, target, moment in EVENTS[EVENTS.time >= float(tested.time.min())].to_numpy():
         others = np.setdiff1d(range(30), [source, *EVENTS.query("source == @source and time == @moment").target])
         asked = pd.DataFrame({"source": source, "target": [target, *others], "time": moment})
         for name, found in merits.items():
@@ -72,6 +74,8 @@ def test_old_partners_are_listed_and_new_events_count():
     assert listed.earlier_events.tolist() == [
         len(EVENTS.query(f"source == 0 and target == {each}")) for each in listed.target
     ]
+    grown = pd.concat([EVENTS, EVENTS[:1].assign(time=9000)])
+    assert mixture.evaluate(grown).attrs["counts"].items() >= {"new": 1, "already_known": len(EVENTS)}.items()
     before = mixture.score([(0, 17)]).score[0]
     mixture.add(pd.DataFrame({"source": 0, "target": 17, "time": 2000 + np.arange(9)}))
     assert mixture.score([(0, 17)]).score[0] > before + 1
@@ -83,9 +87,25 @@ def test_without_repeats_later_events_of_old_links_reach_no_figure():
     first = link_moe.fit(EVENTS, **settings)
     assert first.metrics == link_moe.fit(pd.concat([EVENTS, EVENTS[:200].assign(time=5000)]), **settings).metrics
     once = EVENTS.drop_duplicates(["source", "target"])
-    assert first.metrics != link_moe.fit(once, **settings).metrics  # the earlier repeats do count
+    single = link_moe.fit(once, **settings).metrics
+    assert single == link_moe.fit(pd.concat([once, once[:9].assign(time=5000)]), **settings).metrics
+    assert single != first.metrics  # the earlier repeats do count
 
 
 def test_repeats_need_times():
     with pytest.raises(LinkMoeError, match="time"):
         link_moe.fit(EVENTS.drop(columns="time"), repeats=True)
+
+
+def test_a_link_weighs_what_its_events_had_added_by_then(monkeypatch, cli):
+    monkeypatch.setattr("link_moe.tasks.weights._are_useful", lambda *_: True)
+    events = EVENTS.assign(weight=np.arange(len(EVENTS)) % 7 + 1)
+    events.to_csv("events.csv", index=False)
+    cli("split", "events.csv", "--time", "time", "--out", "split")
+    split = load_split(events, reading=ReadOptions(time="time"))
+    assert load_split("split").graph.digest == split.graph.digest
+    for graph in (split.graph, split.graph.until(1100), split.serving_graph):
+        earlier = events[events.time <= graph.extras.event_times.max()]
+        expected = earlier.weight.groupby([*np.sort(earlier[["source", "target"]], axis=1).T]).sum()
+        ends = np.sort(split.nodes.ids[graph.links.array()].astype(int), axis=1)
+        assert dict(zip(map(tuple, ends), graph.link_weights, strict=True)) == expected.to_dict()

@@ -62,7 +62,7 @@ def test_a_sentence_model_places_a_node_that_shares_no_word(tmp_path, monkeypatc
     about = [f"{topics[int(name[1:]) // 12]} notes by {name}" for name in PEOPLE]
     nodes = pd.DataFrame({"id": [*PEOPLE, "new"], "about": [*about, "cooking spaghetti with tomato sauce"]})
     link_moe.fit(named_links(), features=nodes, text_model=MODEL, out="run", **quick("ranker"))
-    stored = next(tmp_path.glob("run/data/*encoder*.json")).read_text()
+    stored = (tmp_path / "run/data/feature-recipe.json").read_text()
     assert MODEL in stored
     assert Path(hub.hf_hub_download(MODEL, "config.json")).parent.name in stored
     monkeypatch.setattr(sentences, "_loaded", pytest.fail)  # the run holds the embeddings

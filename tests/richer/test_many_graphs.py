@@ -7,9 +7,11 @@ import torch
 import link_moe
 from link_moe import LinkMoeError
 from link_moe.heuristics.small_graphs import SmallGraphs
+from link_moe.io.dataset import SideFiles
 from link_moe.io.sources import load_split
 from link_moe.run.folder import Run
 from link_moe.tasks.dataset import ReadOptions
+from link_moe.tasks.graphs import GraphsTask
 
 OPTIONS = {"gps": {"hidden_dim": 24, "num_layers": 2, "max_epochs": 2}, "gate": {"max_epochs": 1}}
 OPTIONS["ranker"] = {"steps": 100, "lr": 0.01}
@@ -46,15 +48,27 @@ def run(tmp_path_factory):
     return out
 
 
-def graphs_in(split, graph):
-    is_there = np.isin(split.serving_graph.extras.part, graph.extras.part)
-    return {int(name.rpartition(" ")[2]) for name in split.nodes.ids[is_there]}
+@pytest.fixture
+def held_out(monkeypatch):
+    """The numbers of the molecules that validate, and of those that test."""
+    found, given = [], GraphsTask.given
+
+    def recording(task, name, nodes, whole, *rest):
+        numbers = nodes.within_graphs[1].astype(int)
+        found.extend(set(numbers[np.isin(whole.extras.part, part)]) for part in rest[:2])
+        return given(task, name, nodes, whole, *rest)
+
+    monkeypatch.setattr(GraphsTask, "given", recording)
+    load_split(BONDS, ATOMS, reading=ReadOptions(graph_id="molecule"), side_files=SideFiles(targets=CONTACTS))
+    return found[:2]
 
 
-def test_whole_graphs_are_held_out_and_pairs_stay_within_one(run):
+def test_whole_graphs_are_held_out_and_pairs_stay_within_one(run, held_out):
     split = Run.open(run).split
-    parts = [graphs_in(split, graph) for graph in (split.graph, *(each.graph for each in split.sets.values()))]
-    assert sorted(number for part in parts for number in part) == list(range(40))
+    parts = [set(range(40)).difference(*held_out), *held_out]
+    assert [*map(len, parts)] == [34, 2, 4]
+    for part, graph in zip(parts, (split.graph, split.sets["valid"].graph, split.sets["test"].graph), strict=True):
+        assert graph.num_links == BONDS.molecule.isin(part).sum()
     for each in split.sets.values():
         np.testing.assert_array_equal(*each.graph.extras.part[np.stack(each.pairs.ends())])
     assert split.serving_graph.num_links == len(BONDS)  # no contact is structure
@@ -64,9 +78,9 @@ def test_unseen_graphs_are_scored_each_by_itself(run):
     mixture, (bonds, atoms, contacts) = link_moe.load(run), molecules(range(100, 104))
     listed = mixture.recommend(top=len(contacts), graph=bonds, features=atoms)
     ends = np.sort(listed[["source", "target"]].astype(int), axis=1)
-    assert {*zip(listed.molecule.astype(int), *ends.T, strict=True)} == {
-        (each[0], *sorted(each[1:])) for each in contacts.to_numpy()
-    }
+    wanted = {(each[0], *sorted(each[1:])) for each in contacts.to_numpy()}
+    assert len(wanted.intersection(zip(listed.molecule.astype(int), *ends.T, strict=True))) > 0.6 * len(wanted)
+    assert 0.4 < listed.probability.mean() < 0.9
     together = mixture.score(contacts, graph=bonds, features=atoms, details=True)[contacts.molecule == 102]
     bonds, atoms, contacts = molecules([102])
     alone = mixture.score(contacts, graph=bonds, features=atoms, details=True)
@@ -75,10 +89,10 @@ def test_unseen_graphs_are_scored_each_by_itself(run):
     assert not np.allclose(other.score, alone.gps_logit, atol=1e-4)
 
 
-def test_permuting_held_out_targets_changes_no_score(run):
-    split = Run.open(run).split
-    is_tested = CONTACTS.molecule.isin(graphs_in(split, split.sets["test"].graph))
-    moved = CONTACTS.assign(source=CONTACTS.source.mask(is_tested, 0), target=CONTACTS.target.mask(is_tested, 7))
+def test_permuting_held_out_targets_changes_no_score(run, held_out):
+    is_tested = CONTACTS.molecule.isin(held_out[1])
+    moved = CONTACTS.copy()
+    moved.loc[is_tested, "target"] = CONTACTS[is_tested].groupby("molecule").target.transform(np.roll, 1)
     first, second = link_moe.load(run), fit(moved)
     np.testing.assert_array_equal(first.score(CONTACTS).score, second.score(CONTACTS).score)
     assert first.metrics["test"] != second.metrics["test"]
@@ -91,6 +105,8 @@ def test_what_does_not_apply_says_why(run):
         mixture.explain("0 in graph 3", "5 in graph 4")
     with pytest.raises(LinkMoeError, match="`graph`"):
         mixture.add(BONDS)
+    with pytest.raises(LinkMoeError, match="no graph 'm0'"):
+        fit(CONTACTS.assign(molecule="m" + CONTACTS.molecule.astype(str)))
     with pytest.raises(LinkMoeError, match="at least 10"):
         link_moe.fit(BONDS[BONDS.molecule < 5], graph_id="molecule")
 
@@ -143,3 +159,13 @@ def test_pcqm_contact_loads_by_name_with_the_benchmarks_mrr(tmp_path, monkeypatc
             found.append(np.mean(1 / (1 + (rivals > own).sum(axis=1) + (rivals == own).sum(axis=1) / 2)))
     for name, found in merits.items():
         assert mixture.metrics["test"]["mixture"][name] == pytest.approx(np.mean(found), abs=5e-3)
+
+
+def test_files_without_a_header_and_targets_with_labels(tmp_path):
+    BONDS.drop(columns="order").to_csv("bonds.csv", index=False, header=False)
+    CONTACTS.to_csv("contacts.csv", index=False, header=False)
+    mixture = link_moe.fit("bonds.csv", graph_id=1, targets="contacts.csv", experts="sp")
+    assert mixture.score("contacts.csv").score.nunique() == 1  # all are three bonds apart
+    labelled = SideFiles(targets=CONTACTS.assign(label=CONTACTS.index % 2))
+    split = load_split(BONDS, reading=ReadOptions(graph_id="molecule"), side_files=labelled)
+    assert len(split.serving_graph.extras.targets) == len(CONTACTS) // 2

@@ -47,7 +47,9 @@ def test_an_update_brings_non_links_too():
     mixture = link_moe.fit(SIGNED, **quick("cn"))
     top = mixture.recommend(top=2)[["source", "target"]]
     assert not set(unordered(mixture.add(top.assign(sign=[1, -1])).recommend())) & set(unordered(top))
-    assert [mixture.explain(*pair).is_known for pair in top.to_numpy()] == [True, False]
+    link, denied = (mixture.explain(*pair) for pair in top.to_numpy())
+    assert (link.is_known, denied.is_known, denied.probability) == (True, False, 0)
+    assert "known not to be a link" in str(denied)
 
 
 def test_their_figure_is_the_auroc_of_held_out_links_against_them(tmp_path, cli):

@@ -8,7 +8,8 @@ from link_moe import LinkMoeError
 from link_moe.io.sources import load_split
 from link_moe.tasks import weights
 from link_moe.tasks.dataset import ReadOptions
-from tests.support import quick
+from tests.io.support import dataset_of
+from tests.support import quick, write_rows
 
 
 def heavy_triangles(seed=0):
@@ -74,3 +75,13 @@ def test_the_weighted_heuristics_are_the_dense_sums(always_kept):
     for name, share in (("wcn", 1), ("wra", 1 / strength.sum(axis=1).clip(1e-9))):
         expected = ((strength * share) @ linked + (linked * share) @ strength)[tuple(pairs.T)] / 2
         np.testing.assert_allclose(mixture.score(pairs, expert=name).score, np.log(expected + 1e-3), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells"),
+    [(",", ['"1,200.5"', "950", "N/A"]), (";", ["1.200,5", "950", ""]), ("\t", ["1200,5", "950", "-"])],
+)
+def test_weights_as_people_write_them(tmp_path, separator, cells):
+    rows = [(f"a{turn}", f"a{turn + 1}", cell) for turn, cell in enumerate(cells)]
+    path = write_rows(tmp_path / "links.csv", rows, separator.join(["source", "target", "count"]), separator)
+    assert dataset_of(path).links.weight.tolist() == [1200.5, 950, 0]

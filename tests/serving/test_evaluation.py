@@ -44,8 +44,9 @@ def test_the_figures_are_those_of_the_lists(people_run, tmp_path, cli):
 
 
 def test_a_heuristic_is_judged_by_its_own_list(people):
-    best = sorted(nx.resource_allocation_index(PEOPLE), key=lambda row: -row[2])[:20]
-    assert people.evaluate([row[:2] for row in best], top=20).loc["ra", "precision@20"] == 1
+    best = sorted(nx.resource_allocation_index(PEOPLE), key=lambda row: -row[2])
+    count = next(count for count in range(20, 40) if best[count - 1][2] > best[count][2] + 1e-4)
+    assert people.evaluate([row[:2] for row in best[:count]], top=count).loc["ra", f"precision@{count}"] == 1
 
 
 def test_links_that_are_all_known_are_refused(people):

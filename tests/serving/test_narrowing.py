@@ -32,7 +32,18 @@ def test_without_a_node_the_shortlist_holds_every_target(people):
     )
 
 
-@pytest.mark.parametrize("text", ["p03\np20\n", "id\r\np03\r\n\r\np20\r\n", "\ufeffp03\n p20 \nnobody\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "p03\np20\n",
+        "id\r\np03\r\n\r\np20\r\n",
+        "\ufeffp03\n p20 \nnobody\n",
+        "p03,p20",
+        "p03;a b\np20;c\n",
+        'x\t"p03"\ny\tp20\n',
+        '"p03"\n"p20"',
+    ],
+)
 def test_a_shortlist_as_people_save_it(people_run, tmp_path, cli, text):
     (tmp_path / "ids.txt").write_text(text, encoding="utf-8", newline="")
     printed = cli("recommend", people_run, "--for", "p40", "--among", "ids.txt")
@@ -83,7 +94,15 @@ def test_a_new_user_gets_items():
     rows = [(user, item) for user in range(30) for item in range(24) if user % 3 == item % 3 and (user + item) % 5]
     mixture = link_moe.fit(pd.DataFrame(rows, columns=["user", "item"]), **quick("ease"))
     assert {int(item) for item in mixture.recommend(neighbours=[0, 3, 6], per_node=5).target} == {9, 12, 15, 18, 21}
-    assert set(mixture.recommend(for_nodes=1, among=[1, 2, 4]).target) == {"2", "4"}
+    shortlist = pd.DataFrame({"item": [4, 1, 2]})
+    for name, save in {
+        "ids.csv": shortlist.to_csv,
+        "ids.xlsx": shortlist.to_excel,
+        "ids.pq": shortlist.to_parquet,
+    }.items():
+        save(name)  # with the rows' numbers, which are ids too
+        assert set(mixture.recommend(for_nodes=1, among=name).target) == {"2", "4"}
+    assert len(mixture.recommend(neighbours=np.int64(3))) == 10
     with pytest.raises(LinkMoeError, match="'99' is not a target"):
         mixture.recommend(neighbours=[99])
 
@@ -95,6 +114,7 @@ def test_typed_links_can_be_narrowed_explained_judged_and_added():
     person, _, city = lacking.iloc[0]
     listed = mixture.recommend(for_nodes=person, relation="based_in", among=[f"city{each}" for each in range(4)])
     assert (listed.target[0], len(listed)) == (city, 4)
+    assert mixture.score(lacking[:0]).empty
     why = mixture.explain(person, city, relation="based_in")
     assert why.score == pytest.approx(listed.score[0], abs=1e-5)
     assert why.links[0]["relation"] in ("works_in", "/has/member", "sits in")

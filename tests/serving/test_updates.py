@@ -101,8 +101,11 @@ def test_saving_keeps_what_was_added_but_never_overwrites_anothers_update(people
     first.save(people_copy)
     with pytest.raises(LinkMoeError, match="changed since it was loaded"):
         second.save(people_copy)
-    link_moe.load(people_copy).add(NEW[1:2], remove=NEW[:1]).save("elsewhere")
+    second.save("elsewhere")
     assert links_of(people_copy) ^ links_of("elsewhere") == set(map(frozenset, NEW[:2]))
+    for turn, folder in enumerate(("third", people_copy, "third")):
+        first.add([(f"guest{turn}", "p00")]).save(folder)
+        assert frozenset((f"guest{turn}", "p00")) in links_of(folder)
 
 
 def test_a_bad_file_changes_nothing(people_copy, tmp_path, refusal):
@@ -124,3 +127,32 @@ def test_an_expert_with_a_vector_for_each_node_cannot_take_new_ones():
     assert frozenset(NEW[0]) not in unordered(mixture.add(NEW[:1]).recommend(top=10_000))
     with pytest.raises(LinkMoeError, match="unseen nodes"):
         mixture.add(NEW)
+
+
+def test_later_files_are_read_by_the_runs_own_columns(tmp_path, cli):
+    links = named_links().set_axis(["follower", "followed"], axis=1).assign(confirmed=1)
+    columns = {"source": "follower", "target": "followed", "label": "confirmed"}
+    mixture = link_moe.fit(links, directed=True, out="run", **columns, **quick("cn"))
+    top = mixture.recommend(top=3)
+    found = pd.DataFrame({"followed": top.target, "follower": top.source, "confirmed": [0, 1, 0]})
+    found.to_csv("found.csv", index=False)
+    assert mixture.score("found.csv").score.tolist() == top.score.tolist()
+    assert mixture.evaluate("found.csv", top=3).loc["mixture", "precision@3"] == pytest.approx(1 / 3)
+    assert mixture.recommend(exclude="found.csv").merge(top, on=["source", "target"]).empty
+    links.iloc[:20, ::-1].to_csv("wrong.csv", index=False)
+    assert "20 removed links" in cli("update", "run", "--remove", "wrong.csv").out
+
+
+def test_swapped_sides_and_times_of_another_kind_are_refused():
+    links = (
+        named_links()
+        .sample(frac=1, random_state=0)
+        .assign(when=pd.date_range("2020-01-01", periods=PEOPLE.number_of_edges()))
+    )
+    mixture = link_moe.fit(links.assign(target="to " + links.target), time="when", **quick("ease"))
+    with pytest.raises(LinkMoeError, match="the target comes first"):
+        mixture.add([("to p20", "p00")])
+    with pytest.raises(LinkMoeError, match="row 0: the time is far"):
+        mixture.add(pd.DataFrame({"source": ["p00"], "target": "to p20", "when": 20210101}))
+    mixture.add(pd.DataFrame({"source": ["p00"], "target": "to p20", "day": "2020-01-09"}), time="day")
+    assert np.sum(mixture._session.graph.link_times == pd.Timestamp("2020-01-09").timestamp()) == 2

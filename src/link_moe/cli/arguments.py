@@ -178,6 +178,7 @@ def _evaluate(parser: Parser) -> None:
     parser.add("run", "RUN", _RUN)
     parser.add("--links", "FILE", "A table of the links that were found later.", required=True)
     parser.add("--top", "K", "The length of the list.", int, default=100)
+    parser.add("--label", "COLUMN", "The column that is above 0 for links, or none if all rows are.", str | int)
     parser.add("--out", "FILE.json", "Also write the figures there.")
     parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
     _columns(parser)
@@ -197,6 +198,8 @@ def _update(parser: Parser) -> None:
     parser.add("run", "RUN", _RUN)
     parser.add("--links", "FILE", "Links to add, with any weights, times or labels. Their nodes may be new.")
     parser.add("--remove", "FILE", "Links to take out first.")
+    for role in ("time", "label", "weight"):
+        parser.add(f"--{role}", "COLUMN", f"The {role}s' column, if it is not named as the run's was.", str | int)
     parser.add("--features", "FILE", "Rows for new nodes, or in place of earlier rows.")
     _sides(parser)
     _columns(parser)

@@ -7,7 +7,12 @@ import numpy as np
 
 from link_moe.digests import digest
 
-_PAIRS = {"attributed": "attributes", "targets": None, "denied": "denied_times", "events": "event_times"}
+_PAIRS = {
+    "attributed": ["attributes"],
+    "targets": [],
+    "denied": ["denied_times"],
+    "events": ["event_times", "event_weights"],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +26,7 @@ class Extras:
         denied: known non-links, and in a timed graph their `denied_times`.
         events: every row of a timed graph, repeats too, in the order of their `event_times`.
         repeats: whether the next event is predicted, so that a pair which is linked may be so again.
+        event_weights: what each event added to its link's weight, so that a link can be weighed as it was earlier.
     """
 
     part: np.ndarray | None = None
@@ -32,6 +38,7 @@ class Extras:
     events: np.ndarray | None = None
     event_times: np.ndarray | None = None
     repeats: bool | None = None
+    event_weights: np.ndarray | None = None
 
     @property
     def present(self) -> dict[str, Any]:
@@ -44,7 +51,7 @@ class Extras:
     def keeping(self, name: str, rows: np.ndarray) -> "Extras":
         """With only these rows of the pairs `name`, and of their values."""
         present = self.present
-        return replace(self, **{each: present[each][rows] for each in (name, _PAIRS[name]) if each in present})
+        return replace(self, **{each: present[each][rows] for each in (name, *_PAIRS[name]) if each in present})
 
     def renumbered(self, new: np.ndarray) -> "Extras":
         """Node i becomes `new[i]`, or leaves if that is -1. The nodes keep their order."""

@@ -312,12 +312,15 @@ class Graph:
         return self._changed(_keys=keys, _weights=weights, _times=times, extras=extras)
 
     def until(self, time: float) -> "Graph":
-        """A timed graph as it was then, with no later link, event or non-link."""
+        """A timed graph as it was then, with no later link, event, weight or non-link."""
         assert self.link_times is not None
         earlier = self.without(self.links[torch.from_numpy(self.link_times > time)])
         extras = earlier.extras
         for name, times in (("events", extras.event_times), ("denied", extras.denied_times)):
             extras = extras if times is None else extras.keeping(name, times <= time)
+        if extras.events is not None and extras.event_weights is not None:
+            places = earlier.keys(earlier.links).searchsorted(earlier.keys(Pairs.from_array(extras.events)))
+            earlier = earlier.with_weights(np.bincount(places, extras.event_weights, earlier.num_links))
         return earlier._changed(_ON_HOST[:-1], extras=extras)
 
     def having(self, **extras: Any) -> "Graph":
@@ -327,7 +330,9 @@ class Graph:
     def with_weights(self, weights: np.ndarray | None) -> "Graph":
         """One for each of `links`, or none at all."""
         entries = self._entries(_columns(self.links), weights, None)
-        return self._changed(_ON_HOST[:-1], _weights=entries["_weights"])
+        return self._changed(
+            _ON_HOST[:-1], _weights=entries["_weights"], extras=replace(self.extras, event_weights=None)
+        )
 
     def with_features(self, features: Features | None) -> "Graph":
         return self._changed(_ON_HOST[:-1], _features=features)
@@ -379,7 +384,7 @@ class Graph:
                     np.append(extras.event_times, times[apart]),
                 )
                 order = np.unique(np.column_stack([when, events]), axis=0, return_index=True)[1]
-                extras = replace(extras, events=events[order], event_times=when[order])
+                extras = replace(extras, events=events[order], event_times=when[order], event_weights=None)
             times = np.append(self.link_times, times)
         entries = self._entries(
             _columns(self.pairs_of(self.keys(rows))),

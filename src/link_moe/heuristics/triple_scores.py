@@ -38,6 +38,8 @@ class TypedHeuristics:
         self._untyped = Heuristics(simple, simple.pairs_of(keys), limits)
 
     def table(self, names: Sequence[str] = TYPED_COLUMNS) -> np.ndarray:
+        if not len(self._triples):
+            return np.empty((0, len(names)))
         return np.stack([self.column(name) for name in names], axis=1)
 
     def column(self, name: str) -> np.ndarray:

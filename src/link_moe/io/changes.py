@@ -1,5 +1,7 @@
 """Links, non-links and features that join a run's graph, and links that leave it."""
 
+import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +19,10 @@ from link_moe.io.new_graph import Template
 from link_moe.io.readers import read_pairs
 from link_moe.io.triple_folder import scorable
 from link_moe.tasks.dataset import ReadOptions
+
+log = logging.getLogger(__name__)
+
+_MOST_SPANS_LATER = 10_000
 
 
 @dataclass(frozen=True)
@@ -41,13 +47,12 @@ class Changes:
             raise LinkMoeError("give --links, --remove or --features")
         if features is not None and not template.graph.num_features:
             raise LinkMoeError("the run learned without features; leave out --features")
-        like = template.reading
-        rows = (
-            None
-            if links is None
-            else read_further_links(links, nodes, replace(written, weight=template.as_the_run(written).weight), like)
-        )
-        gone = None if remove is None else read_pairs(remove, nodes, written, like)
+        like, rows, times = template.reading, None, template.graph.link_times
+        if links is not None:
+            weight = template.as_the_run(written).weight or written.weight
+            rows = read_further_links(links, nodes, replace(written, weight=weight), like)
+            _require_like_times(rows, times)
+        gone = None if remove is None else read_pairs(remove, nodes, replace(written, time=None), like)
         source, found = template.features(features, written), cls(len(nodes.relations) > 0, rows, gone)
         if source is None:
             return found
@@ -62,15 +67,15 @@ class Changes:
     def of_newcomer(cls, name: str, nodes: NodeIds, neighbours: Any) -> "Changes":
         """Its links run to its `neighbours`. On a two-sided graph it is a source, unless they are sources alone."""
         if len(nodes.relations) or nodes.graph_column is not None:
-            raise LinkMoeError("--neighbours is for a single graph without types; add the node's links instead")
-        given = [neighbours] if isinstance(neighbours, str | int) else neighbours
+            raise LinkMoeError("`neighbours` is for a single graph without types; add the node's links instead")
+        given = [neighbours] if isinstance(neighbours, str) or not isinstance(neighbours, Iterable) else neighbours
         others = np.array([*dict.fromkeys(map(as_text, given))], object)
         as_sources, as_targets = (nodes.find_in_column(others, end) >= 0 for end in (0, 1))
         is_target = as_sources.all() and not as_targets.all()
         if not len(others) or not (is_target or as_targets.all()):
             place = "in the graph" if nodes.side is None else "a target in the graph"
             fault = f"node {others[~as_targets][0]!r} is not {place}" if len(others) else "name at least one node"
-            raise LinkMoeError(f"--neighbours: {fault}")
+            raise LinkMoeError(f"`neighbours`: {fault}")
         ends = ([name] * len(others), others)[:: -1 if is_target else 1]
         return cls(False, IdPairs.of("neighbours", ends[0], ends[1], np.arange(len(others))))
 
@@ -108,3 +113,15 @@ class Changes:
 
     def _pairs(self, rows: IdPairs | None, nodes: NodeIds) -> Pairs:
         return rows.indexed(nodes, "") if rows else Pairs.from_array(np.empty((0, 2 + self.is_typed), np.int64))
+
+
+def _require_like_times(rows: IdPairs, earlier: np.ndarray | None) -> None:
+    """Times are kept as numbers, so only their size can show that `20210101` is not of the run's kind."""
+    if earlier is None:
+        return
+    if rows.times is None:
+        log.info("%s: has no column of times, so its links count as the latest; --time names one", rows.origin)
+        return
+    first, span = earlier.min(), np.ptp(earlier)
+    for row in np.flatnonzero((rows.times < first - span) | (rows.times > first + _MOST_SPANS_LATER * span))[:1]:
+        raise LinkMoeError(f"{rows.place(row)}: the time is far from all of the run's; write it as those were written")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from link_moe.errors import LinkMoeError, counted
 from link_moe.graph.keys import distinct_keys
-from link_moe.graph.nodes import NodeIds
+from link_moe.graph.nodes import IN_GRAPH, NodeIds
 from link_moe.io.columns import NO_LABEL, Columns, has_column, read_labels
 from link_moe.io.features import AnyFeatures, SidedSource
 from link_moe.io.id_pairs import IdPairs
@@ -62,8 +62,12 @@ def read_dataset(
         source=rows.end_names[0] or None, target=rows.end_names[1] or None, relation=options.relation
     )
     if side_files.non_links is not None:
-        rows = rows.with_non_links(_side_file(side_files.non_links, options, as_the_links, typed, rows))
-    targets = None if side_files.targets is None else _side_file(side_files.targets, options, as_the_links, typed, rows)
+        rows = rows.with_non_links(_side_file(side_files.non_links, options, as_the_links, rows, are_links=False))
+    targets = (
+        None
+        if side_files.targets is None
+        else _side_file(side_files.targets, options, as_the_links, rows, are_links=True)
+    )
     options = replace(options, bipartite=False) if options.graph_id is not None else options
     ends, ids = rows.end_names, [pd.Index(rows.names_at(end), dtype="str") for end in (0, 1)]
     _require_one_spelling(origin, ids)
@@ -130,6 +134,10 @@ def read_further_links(source: Any, nodes: NodeIds, written: ReadOptions, like: 
     unused = [column for column in range(table.has_index, len(table.names)) if column not in columns.roles.values()]
     unused = [column for column in unused if not is_ours or LABELS.fullmatch(letters(table.names[column]))]
     rows = in_either_order(table, written, rows, nodes.relations)
+    if nodes.side is not None and (rows.found_in(nodes) < 0).all():
+        for row in np.flatnonzero((replace(rows, ends=rows.ends[:, ::-1]).found_in(nodes) >= 0).all(axis=1))[:1]:
+            if not all(end.isdecimal() for end in rows.ids[row]):  # each side may number its own nodes
+                raise LinkMoeError(f"{rows.place(row)}: the target comes first; say --source and --target")
     return _with_values(table, columns, rows, unused, written, like, None)[0]
 
 
@@ -143,7 +151,7 @@ def _with_values(
     levels: list[list[str]] | None,
 ) -> tuple[IdPairs, list[list[str]] | None]:
     """The rows with their labels and their weights or attributes, and the levels of those."""
-    asked = like.label if like is not None and has_column(table, like.label) else options.label
+    asked = options.label or (like.label if like is not None and has_column(table, like.label) else None)
     label, labels = read_labels(table, asked, unused)
     used, weights = {"label": label}, None
     if columns.relation is None and columns.graph is None and not options.repeats:
@@ -164,16 +172,27 @@ def _with_values(
     roles = [("weight", column) for column in [used.get("weight")] if column not in (None, label)] + [
         ("attribute", column) for column in described
     ]
-    _report(table, columns, [column for column in rest if column not in described], roles)
+    _report(table, columns, [column for column in rest if column not in described], roles, like is None)
     rows = replace(rows, weights=weights)
     return rows if labels is None else replace(rows, is_link=labels > 0).take(~np.isnan(labels)), levels
 
 
-def _side_file(source: Any, options: ReadOptions, like: ReadOptions, typed: bool, links: IdPairs) -> IdPairs:
+def _side_file(source: Any, options: ReadOptions, like: ReadOptions, links: IdPairs, are_links: bool) -> IdPairs:
     written = ReadOptions(encoding=options.encoding, graph_id=options.graph_id)
-    table, _, rows = read_links(source, written, typed, replace(like, time=options.time), links.names)
+    table, columns, rows = read_links(
+        source, written, len(links.relations) > 0, replace(like, time=options.time), links.names
+    )
     log.info("%s: read %s", table.origin, counted(len(rows), "pair"))
-    return rows
+    if columns.graph is not None and len(rows) and len(links):
+        graphs, own = (pd.Series(each.names, dtype="str").str.rpartition(IN_GRAPH)[2] for each in (links, rows))
+        for row in np.flatnonzero(~own.isin(graphs).to_numpy()[rows.ends[:, 0]])[:1]:
+            raise LinkMoeError(f"{rows.place(row)}: the links have no graph {own[rows.ends[row, 0]]!r}")
+    named = [each for each, name in enumerate(table.names) if LABELS.fullmatch(letters(name))]
+    if (labels := read_labels(table, None, named)[1]) is None:
+        return rows
+    for row in np.flatnonzero((labels > 0) & (not are_links))[:1]:
+        raise LinkMoeError(f"{rows.place(row)}: its label makes this row a link; put labelled rows among the links")
+    return rows.take((labels > 0) == are_links)
 
 
 def _is_two_sided(table: Table, ends: tuple[str, str], rows: IdPairs, sources: pd.Index, targets: pd.Index) -> bool:
@@ -234,13 +253,13 @@ def _with_direction(stated: np.ndarray | bool | None, rows: IdPairs, asked: bool
     return both, True
 
 
-def _report(table: Table, columns: Columns, unused: list[int], more: list[Any]) -> None:
+def _report(table: Table, columns: Columns, unused: list[int], more: list[Any], with_hints: bool) -> None:
     labels = ["column " * (not name) + table.label(column) for column, name in enumerate(table.names)]
     roles = ", ".join(f"{role} {labels[column]}" for role, column in [*columns.roles.items(), *more])
     count = counted(len(table), "link") if table.stated.ends else f"{counted(len(table), 'row')} ({roles})"
     log.info("%s: read %s", table.origin, count)
     hints = {}
-    for column in unused[:12][::-1] if len(columns.roles) == 2 and len(table) else ():
+    for column in unused[:12][::-1] if with_hints and len(columns.roles) == 2 and len(table) else ():
         if looks_like_time(table.names[column], table.cells.take([0]).column(column)[0] if table.cells else ""):
             hints["time"] = f"; to train on the past and test on later links, add --time {table.label(column)}"
         elif letters(table.names[column]) in RELATIONS[:-2]:

@@ -55,6 +55,11 @@ def read_columns(table: NodeTable, earlier: list[Notation]) -> Iterator[tuple[np
         yield values[table.rows], notation
 
 
+def read_numbers(cells: pd.Series, separator: str | None) -> np.ndarray:
+    """NaN for a missing value. Raises `CellError` at a cell that is no number, or could be two."""
+    return _read(cells.str.strip(), {"kind": "number"}, separator, "")[0]
+
+
 def _read(cells: pd.Series, was: Notation, separator: str | None, usual_mark: str) -> tuple[np.ndarray, Notation]:
     if was.get("is_binary"):  # one table may write 1.0 for another's yes
         cells = (

@@ -1,5 +1,6 @@
 """The columns of a table of links that hold weights, or attributes such as a bond's order."""
 
+import logging
 import re
 
 import numpy as np
@@ -7,8 +8,12 @@ import pandas as pd
 
 from link_moe.errors import LinkMoeError
 from link_moe.io import names as usual
-from link_moe.io.columns import NO_LABEL, find_column, numbers_in
+from link_moe.io.columns import NO_LABEL, find_column
+from link_moe.io.feature_columns import read_numbers
 from link_moe.io.tables import Table
+from link_moe.io.times import CellError
+
+log = logging.getLogger(__name__)
 
 _MOST_LEVELS, _LARGEST = 20, 1e30
 
@@ -16,7 +21,10 @@ _MOST_LEVELS, _LARGEST = 20, 1e30
 def read_weights(
     table: Table, asked: str | int | None, unused: list[int], is_link: np.ndarray
 ) -> tuple[int | None, np.ndarray | None]:
-    """The column and its values. One that only has a usual name is passed over if its values cannot be weights."""
+    """The column and its values. One that only has a usual name is passed over if its values cannot be weights.
+
+    An empty cell is 0, since any usual value would be taken from the held-out links too.
+    """
     if asked == NO_LABEL or not len(table):
         return None, None
     bare = {
@@ -26,15 +34,20 @@ def read_weights(
     for column in named if asked is None else [find_column(table, asked, "weight")]:
         if column not in unused or column is None:
             raise LinkMoeError(f"{table.origin}: --weight needs a column of its own")
-        is_blank = table.text(column).str.strip().str.lower().isin(["", "na", "nan", "null"]).to_numpy()
-        values = np.where(is_link & ~is_blank, numbers_in(table, column), 0)
-        faulty = np.flatnonzero(~((values >= 0) & (values < _LARGEST)))
-        if not len(faulty):
-            given = values[is_link & ~is_blank]
-            return column, np.where(is_blank, np.median(given) if len(given) else 1, values)
-        if asked is not None:
-            cell = f"{table.text(column)[faulty[0]]!r} in column {table.label(column)}"
-            raise LinkMoeError(f"{table.place(faulty[0])}: {cell} is no weight, which is a finite number of at least 0")
+        cells = table.text(column).where(is_link, "")
+        try:
+            values = np.nan_to_num(read_numbers(cells, table.separator))
+            for row in np.flatnonzero((values < 0) | (values >= _LARGEST))[:1]:
+                raise CellError(cells[row], "is no weight, which is a finite number of at least 0")
+        except CellError as error:
+            cell, cause = error.args
+            place = table.place(np.argmax(cells.str.strip() == cell.strip()))
+            fault = f"{place}: {cell[:60]!r} in column {table.label(column)} {cause}"
+            if asked is not None:
+                raise LinkMoeError(fault) from None
+            log.info("%s, so that column gives no weights", fault)
+        else:
+            return column, values
     return None, None
 
 

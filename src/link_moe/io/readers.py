@@ -1,8 +1,6 @@
 """The one entry for links and pairs, whatever file or Python object holds them."""
 
-import csv
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +11,8 @@ from scipy import sparse
 
 from link_moe.errors import LinkMoeError
 from link_moe.graph.nodes import NodeIds
-from link_moe.io import limits
 from link_moe.io.adjacency import from_pyg, from_sparse, from_table, read_matrix_market, read_neighbours
-from link_moe.io.cells import as_text
-from link_moe.io.columns import Columns, asked_names, choose_columns, has_column, named_ends, read_labels
+from link_moe.io.columns import NO_LABEL, Columns, asked_names, choose_columns, has_column, named_ends, read_labels
 from link_moe.io.formats import file_at
 from link_moe.io.header import Expected
 from link_moe.io.id_pairs import IdPairs, pairs_in
@@ -54,6 +50,8 @@ def read_links(
         named = [name for name in (str(like.time), "time") if places_of(table.names, name)]
         is_numbered = not any(table.names) and has_column(table, like.time)
         options = replace(options, time=next(iter(named), like.time if is_numbered else None))
+    if like is not None and str(like.graph_id).isdecimal() and not any(table.names):
+        options = replace(options, graph_id=like.graph_id)
     columns = choose_columns(table, options, typed or table.stated.is_typed, like)
     return table, columns, pairs_in(table, columns, ids)
 
@@ -72,8 +70,10 @@ def read_pairs(
     if options == PLAIN and not len(nodes.relations) and (plain := _plain_pairs(source, like)):
         return plain
     ends = str(like.source or 0), str(like.target or 0)
-    by_name = not any(map(str.isdecimal, ends)) and are_two_kinds(*ends) is not False
-    timed = ReadOptions(time=like.time if like.repeats else None)
+    # Our own lists have the columns `source` and `target`, whichever way round a run took columns of those names.
+    by_name = not any(map(str.isdecimal, ends)) and (are_two_kinds(*ends) or not {*map(letters, ends)} & {*_COLUMNS})
+    label = like.label
+    timed = ReadOptions(time=like.time if like.repeats else None, graph_id=like.graph_id)
     like = replace(timed, source=like.source, target=like.target) if by_name else timed
     table, columns, pairs = read_links(source, options, len(nodes.relations) > 0, like, nodes.ids)
     if table.separator or columns.graph is not None:
@@ -84,27 +84,10 @@ def read_pairs(
         pairs = replace(pairs, given=np.column_stack(given))
     pairs = in_either_order(table, options, pairs, nodes.relations)
     named = [column for column, name in enumerate(table.names) if name and column not in columns.roles.values()]
-    # A list of ours has a column `score`, whose sign says nothing.
-    labels = (
-        read_labels(table, None, [each for each in named if table.names[each] != "score"])[1] if only_links else None
-    )
+    named = [each for each in named if table.names[each] != "score"]  # in a list of ours, its sign says nothing
+    label = options.label or (label if label == NO_LABEL or places_of(table.names, str(label)) else None)
+    labels = read_labels(table, label, named)[1] if only_links else None
     return pairs if labels is None else pairs.take(np.flatnonzero(labels > 0))
-
-
-def read_ids(source: Any, encoding: str, nodes: NodeIds) -> np.ndarray:
-    """A file with an id on each line, or the ids themselves. A line may be quoted, as a spreadsheet saves it."""
-    if isinstance(source, str | Path):
-        lines = re.split("[\r\n]+", file_at(source, ReadOptions(encoding=encoding)).text(limits.MOST_TEXT_BYTES))
-        known = set(nodes.ids.tolist())
-        names = [
-            line if line in known else "".join(next(csv.reader([line.strip(" \t,;")]), [])[:1]).strip()
-            for line in lines
-        ]
-    elif isinstance(source, Iterable):
-        names = [*map(as_text, source.iloc[:, 0] if isinstance(source, pd.DataFrame) else source)]
-    else:
-        raise LinkMoeError(f"expected a file of ids or a list of them, not {source!r}")
-    return unguarded(np.array([*dict.fromkeys(filter(None, names))], object), nodes.ids, str(source)[:200])
 
 
 def _plain_pairs(source: Any, like: ReadOptions) -> IdPairs | None:

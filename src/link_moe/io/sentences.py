@@ -13,6 +13,8 @@ from link_moe.errors import LinkMoeError, one_line
 
 log = logging.getLogger(__name__)
 
+_FETCH = "; nothing is downloaded unasked, so run `hf download {} --revision {}`"
+
 
 @dataclass(frozen=True)
 class Sentences:
@@ -51,5 +53,5 @@ def _loaded(name: str, revision: str | None, is_here: bool) -> Any:
         safely: dict[str, Any] = {"trust_remote_code": False, "model_kwargs": {"use_safetensors": True}}
         return SentenceTransformer(name, device="cpu", revision=revision, local_files_only=is_here, **safely)
     except Exception as error:  # the hub, the network and a damaged file each fail in their own way
-        fetch = f"; nothing is downloaded unasked, so run `hf download {name} --revision {revision}`" * bool(revision)
+        fetch = _FETCH.format(name, revision) * bool(revision)
         raise LinkMoeError(f"the text model {name!r} does not load ({one_line(error)[:160]}){fetch}") from error

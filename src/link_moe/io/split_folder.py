@@ -231,7 +231,11 @@ def read_split_folder(files: FolderFiles, given: AnyFeatures | None, heart: bool
     if times is not None and (events := files.valued_links("events.txt")) is not None:
         listed_events = events.indexed(nodes, unknown)
         kept = graph.contains(listed_events)
-        graph = with_events(graph, listed_events[kept], np.asarray(events.times)[kept], False)
+        shares = files.valued_links("event_weights.txt", "weight")
+        if shares is not None and not np.array_equal(shares.ids, events.ids):
+            raise LinkMoeError(f"{shares.origin}: needs the pairs of events.txt, in their order")
+        weights = None if shares is None else np.asarray(shares.times)[kept]
+        graph = with_events(graph, listed_events[kept], np.asarray(events.times)[kept], False, weights)
 
     has_heart = any(map(files.has_array, map(_heart_file, ("valid", "test") if has_test else ("valid",))))
     if has_heart and not heart:

@@ -70,10 +70,14 @@ def _write_files(split: Split, folder: Path) -> None:
             _write_ids(folder / "test_pool.npy", nodes, pool.array())
     if whole.link_times is not None:
         write_links("times.txt", whole.links, _spelled(whole.link_times))
-    if whole.link_weights is not None:
-        write_links("weights.txt", whole.links, _spelled(whole.link_weights.astype(float)))
+    if graph.link_weights is not None:
+        write_links("weights.txt", graph.links, _spelled(np.asarray(graph.link_weights, float)))
     if graph.extras.events is not None and graph.extras.event_times is not None:
         write_links("events.txt", Pairs.from_array(graph.extras.events), _spelled(graph.extras.event_times))
+        if graph.extras.event_weights is not None:
+            write_links(
+                "event_weights.txt", Pairs.from_array(graph.extras.events), _spelled(graph.extras.event_weights)
+            )
     for unscored in sorted({LEFT_OUT, NON_LINKS} & split.sets.keys()):
         write_links(f"{unscored}.txt", graph.pairs_of(np.sort(graph.keys(split.sets[unscored].pairs))))
     if split.feature_encoder is not None:

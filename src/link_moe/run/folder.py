@@ -297,22 +297,35 @@ class Run:
         )
         return {file.relative_to(self.path).as_posix(): file for each in patterns for file in self.path.glob(each)}
 
-    def save(self, path: Path) -> None:
-        """The folder must be new or empty."""
-        if self._memory is None and path.resolve() == self.path.resolve():
-            return
+    @property
+    def is_on_disk(self) -> bool:
+        return self._memory is None
+
+    def save(self, path: Path, update: Update | None) -> Manifest:
+        """With that `update` in place of its own. The folder must be new or empty."""
         with writing_folder(path, "this run", MANIFEST) as draft:
             for name, (value, write) in (self._memory or {}).items():
                 write(draft / name, value)
             if self._memory is None:
-                with reading(self.path, "a run folder"):
-                    for file in [file for folder in SUBFOLDERS for file in self.path.glob(f"{folder}/[!.]*")]:
-                        (copy := draft / file.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
-                        shutil.copyfile(file, copy)
-                if Run.open(self.path).manifest != self.manifest:
-                    raise LinkMoeError(f"{self.path}: the run has changed since it was loaded; load it again")
-                write_json(draft / METRICS, self.stored_metrics)
-                write_manifest(draft / MANIFEST, self.manifest.model_copy(update={"format_version": FORMAT}))
+                self._copy_into(draft)
+            saved = Run.open(draft)
+            if update is not None:
+                saved.keep_update(update)
+        return saved.manifest
+
+    def _copy_into(self, draft: Path) -> None:
+        """As it was trained, whatever updates have come since."""
+        with reading(self.path, "a run folder"):
+            for file in [file for folder in SUBFOLDERS for file in self.path.glob(f"{folder}/[!.]*")]:
+                if not file.match(UPDATE_FILES):
+                    (copy := draft / file.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
+        trained = {"format_version": FORMAT, "update": None, "metrics_digest": digest(self.metrics)}
+        manifest, now = (each.manifest.model_copy(update=trained) for each in (self, Run.open(self.path)))
+        if manifest != now:
+            raise LinkMoeError(f"{self.path}: the run has changed since it was loaded; load it again")
+        write_json(draft / METRICS, self.metrics)
+        write_manifest(draft / MANIFEST, manifest)
 
     # Training it.
 

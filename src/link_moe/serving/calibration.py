@@ -35,6 +35,8 @@ class Calibration:
         open_weight: how many pairs each of those stands for.
         num_known: the known links, as `listable_links` counts them.
         num_tested: the test links, which lie among the pairs that `others` stands for.
+        lacks_all: whether the graph has none of its links, as new graphs lack their targets. `num_known` is then a guess
+            at their number.
     """
 
     links: np.ndarray
@@ -44,11 +46,12 @@ class Calibration:
     open_weight: np.ndarray
     num_known: int
     num_tested: int
+    lacks_all: bool = False
     _fitted: dict[float, Callable] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def expected_missing(self, missing: float) -> float:
         """How many links are missing, if they are that share of all links."""
-        return min(self.num_known * missing / (1 - missing), 0.99 * self.open_weight.sum())
+        return min(self.num_known * (1 if self.lacks_all else missing / (1 - missing)), 0.99 * self.open_weight.sum())
 
     def probabilities(self, scores: np.ndarray, missing: float) -> np.ndarray:
         """They rise with the score, and over all open pairs add up to the number of missing links."""

@@ -69,6 +69,8 @@ def changed(served: ServedGraph, thresholds: np.ndarray | None, changes: Changes
     graph, known = (each.with_rows(links, weights, times) for each in (graph, known))
     if not graph.num_links:
         raise LinkMoeError("--remove would leave the graph without a link")
+    if stated := int(known.contains(denied).sum()):
+        log.warning("%s labelled as no link stayed, being known; --remove takes links out", counted(stated, "link"))
     still = graph.keys(non_links)[~known.contains(non_links)]
     keys = np.union1d(still, graph.keys(denied)[~known.contains(denied)])
     if graph.shape.has_non_links and not graph.shape.timed:

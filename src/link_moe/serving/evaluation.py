@@ -27,7 +27,7 @@ def evaluation(
     session: Session, links: Any, written: ReadOptions, like: ReadOptions, top: int, progress: Progress
 ) -> pd.DataFrame:
     """As `Mixture.evaluate` returns it. Every model ranks the candidates that `recommend --top` scores."""
-    require_count("--top", top)
+    require_count("--top", top or 0)
     graph, served, predictor = session.graph, session.served, session.predictor
     new, counts = _new_links(session, links, written, like)
     keys = without_pairs(
@@ -70,6 +70,9 @@ def _new_links(
 ) -> tuple[np.ndarray, dict[str, int]]:
     """Their sorted keys, and what became of the distinct links that were given."""
     served, rows = session.served, read_pairs(links, session.served.nodes, written, like, only_links=True)
+    past, times = 0, served.graph.extras.event_times
+    if rows.times is not None and times is not None:  # a log that has grown still holds the run's own events
+        past, rows = int((rows.times <= times[-1]).sum()), rows.take(rows.times > times[-1])
     has_nodes = scorable(rows, served.nodes)
     pairs = rows.take(np.flatnonzero(has_nodes)).indexed(served.nodes, "")
     keys = np.unique(served.graph.keys(pairs))
@@ -83,7 +86,7 @@ def _new_links(
         else np.sort(rows.ids[~has_nodes], axis=1)
     )
     strange = len({*zip(*ends.T, *([rows.relations[~has_nodes]] if len(rows.relations) else []), strict=True)})
-    counts = {"new": int(is_new.sum()), "already_known": int(is_known.sum()), "unknown_nodes": strange}
+    counts = {"new": int(is_new.sum()), "already_known": past + int(is_known.sum()), "unknown_nodes": strange}
     counts["impossible"] = int((~is_new & ~is_known).sum())
     if not counts["new"]:
         known, unknown = counted(counts["already_known"], "link"), counted(strange, "link")

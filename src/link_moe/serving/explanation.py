@@ -24,6 +24,7 @@ class Explanation:
         source: The id of one end, and `target` that of the other.
         relation: For typed links.
         is_known: Whether the pair is a known link. It is then scored with that link hidden.
+        is_non_link: Whether it is a known non-link, which is never recommended.
         probability: That the link is missing, if a tenth of all links are.
         experts: For each one its `expert`, `score` and `weight`, heaviest first.
         num_paths: How many shortest paths join the ends, whatever the direction.
@@ -37,6 +38,7 @@ class Explanation:
     target: str
     relation: str | None
     is_known: bool
+    is_non_link: bool
     score: float
     probability: float
     experts: list[dict[str, Any]]
@@ -59,6 +61,8 @@ class Explanation:
         ]
         if self.is_known:
             said = [f"The link {pair} is known. With it hidden, its score is {self.score:.2f} and its chance {chance}."]
+        if self.is_non_link:
+            said = [f"The pair {pair} is known not to be a link, and is never listed. Its score is {self.score:.2f}."]
         experts = [
             f"{each['expert']} (score {each['score']:.2f}, weight {each['weight']:.0%})"
             for each in self.experts
@@ -93,6 +97,7 @@ def explanation(session: Session, source: Any, target: Any, relation: Any = None
     nodes, pair = session.served.nodes, _pair(session, as_text(source), as_text(target), relation)
     probabilities, is_known = session.calibration.probabilities, bool(session.served.known.settled.contains(pair)[0])
     (first,), (second,) = pair.ends()
+    is_non_link = bool(np.isin(session.graph.keys(pair), session.graph.keys(session.served.non_links))[0])
     hidden = pair if is_known else pair[:0]
 
     def score_without(links: Pairs, leader: str | None = None) -> Any:
@@ -116,8 +121,9 @@ def explanation(session: Session, source: Any, target: Any, relation: Any = None
     return Explanation(
         **{"relation": None} | _ids(nodes, pair),
         is_known=is_known,
+        is_non_link=is_non_link,
         score=score,
-        probability=float(probabilities(found.score, 0.1)[0]),
+        probability=0.0 if is_non_link else float(probabilities(found.score, 0.1)[0]),
         experts=experts,
         num_paths=num_paths,
         paths=[nodes.ids[path].tolist() for path in paths],

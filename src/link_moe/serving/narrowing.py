@@ -11,7 +11,8 @@ from link_moe.errors import LinkMoeError, counted
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.keys import distinct_keys
 from link_moe.graph.nodes import NodeIds
-from link_moe.io.readers import read_ids, read_pairs
+from link_moe.io.id_list import read_ids
+from link_moe.io.readers import read_pairs
 from link_moe.io.triple_folder import scorable
 from link_moe.progress import Progress
 from link_moe.serving.session import Scored, Session
@@ -47,10 +48,12 @@ def shortlist(nodes: NodeIds, among: Any, encoding: str, owners: np.ndarray | No
 
 def excluded(served: ServedGraph, source: Any, like: ReadOptions, encoding: str) -> Pairs:
     """A pair with an unknown node is on no list anyway."""
-    if source is None:
+    if source is None or (isinstance(source, list | tuple) and not source):
         return served.graph.links[:0].to("cpu")
     rows = read_pairs(source, served.nodes, ReadOptions(encoding=encoding), like)
-    return rows.take(np.flatnonzero(scorable(rows, served.nodes))).indexed(served.nodes, "")
+    if strange := int((~(has_nodes := scorable(rows, served.nodes))).sum()):
+        log.warning("%s: passed over %s with a node that is not in the graph", rows.origin, counted(strange, "pair"))
+    return rows.take(np.flatnonzero(has_nodes)).indexed(served.nodes, "")
 
 
 def keys_between(known: Graph, sources: np.ndarray, targets: np.ndarray, relations: range) -> np.ndarray:

@@ -109,11 +109,11 @@ def _tell_of_trust(session: Session, pairs: Pairs, table: pd.DataFrame, listing:
         log.warning("for %s with a node that has no links, trust the order only", counted(unlinked, "row"))
     once, num_missing = np.unique(listing.places, return_index=True)[1], calibration.expected_missing(missing)
     once = once[~table.known.to_numpy()[once]] if "known" in table else once
+    share = 100 * num_missing / (num_missing + calibration.num_known)
+    assumed = f"{share:.3g}% of all links, about {num_missing:,.0f}, are missing (--missing)"
     log.info(
-        "The probabilities assume that %.3g%% of all links, about %s, are missing (--missing). "
-        "Then about %s of the %s listed are right.",
-        100 * num_missing / (num_missing + calibration.num_known),
-        f"{num_missing:,.0f}",
+        "The probabilities assume that %s. Then about %s of the %s listed are right.",
+        f"these graphs have about {num_missing:,.0f} targets, at the run's rate" if calibration.lacks_all else assumed,
         f"{table.probability[once].sum():,.1f}",
         counted(len(once), "distinct link"),
     )

@@ -116,12 +116,9 @@ class Session(Panel):
         scores, weight = self.open_pairs()
         run = self.predictor.calibration
         # A collection comes without its targets, and is taken to have as many for each pair as the run's had.
-        known = (
-            round(run.num_known / run.open_weight.sum() * weight.sum()) + 1
-            if self.graph.shape.many_graphs
-            else self.graph.num_links
-        )
-        return replace(run, open_pairs=scores, open_weight=weight, num_known=known)
+        lacks_all = any(expert._record.get("has_targets") for expert in self.predictor.experts.values())
+        known = round(run.num_known / run.open_weight.sum() * weight.sum()) + 1 if lacks_all else self.graph.num_links
+        return replace(run, open_pairs=scores, open_weight=weight, num_known=known, lacks_all=lacks_all)
 
     def open_pairs(self, count: int = NEGATIVES) -> tuple[np.ndarray, np.ndarray]:
         """The scores of a sample of the pairs that could be listed, and how many each stands for."""

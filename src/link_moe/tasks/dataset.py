@@ -91,7 +91,7 @@ def graph_and_non_links(data: Dataset) -> tuple[Graph, Pairs]:
     times = rows["time"].to_numpy()[is_link] if "time" in rows else None
     weights = rows["weight"].to_numpy()[is_link] if "weight" in rows else None
     graph = graph_of(pairs[is_link], data.origin, data.nodes, data.features, data.directed, times, weights)
-    graph = with_events(graph, pairs[is_link], times, data.repeats) if times is not None else graph
+    graph = with_events(graph, pairs[is_link], times, data.repeats, weights) if times is not None else graph
     graph = graph if data.nodes.graph_column is None else _as_collection(graph, data, pairs, is_link)
     denied = pairs[~is_link] if isinstance(is_link, np.ndarray) else pairs[:0]
     keys = distinct_keys(graph.keys(denied))
@@ -117,17 +117,22 @@ def knowing_non_links(graph: Graph, non_links: Pairs | None) -> Graph:
     return graph.having(denied=timed.array(), denied_times=np.asarray(timed.time))
 
 
-def with_events(graph: Graph, links: Pairs, times: np.ndarray, repeats: bool) -> Graph:
+def with_events(
+    graph: Graph, links: Pairs, times: np.ndarray, repeats: bool, weights: np.ndarray | None = None
+) -> Graph:
     """In an order that the rows' own does not change. Without a repeat, the links' times say it all."""
     ends, times = links.array()[apart := np.not_equal(*links.ends()), :2], times[apart]
     if graph.num_relations or not (repeats or len(ends) > graph.num_links):
         return graph
     ends = ends if graph.directed else np.sort(ends, axis=1)
     rows = np.column_stack([times, ends])
-    order = np.unique(rows, axis=0, return_index=True)[1]  # a row that is there twice is one event
+    _, order, event = np.unique(
+        rows, axis=0, return_index=True, return_inverse=True
+    )  # a row that is there twice is one event
     if not repeats and len(order) == graph.num_links:
         return graph
-    return graph.having(events=ends[order], event_times=times[order], repeats=repeats or None)
+    weights = np.bincount(event, weights[apart]) if weights is not None and graph.shape.weighted else None
+    return graph.having(events=ends[order], event_times=times[order], event_weights=weights, repeats=repeats or None)
 
 
 def _as_collection(graph: Graph, data: Dataset, pairs: Pairs, is_link: Any) -> Graph:

@@ -1,5 +1,6 @@
 """A task, and the split that it makes of a graph: training links and held-out sets."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.tasks.dataset import PLAIN, ReadOptions, knowing_non_links
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace
+
+log = logging.getLogger(__name__)
 
 OGB_NEGATIVES = "ogb (published)"
 
@@ -48,6 +51,8 @@ OGB = (
     Official("ogbl-citation2", "time", ("source_node", "target_node"), "mrr"),
 )
 
+
+log = logging.getLogger(__name__)
 
 _LEAST_LINKS, _LEAST_HELD_OUT, _LEAST_NON_LINKS = 20, 2, 4
 _VALID_PERCENT, _TEST_PERCENT = 5, 10
@@ -300,13 +305,19 @@ class Task(ABC):
 def before(whole: Graph, held_out: Pairs) -> Graph:
     """Without these links and, in a timed graph, without the events and non-links after its last other link."""
     rest = whole.without(held_out)
-    return rest if rest.link_times is None or not rest.num_links else rest.until(rest.link_times.max())
+    if rest.link_times is None or not rest.num_links:
+        return rest
+    events = (rest := rest.until(rest.link_times.max())).extras.events
+    has_repeats = events is not None and len(events) > rest.num_links  # a later repeat must not change the models
+    return rest if has_repeats else rest.having(events=None, event_times=None, event_weights=None)
 
 
 def _with_non_links_cut(parts: Parts, seed: int) -> tuple[Parts, dict[str, Pairs]]:
     """They are split as links are: by the same shares, or at the same times."""
     known = knowing_non_links(parts.graph, parts.non_links)
     if known is parts.graph or known.extras.denied is None:
+        if parts.non_links and parts.graph.shape.timed and not (parts.graph.num_relations or parts.graph.shape.repeats):
+            log.info("%s: known non-links without times stay off the lists, but do not train", parts.name)
         return parts, {}
     denied, times = known.extras.denied, known.extras.denied_times
     if times is None or known.link_times is None:
