@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from link_moe.errors import require_positive
 from link_moe.experts.memory import Footprint
@@ -16,11 +17,13 @@ from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import block_of, record_of
 from link_moe.heuristics.lookalikes import Lookalikes, suggested_partners
 from link_moe.heuristics.pair_features import BLOCKS, PairFeatures
+from link_moe.heuristics.regression import ridge_logistic
 from link_moe.kernels.compiling import drawn_seed
 from link_moe.nn.adaptive import MEMBERS, WIDTH
 from link_moe.nn.layers import Ensemble, Standardise
 
 _ROWS_AT_ONCE, _LEAST_REACH, _COLD_PROPOSALS = 2048, 30.0, 60
+_APPROVAL_RIDGE, _APPROVAL_POWER = 50.0, 14.0
 _LR, _PRETRAINED_LR, _LINKS_FOR_FULL_LR = 0.004, 0.001, 20_000
 
 
@@ -34,7 +37,10 @@ class Ranker(LinkModel):
     non-links are drawn by strata and weighed, and in the cross-entropy they count `rivals` times as much as the links.
     All the steps are one epoch, since an epoch chosen by validation is often too early for the top of a list.
     A typed link is described by rules and typed degrees, and competes with other heads and tails of its own.
-    With features, further folds hide all the links of some nodes. Known non-links must score below the links.
+    With features, further folds hide all the links of some nodes.
+
+    Known non-links, such as distrust, look like links among all pairs, and are too few to count there. So a ridge
+    regression tells the two apart, and a multiple of the log of its chance for a link is added to the logit.
 
     Args:
         hidden_dim: The width of the hidden layers.
@@ -60,6 +66,7 @@ class Ranker(LinkModel):
     learns_reciprocity = True
     pairs_per_decode = 5 * 2**17  # the kernels share work among the pairs of a node
     reach: Tensor
+    approval: Tensor | None
 
     def __init__(
         self,
@@ -100,14 +107,19 @@ class Ranker(LinkModel):
         width = len(self.features.columns)
         self.standardise = Standardise(width)
         self.register_buffer("reach", torch.full((width,), torch.inf))
+        self.register_buffer("approval", torch.zeros(width + 1) if shape.has_non_links else None)  # slopes and a bias
         self.ensemble = Ensemble(self.members, [width] + [self.hidden_dim] * self.num_layers)
 
     def pretrain(self, graph: Graph) -> None:
         self.method.fit(graph)
-        links, non_links, *_ = self._described(graph, np.random.default_rng(drawn_seed()))
+        links, non_links, _, denied = self._described(graph, np.random.default_rng(drawn_seed()))
         self.standardise.fit(*(classes := (links, non_links.flatten(0, -2))))
         extremes = torch.stack([extreme for rows in classes for extreme in rows.aminmax(dim=0)])
         self.reach = (2 * self.standardise(extremes).abs().amax(dim=0)).clamp(min=_LEAST_REACH)
+        if self.approval is not None and len(denied):
+            rows = self.standardise(torch.cat([links, denied]))
+            ones, ridge = torch.ones(len(rows)), torch.full([rows.shape[1]], _APPROVAL_RIDGE)
+            self.approval.copy_(ridge_logistic(rows, 0 * ones, len(links), ones, ridge, steps=10))
         if self.pretrained and isinstance(self.method, LinkMethod):
             network, known, self._record["pretrained"] = shipped_network(), self.features.places_of(COLUMNS), True
             context = context_of(network, graph, links[:, known], non_links[:, known])
@@ -118,7 +130,7 @@ class Ranker(LinkModel):
 
     def decode(self, state: None, graph: Graph, pairs: Pairs) -> Tensor:
         features = torch.from_numpy(graph.attached["pair_features"](pairs.to("cpu"), graph)).to(self.device)
-        return torch.cat([self._member_scores(rows).mean(dim=0) for rows in features.split(_ROWS_AT_ONCE)])
+        return torch.cat([self._logits(rows) for rows in features.split(_ROWS_AT_ONCE)])
 
     def propose(self, state: None, graph: Graph, count: int) -> Pairs | None:
         """For the nodes without links, which no walk reaches."""
@@ -145,6 +157,13 @@ class Ranker(LinkModel):
             folds = self.method.examples(graph, self.features, rng)
             self._examples = Examples(*(torch.cat(part).contiguous() for part in zip(*folds, strict=True)))
         return self._examples
+
+    def _logits(self, features: Tensor) -> Tensor:
+        logits = self._member_scores(features).mean(dim=0)
+        if self.approval is None:
+            return logits
+        rows = self.standardise(features).clamp_(-self.reach, self.reach)
+        return logits + _APPROVAL_POWER * logsigmoid(rows @ self.approval[:-1] + self.approval[-1])
 
     def _member_scores(self, features: Tensor) -> Tensor:
         """Log-odds for as many links as non-links, [members, P]."""

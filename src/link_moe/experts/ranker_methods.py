@@ -169,12 +169,11 @@ class LinkMethod(nn.Module):
         # The features are rich enough to tell a small graph's pairs apart one by one, and noise prevents that.
         noise = max(1 - len(links) / _FEW_LINKS, _NOISE_FOR_FEW_NODES * (1 - graph.num_nodes / _FEW_NODES))
         draws = [(len(non_links), size * _NEGATIVES_PER_LINK), (len(links), size)]
-        draws += [(len(denied), size // 2 + 1)] * bool(len(denied))
-        for rows, link_rows, *denied_rows in random_rows(draws, self.steps(graph), rng, links.device):
-            drawn = [links[link_rows], non_links[rows], denied[denied_rows[0]] if denied_rows else denied]
+        for rows, link_rows in random_rows(draws, self.steps(graph), rng, links.device):
+            drawn = [links[link_rows], non_links[rows]]
             if noise > 0:
                 drawn = [each + noise * spread * torch.randn_like(each) for each in drawn]
-            yield Examples(drawn[0], drawn[1], weight[rows], drawn[2])
+            yield Examples(drawn[0], drawn[1], weight[rows], denied)
 
     def loss(self, positive: Tensor, negative: Tensor, weight: Tensor) -> Tensor:
         offset = math.log(self.odds)

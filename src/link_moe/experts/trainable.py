@@ -13,7 +13,6 @@ from link_moe.experts import ranker
 from link_moe.experts.base import Expert
 from link_moe.experts.ranker_methods import Examples
 from link_moe.graph import Graph
-from link_moe.nn.losses import above_non_links
 from link_moe.training.model_names import installed_experts
 
 
@@ -27,10 +26,9 @@ class Ranker(ranker.Ranker, Expert):
 
     def training_step(self, batch: Examples) -> Tensor:
         """Each member has its own loss, so that their errors differ."""
-        rows = [batch.links, batch.non_links.flatten(0, -2), batch.denied]
-        links, non_links, denied = self._member_scores(torch.cat(rows)).float().split([*map(len, rows)], dim=1)
+        rows = [batch.links, batch.non_links.flatten(0, -2)]
+        links, non_links = self._member_scores(torch.cat(rows)).float().split([*map(len, rows)], dim=1)
         loss = self.method.loss(links, non_links, batch.weight)
-        loss = loss + above_non_links(links, denied) if len(batch.denied) else loss
         self.log("train/loss", loss, on_step=True, on_epoch=False, batch_size=len(batch.links))
         return loss * self.members
 

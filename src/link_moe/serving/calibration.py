@@ -35,8 +35,8 @@ class Calibration:
         open_weight: how many pairs each of those stands for.
         num_known: the known links, as `listable_links` counts them.
         num_tested: the test links, which lie among the pairs that `others` stands for.
-        lacks_all: whether the graph has none of its links, as new graphs lack their targets. `num_known` is then a guess
-            at their number.
+        lacks_all: whether the graph has none of its links, as new graphs lack their targets. `num_known` then
+            guesses their number.
     """
 
     links: np.ndarray
