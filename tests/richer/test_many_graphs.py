@@ -169,3 +169,15 @@ def test_files_without_a_header_and_targets_with_labels(tmp_path):
     labelled = SideFiles(targets=CONTACTS.assign(label=CONTACTS.index % 2))
     split = load_split(BONDS, reading=ReadOptions(graph_id="molecule"), side_files=labelled)
     assert len(split.serving_graph.extras.targets) == len(CONTACTS) // 2
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_without_targets_a_graphs_scores_ignore_the_others_too(directed):
+    options = {"ranker": {"steps": 5, "most_folds": 1, "non_links": 500}, "gate": OPTIONS["gate"]}
+    mixture = link_moe.fit(
+        BONDS, features=ATOMS, graph_id="molecule", directed=directed, experts="ranker", options=options
+    )
+    bonds, atoms, pairs = molecules([7])
+    np.testing.assert_allclose(
+        mixture.score(pairs, graph=bonds, features=atoms).score, mixture.score(pairs).score, atol=1e-3
+    )

@@ -17,6 +17,7 @@ from link_moe.tasks.ranking import RankingSet, Role
 
 COSINE = "cosine"
 _SMALL_K, _LARGE_K, _MANY_NEGATIVES = 3, 20, 10_000  # the paper's K for its small graphs, and for OGB's
+_WHOLE_POOL, _STRIDE = 25_000, 12
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Study:
         scores: of the mixture, each expert and each heuristic, [P].
         columns: what the gate reads, on its logarithmic scales, [P]. Without features there is no `cosine`.
         weights: the gate's, [L, M].
-        mixed: the saved gate's scores [P] when it may use only the given experts.
+        mixed: the saved gate's scores [P] when it may use only the given experts. Far pairs of a large pool are sampled.
         costs: by expert, its `seconds` and `parameters`, if it trained in this run.
         metrics: what `metrics.json` holds.
     """
@@ -84,10 +85,12 @@ def study_of(run: Studied) -> Study:
     def using(allowed: list[str]) -> Predictor:
         return replace(predictor, left_out=set(predictor.names) - set(allowed))
 
-    def mixed(allowed: list[str]) -> np.ndarray:
-        return using(allowed).combine(held_out.graph, inputs).score
-
     scores = using(experts).combine(held_out.graph, inputs, run.logits(GATE, part) if part == "valid" else None)
+    rows, places = np.unique(_stand_ins(held_out, scores.score), return_inverse=True)
+
+    def mixed(allowed: list[str]) -> np.ndarray:
+        return using(allowed).combine(held_out.graph, inputs.take(rows)).score[places]
+
     columns = dict(zip(predictor.heuristics.columns, scores.heuristics.T, strict=True))
     if not held_out.graph.num_features:
         columns.pop(COSINE, None)
@@ -96,3 +99,11 @@ def study_of(run: Studied) -> Study:
     by_model, heuristics = using(experts).by_model(scores), list(predictor.heuristics.reported)
     costs = {name: cost for name in experts if (cost := run.cost(name))}
     return Study(held_out, experts, heuristics, by_model, columns, weights, mixed, costs, run.metrics)
+
+
+def _stand_ins(held_out: RankingSet, scores: np.ndarray) -> np.ndarray:
+    """For each row, the one that is scored in its place. The best of the pool stand for themselves."""
+    found, pool = np.arange(len(scores)), held_out.rows(Role.POOL)
+    far = pool[np.argsort(-scores[pool], kind="stable")[_WHOLE_POOL:]]
+    found[far] = far[::_STRIDE].repeat(_STRIDE)[: len(far)]
+    return found

@@ -46,12 +46,11 @@ def contributions(run: Studied) -> pd.DataFrame:
     """For each `expert`, its expected MRR `alone`, and its `gain`: what the mixture loses when the gate may not use it.
 
     `low` and `high` bound the gain's 95% interval, `weight` is the gate's mean weight over the links, and `seconds`
-    and `parameters` are the cost. The gate is not retrained. A run's only expert has no gain.
+    and `parameters` are the cost. The gate is not retrained. A run's only expert has no gain. For the gains, a
+    sample stands for all but the 25,000 best non-links of the pool.
     """
     study = study_of(run)
-    # On the validation links the mixture's own scores come from the gate's fold models, which are not kept.
-    whole = study.merits(study.mixed(study.experts) if study.ranking_set.name == "valid" else study.scores[MIXTURE])
-    rows = []
+    whole, rows = study.merits(study.mixed(study.experts)), []
     for expert, weight in zip(study.experts, study.weights.mean(axis=0), strict=True):
         others = [name for name in study.experts if name != expert]
         gain = mean_with_interval(whole - study.merits(study.mixed(others))) if others else [np.nan] * 3

@@ -27,12 +27,13 @@ class EASE(CollaborativeFilter):
 
     Args:
         ridge: By default 4 times the mean degree.
-        exact_up_to: The most columns for which the closed form is solved whole.
+        exact_up_to: The most columns for which the closed form is solved whole. By default a quarter of the
+            links, from 1,500 to 5,000, since blocks lose little where the columns have few links.
     """
 
     cost = (480, 4)
 
-    def __init__(self, ridge: float | None = None, exact_up_to: int = 5000) -> None:
+    def __init__(self, ridge: float | None = None, exact_up_to: int | None = None) -> None:
         super().__init__()
         require_positive(ridge=ridge, exact_up_to=exact_up_to)
         self.ridge, self.exact_up_to = ridge, exact_up_to
@@ -42,7 +43,7 @@ class EASE(CollaborativeFilter):
 
     def completed(self, links: Interactions) -> list[Scores]:
         width = len(links.targets)
-        if width <= self.exact_up_to:
+        if width <= self._most_exact(self._record["num_links"]):
             return [Neighbourhoods(links.matrix, sparse.csr_array(ease(gram_of(links.matrix), self.penalty)))]
         found = [(np.empty(0, np.float32), np.empty(0, np.int32), np.empty(0, np.int32))]
         for block, solved in _blocks(links):
@@ -58,10 +59,15 @@ class EASE(CollaborativeFilter):
 
     def seconds_needed(self, graph: Graph) -> float:
         width = len(interactions(graph).targets)
-        return super().seconds_needed(graph) if width > self.exact_up_to else 0.1 + 1e-10 * width**3
+        return super().seconds_needed(graph) if width > self._most_exact(graph.num_links) else 0.1 + 1e-10 * width**3
+
+    def _most_exact(self, num_links: int) -> int:
+        return self.exact_up_to or int(np.clip(num_links // 4, 1500, 5000))
 
     def _footprint(self, graph: Graph) -> Footprint:
-        return Footprint(fixed=8 * min(graph.num_nodes, self.exact_up_to) ** 2 + 12 * _KEPT * graph.num_nodes)
+        return Footprint(
+            fixed=8 * min(graph.num_nodes, self._most_exact(graph.num_links)) ** 2 + 12 * _KEPT * graph.num_nodes
+        )
 
 
 def _blocks(links: Interactions) -> Iterator[tuple[np.ndarray, np.ndarray]]:

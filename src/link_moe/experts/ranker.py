@@ -116,6 +116,8 @@ class Ranker(LinkModel):
         self.standardise.fit(*(classes := (links, non_links.flatten(0, -2))))
         extremes = torch.stack([extreme for rows in classes for extreme in rows.aminmax(dim=0)])
         self.reach = (2 * self.standardise(extremes).abs().amax(dim=0)).clamp(min=_LEAST_REACH)
+        if graph.shape.many_graphs:  # a graph's scores must not depend on the others in its file
+            self.reach[self.features.places_that_read_everything] = 0
         if self.approval is not None and len(denied):
             rows = self.standardise(torch.cat([links, denied]))
             ones, ridge = torch.ones(len(rows)), torch.full([rows.shape[1]], _APPROVAL_RIDGE)

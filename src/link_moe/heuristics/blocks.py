@@ -76,6 +76,8 @@ class RankerBlock:
     about_end: ClassVar[Mapping[str, str]] = {}
     # Whether its function also takes a graph with a few links less. It then finds the paths again, and keeps the rest.
     follows_graph: ClassVar[bool] = False
+    # Words in the names of the columns that depend on other components, which a collection of graphs must not read.
+    reads_everything: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         ends = (f"{end}.{name}" for end in ENDS for name in " ".join(cls.about_end).split())

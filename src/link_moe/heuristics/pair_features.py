@@ -116,6 +116,15 @@ class PairFeatures:
     def places_of(self, names: Sequence[str]) -> list[int]:
         return [self.columns.index(name) for name in names]
 
+    @property
+    def places_that_read_everything(self) -> list[int]:
+        return [
+            place
+            for block, places in zip(self.blocks, self._places, strict=True)
+            for column, place in zip(block.columns, places, strict=True)
+            if any(word in column for word in block.reads_everything)
+        ]
+
     def prepare(self, graph: Graph, fitted: Any = None) -> Callable[..., np.ndarray]:
         tables = [block.prepare(graph, fitted) for block in self.blocks]
 

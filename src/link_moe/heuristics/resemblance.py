@@ -23,6 +23,7 @@ class Resemblance(RankerBlock):
 
     name = "resemblance"
     version = 1
+    reads_everything = ("ease", "hub")
     follows_graph = True
     about_end: ClassVar = {
         "resource": "The sum over the voters of their resource allocation with it, each divided by its degree.",

@@ -103,6 +103,7 @@ class Similarity(RankerBlock):
 
     name = "similarity"
     version = 1
+    reads_everything = ("topics", "telling", "typicality", "crowding")
     about_pair: ClassVar = {
         "words words_near": "The cosine of the words, as they are and after one step of smoothing over the links.",
         "topics topics_near topics_far": "The cosine of the topics, as they are and after two and four steps.",

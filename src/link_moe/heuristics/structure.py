@@ -26,6 +26,7 @@ class Structure(RankerBlock):
     name = "structure"
     version = 1
     follows_graph = True
+    reads_everything = ("diffusion",)
     about_pair: ClassVar = {
         "cn aa ra sp": "The heuristics of these names.",
         "walks_3 damped_walks_3": "The walks of three steps, counted plainly and with less weight through hubs.",
