@@ -79,8 +79,8 @@ def test_unseen_graphs_are_scored_each_by_itself(run):
     listed = mixture.recommend(top=len(contacts), graph=bonds, features=atoms)
     ends = np.sort(listed[["source", "target"]].astype(int), axis=1)
     wanted = {(each[0], *sorted(each[1:])) for each in contacts.to_numpy()}
-    assert len(wanted.intersection(zip(listed.molecule.astype(int), *ends.T, strict=True))) > 0.6 * len(wanted)
-    assert 0.4 < listed.probability.mean() < 0.9
+    assert len(wanted.intersection(zip(listed.molecule.astype(int), *ends.T, strict=True))) > 0.9 * len(wanted)
+    assert listed.probability.mean() > 0.7
     together = mixture.score(contacts, graph=bonds, features=atoms, details=True)[contacts.molecule == 102]
     bonds, atoms, contacts = molecules([102])
     alone = mixture.score(contacts, graph=bonds, features=atoms, details=True)

@@ -30,7 +30,7 @@ class Study:
         scores: of the mixture, each expert and each heuristic, [P].
         columns: what the gate reads, on its logarithmic scales, [P]. Without features there is no `cosine`.
         weights: the gate's, [L, M].
-        mixed: the saved gate's scores [P] when it may use only the given experts. Far pairs of a large pool are sampled.
+        mixed: the saved gate's scores [P] when it may use only the given experts. A large pool is sampled.
         costs: by expert, its `seconds` and `parameters`, if it trained in this run.
         metrics: what `metrics.json` holds.
     """
