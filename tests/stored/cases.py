@@ -8,7 +8,6 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -22,6 +21,7 @@ import link_moe.analysis
 from link_moe import Graph
 from link_moe.cli.main import main
 from tests.io.ogb_support import write_ogb_folder
+from tests.richer.molecules import molecules
 from tests.support import QUICK
 from tests.typed.graphs import company
 
@@ -41,6 +41,11 @@ RUNS = {
     "mixed": ("links.csv", {"features": "data/nodes.csv"}),  # these two have the experts that need no training
     "users": ("two-sided.csv", {"bipartite": True}),
     "typed-table": ("triples.csv", {"relation": "kind", "experts": "ranker,complex"}),
+    "instant": ("links.csv", {"features": "data/nodes.csv", "preset": "instant"}),
+    "weighted": ("events.csv", {"time": "when", "experts": "ranker,ease,wra"}),  # with non-links, and then updated
+    "events": ("events.csv", {"time": "when", "repeats": True, "experts": "ranker"}),
+    "sides": ("two-sided.csv", {"bipartite": True, "target_features": "data/items.csv", "experts": "ranker"}),
+    "molecules": ("bonds.csv", {"graph_id": "graph", "targets": "data/contacts.csv", "experts": "ranker,gps"}),
 }
 # What `--graph` and `--features` are given.
 NEW_GRAPHS = {
@@ -67,7 +72,9 @@ def answers(name):
     for prefix, graph in [("", {}), *([("new-", NEW_GRAPHS[name])] if name in NEW_GRAPHS else [])]:
         found[f"{prefix}top"] = top = mixture.recommend(top=20, **graph)
         found[f"{prefix}per-node"] = mixture.recommend(per_node=2, missing=0.3, **graph)
-        found[f"{prefix}for"] = mixture.recommend(for_nodes=top.source[0], **graph)
+        found[f"{prefix}for"] = mixture.recommend(
+            for_nodes=" in graph ".join(top.filter(["source", "graph"]).iloc[0]), **graph
+        )
     pairs = pd.read_csv(f"data/pairs-{name}.csv", dtype=str)
     alone = {model: mixture.score(pairs, expert=model).score for model in mixture.metrics["valid"].keys() - {"mixture"}}
     found["scores"] = mixture.score(pairs, details=True).assign(**dict(sorted(alone.items())))
@@ -103,12 +110,18 @@ def _write_data(folder):
     sides = [
         (user, item) for user in range(20) for item in range(24) if rng.random() < 0.1 + 0.6 * (user % 3 == item % 3)
     ]
+    events, (bonds, _, contacts) = links.sample(600, replace=True, random_state=0), molecules(range(20))
+    events[-80:] = _links(2, "n")[:80].to_numpy()
     tables = {
         "links": links,
         "directed": pd.concat([links, links[::3].set_axis(["target", "source"], axis=1)]),
         "two-sided": pd.DataFrame(sides, columns=["source", "target"]),
         "timed": links.assign(when=pd.date_range("2024-01-01", periods=len(links))),
         "labelled": links.assign(label=np.arange(len(links)) % 8 > 0),
+        "events": events.assign(when=range(600), weight=rng.integers(1, 9, 600), label=np.arange(600) % 8 > 0),
+        "items": pd.DataFrame({"id": range(26), "genre": [f"genre{item % 3}" for item in range(26)]}),
+        "bonds": bonds.rename(columns={"molecule": "graph"}),
+        "contacts": contacts.rename(columns={"molecule": "graph"}),
         "other": _links(1, "m"),
         "other-nodes": _nodes(1, "m").iloc[:, ::-1],
         "triples": pd.DataFrame(company("", people=16), columns=["head", "kind", "tail"]),
@@ -126,7 +139,9 @@ def _write_pairs(name):
     listed = link_moe.load(f"runs/{name}").recommend(per_node=3)
     columns = listed.filter(["source", "target", "relation"])
     drawn = {column: np.random.default_rng(seed).choice(columns[column], 80) for seed, column in enumerate(columns)}
-    pd.DataFrame(drawn).to_csv(f"data/pairs-{name}.csv", index=False)
+    (listed.filter(["source", "target", "graph"]) if "graph" in listed else pd.DataFrame(drawn)).to_csv(
+        f"data/pairs-{name}.csv", index=False
+    )
 
 
 def _freeze(names):
@@ -136,9 +151,12 @@ def _freeze(names):
     usual = Graph.shape.fget
     largest = mock.patch.object(Graph, "shape", property(lambda graph: replace(usual(graph), num_links=10**9)))
     for name, (data, flags) in (each for each in RUNS.items() if each[0] in names):
-        options = {"ranker": SMALL["ranker"], "complex": QUICK["complex"]} if "experts" in flags else SMALL
-        with largest if name == "largest-budget" else nullcontext():
-            link_moe.fit(f"data/{data}", out=f"runs/{name}", options=options, **flags)
+        named = {each: QUICK[each] for each in flags.get("experts", "").split(",") if each in QUICK}
+        options = {} if "preset" in flags else named | {"ranker": SMALL["ranker"]} if named else SMALL
+        with largest if name == "largest-budget" else mock.patch("link_moe.tasks.weights._are_useful"):
+            mixture = link_moe.fit(f"data/{data}", out=f"runs/{name}", options=options, **flags)
+        if name == "weighted":
+            mixture.add([("new", "n01"), ("new", "n02")]).save(f"runs/{name}")
         _write_pairs(name)
         for question, table in answers(name).items():
             table.to_parquet(f"expected/{name}-{question}.parquet")

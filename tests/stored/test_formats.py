@@ -17,7 +17,7 @@ CLOSE = 1e-4  # CPUs differ in the last bits
 
 @pytest.fixture
 def stored(tmp_path):
-    for name in ("format-3-mixtures.zip", "format-2-labels.zip", "format-1-kinds.zip"):
+    for name in ("format-4-richer.zip", "format-3-mixtures.zip", "format-2-labels.zip", "format-1-kinds.zip"):
         shutil.unpack_archive(HERE / name, tmp_path)
 
 
@@ -25,7 +25,7 @@ def assert_same_list(found, expected):
     """Rows whose scores nearly tie may change places, or leave at the end of a list."""
     np.testing.assert_allclose(found.score, expected.score, atol=CLOSE)
     np.testing.assert_allclose(found.probability, expected.probability, rtol=2e-3)
-    keys = list(expected.filter(["source", "target", "relation"]))
+    keys = list(expected.filter(["source", "target", "relation", "graph"]))
     both = found.merge(expected, on=keys, suffixes=("", " before"))
     assert len(both) >= 0.9 * len(expected)
     for column in expected.columns.difference([*keys, "rank", "experts"]):

@@ -20,7 +20,7 @@ def _drawing(found: Explanation) -> dict[str, Any]:
     steps = len(found.paths[0]) - 1 if found.paths else 2
     named = {(each["source"], each["target"]) for each in found.links}
     named |= {link[::-1] for link in named}
-    links = dict.fromkeys(link for path in found.paths for link in pairwise(enumerate(path)))
+    links: dict[Any, None] = dict.fromkeys(link for path in found.paths for link in pairwise(enumerate(path)))
     drawn = {way for (_, start), (_, end) in links for way in ((start, end), (end, start))}
     for each in (each for each in found.links if (each["source"], each["target"]) not in drawn):
         for column, end, other in ((0, found.source, found.target), (steps, found.target, found.source)):

@@ -83,7 +83,7 @@ def typed_graph(rows: IdPairs, nodes: NodeIds) -> Graph:
 
 
 def scorable(rows: IdPairs, nodes: NodeIds) -> np.ndarray:
-    has_ends = (rows.found_in(nodes) >= 0).all(axis=1)
+    has_ends = rows.found_in(nodes).min(axis=1) >= 0
     return has_ends & (nodes.find_relations(rows.relations) >= 0) if len(rows.relations) else has_ends
 
 

@@ -10,8 +10,8 @@ from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import checked_ends, in_parallel, inner_kernel, kernel, uniform
 
 # Of the source with the target; through the source's latest partners; and of each end.
-OF_PAIR = ("sent", "received", "sent_age", "received_age", "sent_lately", "received_lately", "sent_rank", "any_rank")
-OF_PAIR += ("shared", "shared_resource", "shared_lately", "shared_in_step")
+_DIRECT = ("sent", "received", "sent_age", "received_age", "sent_lately", "received_lately", "sent_rank", "any_rank")
+OF_PAIR = (*_DIRECT, "shared", "shared_resource", "shared_lately", "shared_in_step")
 OF_END = ("events", "age", "first_age", "in_100", "in_2000", "in_20000", "out_2000", "out_age")
 _SHARED = OF_PAIR.index("shared")
 _PARTNERS, _LATEST, _FADING = 40, 100, 10.0

@@ -166,14 +166,9 @@ def write_ranking_set(path: Path, held_out: RankingSet) -> None:
 def read_ranking_set(path: Path, name: str, graph: Graph, expected: str) -> RankingSet:
     with reading(path, _KIND):
         saved = read_arrays(path)
-        rest = (saved[key] for key in ("role", "weight", "own_negatives", "missed", "has_new_nodes"))
-        held_out = RankingSet(
-            name,
-            graph,
-            Pairs.from_array(saved["pairs"]).at(saved.get("time")),
-            *rest,
-            by_source=saved.get("by_source", False),
-        )
+        rest = {key: saved[key] for key in ("role", "weight", "own_negatives", "missed", "has_new_nodes")}
+        pairs = Pairs.from_array(saved["pairs"]).at(saved.get("time"))
+        held_out = RankingSet(name, graph, pairs, **rest, by_source=saved.get("by_source", False))
         require_digest(path, held_out.digest, expected)
     return held_out
 

@@ -119,7 +119,9 @@ def explanation(session: Session, source: Any, target: Any, relation: Any = None
     links = [_ids(nodes, tried[row : row + 1]) | {"score_without": score - float(drops[row])} for row in best]
     together = score - float(base - score_without(tried[best], leader).score[0])
     return Explanation(
-        **{"relation": None} | _ids(nodes, pair),
+        (ids := _ids(nodes, pair))["source"],
+        ids["target"],
+        ids.get("relation"),
         is_known=is_known,
         is_non_link=is_non_link,
         score=score,

@@ -102,7 +102,7 @@ def graph_and_non_links(data: Dataset) -> tuple[Graph, Pairs]:
     non_links = non_links if graph.num_relations else non_links[non_links.source != non_links.target]
     if times is None or not len(non_links):
         return graph, non_links
-    first = pd.Series(rows["time"].to_numpy()[~is_link]).groupby(graph.keys(denied)).min()
+    first = pd.Series(rows["time"].to_numpy()[np.logical_not(rows["label"])]).groupby(graph.keys(denied)).min()
     return graph, non_links.at(first[graph.keys(non_links)].to_numpy(copy=True))
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ class LinkTask(Task):
 
     name = "links"
     heuristics = LinkHeuristics
-    default_experts = (
+    default_experts: ClassVar[tuple[str, ...]] = (
         "ranker",
         *HEURISTICS,
         "popularity",
@@ -46,7 +46,7 @@ class LinkTask(Task):
         "ease",
         "pretrained",
     )
-    optional_experts = ("buddy", "lightgcn")
+    optional_experts: ClassVar[tuple[str, ...]] = ("buddy", "lightgcn")
     link_noun, pair_noun = "link", "pair"
     candidates = "those near in the graph or in an embedding, and those that the experts propose"
 

@@ -63,7 +63,12 @@ def gate_negatives(split: Split, seed: int) -> RankingSet:
     valid = split.sets["valid"]
     if not split.task.is_plain:  # its scores are taken as log-odds, so none is needed
         return RankingSet(
-            "gate", valid.graph, valid.pairs[:1], np.int8([Role.POOL]), np.ones(1), has_new_nodes=valid.has_new_nodes
+            "gate",
+            valid.graph,
+            valid.pairs[:1],
+            np.array([Role.POOL], np.int8),
+            np.ones(1),
+            has_new_nodes=valid.has_new_nodes,
         )
     measured = valid.pairs[: 0 if valid.groups.are_complete else None]
     # Those of a large set are dropped after the draw, since a graph of them all would take gigabytes.

@@ -87,8 +87,8 @@ class RankingSet:
 
     @cached_property
     def digest(self) -> str:
-        facts = [self.own_negatives, self.missed, None, *[True] * self.has_new_nodes]  # as stored digests have them
-        facts += ["by source"] * self.by_source
+        facts: list[object] = [self.own_negatives, self.missed, None]  # as stored digests have them
+        facts += [True] * self.has_new_nodes + ["by source"] * self.by_source
         return digest(self.graph.digest, self.pairs.digest, self.role, self.weight, facts)
 
 

@@ -327,7 +327,7 @@ def _with_non_links_cut(parts: Parts, seed: int) -> tuple[Parts, dict[str, Pairs
         whole, trained_until = parts.serving_graph, known.link_times.max()
         is_valid = np.isin(whole.keys(whole.links), whole.keys(parts.valid.positives))
         part = np.digitize(
-            times, [trained_until, np.max(whole.link_times, where=is_valid, initial=trained_until)], right=True
+            times, [trained_until, np.asarray(whole.link_times).max(where=is_valid, initial=trained_until)], right=True
         )
     graph = known.having(
         **{name: getattr(known.extras.keeping("denied", part == 0), name) for name in ("denied", "denied_times")}
