@@ -11,6 +11,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.cells import as_text
 from link_moe.serving.session import Session
+from link_moe.tasks.split import in_one_cell
 
 _MOST_PATHS, _MOST_TRIED, _MOST_NAMED, _LONGEST_PATH = 8, 12, 4, 8
 _MOST_LINKS_IF_EXACT, _LEAST_DROP, _MOST_SEARCHED = 1000, 1e-3, 100_000
@@ -72,7 +73,7 @@ class Explanation:
         if not self.paths:
             said.append(f"No path of up to {_LONGEST_PATH} links joins them.")
         elif len(self.paths[0]) == 3:
-            names = ", ".join(path[1] for path in self.paths)
+            names = in_one_cell(path[1] for path in self.paths)
             lead = ", among them" if self.num_paths > len(self.paths) else ":"
             said.append(f"They have {counted(self.num_paths, 'neighbour')} in common{lead} {names}.")
         else:
@@ -125,7 +126,7 @@ def explanation(session: Session, source: Any, target: Any, relation: Any = None
         is_known=is_known,
         is_non_link=is_non_link,
         score=score,
-        probability=0.0 if is_non_link else float(probabilities(found.score, 0.1)[0]),
+        probability=0.0 if is_non_link else float(f"{probabilities(found.score, 0.1)[0]:.4g}"),
         experts=experts,
         num_paths=num_paths,
         paths=[nodes.ids[path].tolist() for path in paths],
