@@ -13,7 +13,7 @@ from link_moe.experts.model import EncodedGraph
 from link_moe.experts.registry import expert_class
 from link_moe.experts.training_free import interactions, leading_subspace
 from link_moe.kernels.products import best_of_product, entries_of_product
-from tests.support import TRAINING_FREE, all_pairs, as_set, graph_of
+from tests.support import TRAINING_FREE, all_pairs, as_set, awkward_graph, graph_of, pairs_of
 
 SIZE, USERS = 50, 20
 
@@ -138,7 +138,7 @@ def test_the_block_model_finds_planted_rates_and_degrees():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in TRAINING_FREE if name not in ("l3", "gfcf", "popularity", "pretrained", "wcn", "wra")]
+    "name", [name for name in TRAINING_FREE if name not in ("l3", "gfcf", "popularity", "pretrained", "wcn", "wra", "ch2")]
 )
 def test_an_expert_proposes_each_sources_best_new_links(case, name):
     graph, matrix, rows, columns = case
@@ -176,3 +176,19 @@ def test_lightgcn_is_the_mean_of_its_layers():
     vectors = (np.eye(34) + smoothing + smoothing @ smoothing) @ expert.table.detach().numpy() / 3
     np.testing.assert_allclose(expert.score(graph, all_pairs(34)), (vectors @ vectors.T).ravel(), atol=1e-6)
     assert not graph.contains(graph.pairs_of(EncodedGraph(expert, graph).proposed_keys(2))).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cannistraci_hebb_is_the_sum_over_networkxs_paths(seed):
+    reference, graph = awkward_graph(seed)
+    pairs, expected = [pair for pair in all_pairs(40).array()[::7].tolist() if len({*pair}) == 2], []
+    for ends in pairs:
+        paths = [path[1:3] for path in nx.all_simple_paths(reference, *ends, 3) if len(path) == 4]
+        members = {node for path in paths for node in path}
+        weight = {
+            node: (1 + len(members & {*reference[node]})) / (1 + len({*reference[node]} - members - {*ends}))
+            for node in members
+        }
+        expected.append(sum((weight[first] * weight[last]) ** 0.5 for first, last in paths))
+    assert max(expected) > 1
+    np.testing.assert_allclose(fitted("ch2", graph).score(graph, pairs_of(*pairs)).exp() - 0.01, expected, atol=1e-9)
