@@ -40,10 +40,11 @@ class EASE(CollaborativeFilter):
 
     def build(self, shape: GraphShape) -> None:
         self.penalty = self._recorded("ridge", self.ridge or 8 * max(shape.num_links / shape.num_nodes, 1))
+        self.most_exact = self._most_exact(shape.num_links)
 
     def completed(self, links: Interactions) -> list[Scores]:
         width = len(links.targets)
-        if width <= self._most_exact(self._record["num_links"]):
+        if width <= self.most_exact:
             return [Neighbourhoods(links.matrix, sparse.csr_array(ease(gram_of(links.matrix), self.penalty)))]
         found = [(np.empty(0, np.float32), np.empty(0, np.int32), np.empty(0, np.int32))]
         for block, solved in _blocks(links):
