@@ -213,6 +213,12 @@ class EncodedGraph:
             logits = ranks.mapped(decoded, range(0, len(pairs), size)) or [torch.empty(0, dtype=torch.float64)]
         return expert._require_finite(logits[0] if len(logits) == 1 else torch.cat(logits))
 
+    def prepare_ahead(self) -> None:
+        """The slow part of the first score. Another thread may do it."""
+        if "_encoded" not in vars(self):
+            with self.expert._evaluating():
+                self.expert._prepared(self.graph)
+
     def masked(self, rest: Graph) -> "EncodedGraph":
         """On a graph that lacks a few links. What `prepare` made of the whole graph is kept, as in masking."""
         other, prepared = EncodedGraph(self.expert, rest), self._encoded[1]

@@ -1,9 +1,11 @@
 """Several experts at work on one graph, before a gate weighs them."""
 
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from link_moe.experts.heuristic import heuristic_column
 from link_moe.experts.model import EncodedGraph, LinkModel
@@ -16,6 +18,7 @@ from link_moe.serving.lists import candidate_keys, proposals_per_node
 from link_moe.tasks.space import PairSpace, keys_that
 
 PAIRS_PER_PASS = 5 * 2**17  # each pass walks two steps from every node again
+_FEW_LINKS = 20_000
 
 
 class Panel:
@@ -51,6 +54,7 @@ class Panel:
 
     def proposals(self, count: int) -> np.ndarray:
         if count not in self._proposed:
+            self._fit_filters()
             found = (expert.proposed_keys(count) for expert in self.experts.values())
             self._proposed = {count: distinct_keys(np.concatenate([np.empty(0, np.int64), *found]))}
         return self._proposed[count]
@@ -67,4 +71,12 @@ class Panel:
 
     @cached_property
     def _table(self) -> Callable[[Pairs], np.ndarray]:
+        self._fit_filters()
         return self.heuristics.prepare(self.graph)
+
+    def _fit_filters(self) -> None:
+        """Two at a time, since each leaves a core idle for a third of its work."""
+        filters = [each for each in self.experts.values() if each.expert._reads_links_only_in_prepare]
+        if torch.get_num_threads() > 1 and self.graph.num_links > _FEW_LINKS:
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(EncodedGraph.prepare_ahead, filters))
