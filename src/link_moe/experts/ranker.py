@@ -53,7 +53,7 @@ class Ranker(LinkModel):
             dense graph allows fewer.
         num_topics: The width of the dense summary of the features.
         pretrained: Whether to start from the weights of `pretrained`. That needs links without types, and
-            the default width, depth and members.
+            the default width, depth and members. A small graph with node features starts afresh.
         lr: By default 0.004. On a small graph with no pair feature that the pretrained weights lack, down to 0.001.
         weight_decay: By default 0.001, and 0.01 on typed links.
     """
@@ -102,6 +102,8 @@ class Ranker(LinkModel):
         self.features = PairFeatures([block_of(record, BLOCKS) for record in records])
         if not self._has_own_decay:
             self.weight_decay = kind.weight_decay
+        if shape.num_features and shape.num_links < _LINKS_FOR_FULL_LR:  # there the start measured worse than none
+            self.pretrained = False
         if not self._has_own_lr and self.pretrained and self.features.columns == COLUMNS:
             self.lr = max(_PRETRAINED_LR, _LR * min(shape.num_links / _LINKS_FOR_FULL_LR, 1))
         width = len(self.features.columns)

@@ -13,7 +13,7 @@ from link_moe.io.cells import as_text
 from link_moe.serving.session import Session
 from link_moe.tasks.split import in_one_cell
 
-_MOST_PATHS, _MOST_TRIED, _MOST_NAMED, _LONGEST_PATH = 8, 12, 4, 8
+_MOST_PATHS, _MOST_TRIED, _MOST_NAMED, _LONGEST_PATH = 8, 36, 4, 8
 _MOST_LINKS_IF_EXACT, _LEAST_DROP, _MOST_SEARCHED = 1000, 1e-3, 100_000
 
 
