@@ -95,4 +95,4 @@ def test_a_list_holds_what_only_an_expert_proposes(monkeypatch):
     session = mixture._session
     assert as_set(far) <= as_set(session.graph.pairs_of(with_it := session.candidates(session.graph)))
     monkeypatch.setattr(kind, "propose", lambda *_: None)
-    assert len(session.candidates(session.graph)) == len(with_it) - 1
+    assert len(session.on(session.served).candidates(session.graph)) == len(with_it) - 1

@@ -76,7 +76,7 @@ class Panel:
 
     def _fit_filters(self) -> None:
         """Two at a time, since each leaves a core idle for a third of its work."""
-        filters = [each for each in self.experts.values() if each.expert._reads_links_only_in_prepare]
         if torch.get_num_threads() > 1 and self.graph.num_links > _FEW_LINKS:
+            filters = [each for each in self.experts.values() if each.expert._reads_links_only_in_prepare]
             with ThreadPoolExecutor(2) as pool:
                 list(pool.map(EncodedGraph.prepare_ahead, filters))
