@@ -10,7 +10,7 @@ INSTALLED := .venv/installed
 TORCH_BACKEND ?= $(if $(shell command -v nvidia-smi),auto,cpu)
 TORCH_SOURCE := $(or $(addprefix --find-links=,$(PIP_FIND_LINKS)),--torch-backend=$(TORCH_BACKEND))
 INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python $(TORCH_SOURCE)
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 export UV_COMPILE_BYTECODE ?= 1
 
 .PHONY: demo test test-slow test-all test-gpu bench pretrain lint docs install

@@ -9,6 +9,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
 TAIL = 1.7  # The share of nodes with more than d links falls as d ** -TAIL.
 LOCAL_SHARE = 0.6  # The chance that a link of an ordinary node stays in its community.
@@ -70,7 +72,7 @@ def write_graph(num_nodes, num_links, num_features, folder):
     """Write edges.csv, whose node ids are the row numbers of features.npy."""
     edge_index, features = heavy_tailed(num_nodes, num_links, num_features)
     folder.mkdir(parents=True, exist_ok=True)
-    np.savetxt(folder / "edges.csv", edge_index.T, fmt="%d", delimiter=",", header="source,target", comments="")
+    csv.write_csv(pa.table([*edge_index], ["source", "target"]), folder / "edges.csv")
     if features is not None:
         np.save(folder / "features.npy", features)
 

@@ -39,7 +39,7 @@ class Mixture:
     """
 
     @naming_arguments
-    def __init__(self, run: str | Path | Run, accelerator: str = "cpu") -> None:
+    def __init__(self, run: str | Path | Run, accelerator: str = "auto") -> None:
         self._run = run if isinstance(run, Run) else Run.open(run)
         self._label = self._run.label  # the user's own text, which `naming_arguments` leaves alone
         self._session, self._update = self._run.session(accelerator), self._run.update
@@ -268,7 +268,7 @@ class Mixture:
         return recommendations(session, wanted, logged_progress)
 
 
-def load(run: str | Path, accelerator: str = "cpu") -> Mixture:
+def load(run: str | Path, accelerator: str = "auto") -> Mixture:
     """Open a run folder. Nothing in it is executed, and every file that is used is checked against its digest.
 
     Args:
@@ -311,7 +311,7 @@ def fit(
     options: Mapping[str, Options] | None = None,
     gate_links: str = "valid",
     checkpoints: Sequence[str | Path] = (),
-    accelerator: str = "cpu",
+    accelerator: str = "auto",
     precision: str | None = None,
     budget: float | None = None,
 ) -> Mixture:

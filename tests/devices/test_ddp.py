@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 import torch
 
+from link_moe.processes import Ranks
 from link_moe.progress import logged_progress
 from link_moe.run.caches import RunCaches
 from link_moe.run.folder import Run
 from link_moe.run.pipeline import train_run
 from link_moe.run.plan import Plan
-from link_moe.training.devices import Ranks
 from tests.devices.support import quiet_trainer
 from tests.devices.two_ranks import MODELS, data_for, groups, measured
 from tests.support import ROOT, as_set, command

@@ -10,13 +10,14 @@ from lightning import Callback
 import link_moe
 from link_moe import GateModule, LinkDataModule
 from link_moe.gate.data import GateData
+from link_moe.io.sources import load_split
 from link_moe.nn.layers import one_at_a_time
 from link_moe.run.plan import PRESETS
 from link_moe.training.devices import Hardware
 from link_moe.training.trainer import train
 from tests.devices.support import UNTYPED, small
 from tests.gate.support import planted_sets
-from tests.support import ROOT, all_pairs, command
+from tests.support import ROOT, TYPED_ONLY, all_pairs, command, quick
 
 pytestmark = pytest.mark.gpu
 PRECISIONS = ["32-true", "bf16-mixed"]
@@ -34,13 +35,32 @@ def test_what_a_gpu_trained_scores_alike_on_the_cpu(small_split, name, precision
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_the_default_run_on_a_gpu_is_as_good_as_the_cpus(tmp_path, precision):
-    on_cpu = link_moe.fit("demo").metrics["test"]["mixture"]
+    on_cpu = link_moe.fit("demo", accelerator="cpu").metrics["test"]["mixture"]
     mixture = link_moe.fit("demo", out=tmp_path / "run", accelerator="cuda", precision=precision)
     assert mixture.metrics["test"]["mixture"]["auroc"] == pytest.approx(on_cpu["auroc"], abs=0.01)
     assert mixture.metrics["test"]["mixture"]["expected_mrr"] == pytest.approx(on_cpu["expected_mrr"], abs=0.03)
     pairs = mixture.recommend(top=200)[["source", "target"]]
     scores = [link_moe.load(tmp_path / "run", accelerator=each).score(pairs).score for each in ("cuda", "cpu")]
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("name", ["ranker", "nbfnet", *TYPED_ONLY])
+def test_a_typed_expert_that_a_gpu_trained_scores_alike_on_the_cpu(name, precision):
+    split, hardware = load_split("demo-typed"), Hardware.chosen("cuda", precision)
+    expert = train(partial(small, name), LinkDataModule._of(split), 0, lambda: None, max_epochs=1, hardware=hardware)
+    triples = split.sets["valid"].pairs[:3000]
+    found = expert.score(split.graph, triples)
+    torch.testing.assert_close(found, expert.cpu().score(split.graph, triples), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_run_resumes_on_the_other_device(split_folder, caplog, first, second):
+    link_moe.fit(split_folder, out="run", accelerator=first, **quick("ranker", "als"))
+    with caplog.at_level("INFO", "link_moe"):
+        mixture = link_moe.fit(split_folder, out="run", accelerator=second, **quick("ranker", "als", "gcn"))
+    assert "ranker is already trained" in caplog.text
+    assert mixture.metrics["test"]["mixture"]["auroc"] > 0.8
 
 
 class NoWaiting(Callback):

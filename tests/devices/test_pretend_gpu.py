@@ -8,9 +8,11 @@ from lightning import Callback
 
 import link_moe
 from link_moe import GateModule, LinkDataModule
+from link_moe.cli.arguments import parsed
+from link_moe.experts.registry import expert_class
 from link_moe.gate.data import GateData
 from link_moe.graph.features import Features
-from link_moe.run.plan import PRESETS
+from link_moe.run.plan import PRESETS, Plan
 from link_moe.training.devices import Hardware
 from link_moe.training.trainer import Curves, train
 from tests.devices.pretend import DEVICE, pretend_gpu
@@ -91,6 +93,40 @@ def test_a_step_of_the_gate_never_waits_for_the_device(width, filled):
     for each in sets.values():
         each.inputs.features = features
     assert waits_once_warm(partial(GateModule, max_epochs=2), GateData(["a", "b"], sets, None)) == set()
+
+
+@pytest.mark.slow
+def test_the_default_experts_list_alike_on_another_device(split_folder, tmp_path):
+    options = {"ranker": SMALL["ranker"], "gate": {"max_epochs": 1}}
+    with pretend_gpu():
+        experts = "ranker,ra,als,gfcf,itemknn,ease"
+        found = link_moe.fit(split_folder, out="run", experts=experts, options=options, accelerator="cuda").recommend()
+    expected = link_moe.load("run", accelerator="cpu").recommend()
+    np.testing.assert_allclose(found.score, expected.score, rtol=1e-3, atol=1e-3)
+
+
+def test_a_gpu_is_used_when_there_is_one_and_in_the_precision_that_it_has(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for has_bf16, precision in ((True, "bf16-mixed"), (False, "32-true")):
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation, has=has_bf16: has)
+        assert Hardware.chosen(Plan().accelerator) == Hardware("cuda", precision)
+    commands = {"run": ["x"], "recommend": ["x"], "score": ["x", "--pairs", "y"], "serve": ["x"]}
+    assert {parsed(*each)["accelerator"] for each in commands.items()} == {"auto"}
+    assert Hardware.chosen("cpu") == Hardware("cpu", "32-true")
+
+
+def test_an_expert_trains_again_in_smaller_batches_where_memory_runs_out(split_folder, monkeypatch, caplog):
+    kind = expert_class("mlp")
+
+    def within_room(self, batch, step=kind.training_step):
+        if len(batch.positives) > 40:
+            raise torch.OutOfMemoryError
+        return step(self, batch)
+
+    monkeypatch.setattr(kind, "training_step", within_room)
+    options = {"mlp": {"batch_size": 128, "max_epochs": 1}, "gate": {"max_epochs": 1}}
+    assert "mlp" in link_moe.fit(split_folder, experts="mlp", options=options).metrics["test"]
+    assert caplog.text.count("trains again") == 2
 
 
 def test_a_run_on_another_device_saves_what_the_cpu_scores_alike(split_folder, tmp_path):

@@ -138,7 +138,8 @@ def test_the_block_model_finds_planted_rates_and_degrees():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in TRAINING_FREE if name not in ("l3", "gfcf", "popularity", "pretrained", "wcn", "wra", "ch2")]
+    "name",
+    [name for name in TRAINING_FREE if name not in ("l3", "gfcf", "popularity", "pretrained", "wcn", "wra", "ch2")],
 )
 def test_an_expert_proposes_each_sources_best_new_links(case, name):
     graph, matrix, rows, columns = case

@@ -195,7 +195,9 @@ def test_complex_lets_drawn_entities_stand_for_all():
     expert.rivals = 8
     sampled = [complex_loss(expert).item() for _ in range(20)]
     assert np.std(sampled) > 0
-    assert np.mean(sampled) == pytest.approx(exact, abs=0.02)
+    assert np.mean(sampled) == pytest.approx(exact, abs=0.06)  # the logarithm of an unbiased sum falls short
+    weights = [expert._rivals(TrainingBatch(GRAPH, GRAPH.links, GRAPH.links), 1)[1].sum() for _ in range(300)]
+    assert np.mean(weights) == pytest.approx(N, rel=0.03)
 
 
 def test_drawn_negatives_stand_for_every_wrong_answer_once():

@@ -237,7 +237,7 @@ def test_the_list_figures_equal_a_count_over_every_pair(finished_run, split_fold
 def test_candidates_and_small_passes_give_the_lists_of_scoring_every_pair(ring, monkeypatch):
     whole = ring.recommend(top=10), ring.recommend(per_node=2)
     monkeypatch.setattr(lists, "MOST_SCORED_WHOLE", 0)
-    monkeypatch.setattr(session, "PAIRS_PER_PASS", 100)
+    monkeypatch.setattr("link_moe.serving.panel.PAIRS_PER_PASS", 100)
     monkeypatch.setattr(session, "_LEAST_TO_THIN", 0)
     for found, expected in zip((ring.recommend(top=10), ring.recommend(per_node=2)), whole, strict=True):
         np.testing.assert_allclose(found.score, expected.score, atol=1e-5)

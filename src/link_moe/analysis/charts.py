@@ -194,15 +194,18 @@ def _thinned(points: pd.DataFrame) -> pd.DataFrame:
     return points.iloc[np.union1d(rows, points.iloc[:, 1].argmax())]
 
 
-def reliability(calibration: Calibration, test_scores: np.ndarray, missing: float) -> pd.DataFrame:
+def reliability(calibration: Calibration, test_scores: np.ndarray, missing: float, unranked: int = 0) -> pd.DataFrame:
     """For bins of the training graph's open pairs, the `predicted` and the `observed` share that are missing links.
 
     The probabilities are made as for a list, but as if the test links were unknown too. Those are then a random
     sample of the missing links, so their count in a bin says how many it holds; `low` and `high` are that
-    count's exact 95% Poisson interval.
+    count's exact 95% Poisson interval. `unranked` further test links have no score.
     """
     tested, others, weight = len(test_scores), calibration.others, calibration.others_weight
-    known, unknown = calibration.num_known - tested, tested + calibration.expected_missing(missing)
+    known, unknown = (
+        calibration.num_known - tested - unranked,
+        tested + unranked + calibration.expected_missing(missing),
+    )
     before = replace(calibration, open_pairs=others, open_weight=weight, num_known=known, num_tested=0)
     expected = weight * before.probabilities(others, unknown / (known + unknown))
     cuts = _CUTS if tested >= _ENOUGH_LINKS else _FEW_CUTS

@@ -20,6 +20,7 @@ from link_moe.serving.calibration import Calibration
 from link_moe.serving.predictor import MIXTURE
 from link_moe.serving.session import Session
 from link_moe.tasks.ranking import Role
+from link_moe.tasks.split import UNRANKED
 
 FEWEST_LINKS = 30  # below this, resampling the links gives too narrow an interval
 _HEAT = LinearSegmentedColormap.from_list("heat", ["#f6f7fd", "#b4baf7", ACCENT, "#211c6b"])
@@ -151,7 +152,8 @@ def _reliability_chart(run: Run, study: Study, calibration: Calibration) -> str 
     if not same_graph or test.graph.contains(test.part(Role.POSITIVE)).any():
         return None
     scores = study.scores[MIXTURE][test.rows(Role.POSITIVE)]
-    return charts.reliability_chart(charts.reliability(calibration, scores, MISSING))
+    unranked = len(run.split.sets.get(UNRANKED["test"], ()))
+    return charts.reliability_chart(charts.reliability(calibration, scores, MISSING, unranked))
 
 
 def _number(value: float, form: str = ",.0f") -> str:

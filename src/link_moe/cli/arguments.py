@@ -21,7 +21,7 @@ _RUN = "The folder of a finished run."
 _RUN_OR_DATA = "The folder of a finished run, or a file of links for the pretrained predictor."
 _DATA = "A file of links (- for standard input), a split folder, a folder of triples or of OGB, or a name such as cora."
 _OUT = "Where to write: CSV, or .tsv, .gz, .jsonl, .parquet or .xlsx by the name. By default standard output."
-_ACCELERATOR = "cpu, cuda, or auto for a GPU if there is one."
+_ACCELERATOR = "auto uses a GPU if there is one; cpu declines it, and cuda insists on it."
 _WANDB = "Log to this Weights & Biases project. It needs `wandb login`, or WANDB_MODE=offline."
 _SCORE = (
     "A score is any real number, and higher is likelier: "
@@ -134,8 +134,9 @@ def _run(parser: Parser) -> None:
     links = "What the gate learns from: the valid links, or train for held-back training links, as OGB's rules ask."
     add("--gate-links", "PART", links, default="valid")
     add("--checkpoints", "FILE", "Experts that `fit` trained on these data, mixed as they are.", nargs="+")
-    add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+    add("--accelerator", "NAME", _ACCELERATOR, default="auto")
     add("--precision", "NAME", "32-true or bf16-mixed; by default the first on a CPU and the second on a GPU.")
+    _processes(parser)
     add("--wandb", "PROJECT", _WANDB)
     parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these settings.")
 
@@ -180,7 +181,7 @@ def _evaluate(parser: Parser) -> None:
     parser.add("--top", "K", "The length of the list.", int, default=100)
     parser.add("--label", "COLUMN", "The column that is above 0 for links, or none if all rows are.", str | int)
     parser.add("--out", "FILE.json", "Also write the figures there.")
-    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="auto")
     _columns(parser)
     _file(parser, "--links")
 
@@ -191,7 +192,7 @@ def _explain(parser: Parser) -> None:
     parser.add("target", "TARGET", "The id of the other.")
     parser.add("--relation", "NAME", "For typed links.")
     parser.add("--out", "FILE", "Also draw it as .html, or write it as .json.")
-    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="auto")
 
 
 def _update(parser: Parser) -> None:
@@ -214,7 +215,7 @@ def _serve(parser: Parser) -> None:
     parser.add_argument(
         "--allow-host", action="append", metavar="NAME", help="A further name of this server. May be repeated."
     )
-    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="auto")
 
 
 def _query(parser: Parser) -> None:
@@ -320,7 +321,13 @@ def _file(parser: Parser, which: str) -> None:
 def _serving(parser: Parser) -> None:
     parser.add("--graph", "FILE", "Use this graph, whose nodes may be unseen, in place of the run's.")
     parser.add("--features", "FILE", "Of the nodes of DATA, or of that graph if the run learned from features.")
-    parser.add("--accelerator", "NAME", _ACCELERATOR, default="cpu")
+    parser.add("--accelerator", "NAME", _ACCELERATOR, default="auto")
+    _processes(parser)
+
+
+def _processes(parser: Parser) -> None:
+    parser.add("--devices", "N", "The processes on each machine, each with one GPU or with a share of the cores.", int)
+    parser.add("--num-nodes", "M", "The machines, under torchrun or SLURM.", int)
 
 
 def _switch(parser: Parser, flag: str, meaning: str) -> None:

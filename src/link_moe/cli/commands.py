@@ -6,7 +6,8 @@ Each imports what it needs when it needs it: `split` loads no library that train
 import logging
 import os
 import sys
-from contextlib import nullcontext
+from collections import deque
+from contextlib import ExitStack
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -32,15 +33,20 @@ _OF_DATA = ("directed", "bipartite", "time", "label", "weight", "non_links", "te
 
 
 def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
+    from link_moe.cli.job import launched
     from link_moe.cli.results import print_comparison
     from link_moe.run.pipeline import train_run
     from link_moe.run.plan import Plan
 
-    tracker, folder = _tracker(wandb), Path(out or Path("runs") / short_name(data))
-    given["checkpoints"] = given["checkpoints"] or ()
-    plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
-    with tracker.following(folder.resolve().name) if tracker else nullcontext() as watcher:
-        finished = train_run(partial(_split, data, plan.seed, **given), folder, plan, progress, watcher)
+    folder, given["checkpoints"] = Path(out or Path("runs") / short_name(data)), given["checkpoints"] or ()
+    with ExitStack() as stack:
+        with launched(given, data) as ranks:
+            plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
+            tracker = None if ranks.own else _tracker(wandb)
+            watcher = stack.enter_context(tracker.following(folder.resolve().name)) if tracker else None
+            finished = train_run(partial(_split, data, plan.seed, **given), folder, plan, progress, watcher)
+        if ranks.own:
+            return
         log.info("saved in %s\n", folder)
         print_comparison(finished.manifest, finished.metrics)
         sys.stdout.flush()
@@ -52,9 +58,10 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
 
 
 def recommend(run: str, out: str | None, **given: Any) -> None:
+    from link_moe.cli.job import launched
     from link_moe.cli.results import print_links
-    from link_moe.io.output import GRAPH_FORMATS, output_format, write_graph
-    from link_moe.serving.recommender import Wanted, recommendations
+    from link_moe.io.output import GRAPH_FORMATS, is_streamed, output_format, write_graph, write_pieces
+    from link_moe.serving.recommender import Wanted, recommendations, recommended_pieces
 
     spare_inputs(out, run, *map(given.get, ("graph", "non_links", "among", "exclude", *_FEATURES)), run=run)
     as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
@@ -62,15 +69,22 @@ def recommend(run: str, out: str | None, **given: Any) -> None:
         name: given[name] for name in ("top", "per_node", "missing", "among", "exclude", "include_known", "encoding")
     }
     wanted = Wanted(for_nodes=given["for"], relation=relation, **asked)
-    session, like, _ = _opened(run, given, ("source", "target"), of_graph=("format", "separator", "header"))
-    table = recommendations(session, replace(wanted, like=like), progress)
+    with launched(given, run) as ranks:
+        session, like, _ = _opened(run, given, ("source", "target"), of_graph=("format", "separator", "header"))
+        wanted = replace(wanted, like=like)
+        if ranks.of_first(is_streamed(out) and (out is not None or not sys.stdout.isatty())):
+            pieces = recommended_pieces(session, wanted, progress)
+            return deque(pieces, maxlen=0).clear() if ranks.own else write_pieces(pieces, out)
+        table = recommendations(session, wanted, progress)
+    if ranks.own:
+        return None
     if out is not None and as_graph:
-        write_graph(table, session.served.known, session.served.nodes, out)
-    else:
-        print_links(table, out)
+        return write_graph(table, session.served.known, session.served.nodes, out)
+    return print_links(table, out)
 
 
 def score(run: str, pairs: str, out: str | None, expert: str | None, details: bool, **given: Any) -> None:
+    from link_moe.cli.job import launched
     from link_moe.cli.results import print_links
     from link_moe.io.output import output_format
     from link_moe.serving.scoring import scored_table
@@ -79,8 +93,11 @@ def score(run: str, pairs: str, out: str | None, expert: str | None, details: bo
     if run == pairs == "-":
         raise LinkMoeError("standard input cannot hold both the links and --pairs")
     output_format(out)
-    session, like, unused = _opened(run, given)
-    print_links(scored_table(session, pairs, unused, like, expert, details), out)
+    with launched(given, run, pairs) as ranks:
+        session, like, unused = _opened(run, given)
+        table = scored_table(session, pairs, unused, like, expert, details)
+    if not ranks.own:
+        print_links(table, out)
 
 
 def _opened(
@@ -88,6 +105,7 @@ def _opened(
 ) -> tuple["Session", "ReadOptions", "ReadOptions"]:
     """A session on a run or on data, how its links were read, and the flags that are left to describe pairs."""
     from link_moe.io.sources import is_data
+    from link_moe.processes import job
     from link_moe.tasks.dataset import ReadOptions
 
     flags, features = ReadOptions.among(given), _features(given)
@@ -97,6 +115,7 @@ def _opened(
         if given["graph"] is not None:
             raise LinkMoeError(f"{name}: is a graph already; --graph is for a run")
         session, like = instant_session(name, features, flags, _side_files(given), given["accelerator"], progress)
+        job().require_same(lambda: session.graph.digest)
         return session, like, ReadOptions(encoding=flags.encoding)
     from link_moe.run.folder import Run
 
@@ -107,6 +126,7 @@ def _opened(
             raise LinkMoeError(f"--{flag.replace('_', '-')} describes a data file, and {name} is a run")
     run, written = Run.open(name), ReadOptions.among({flag: given[flag] for flag in (*of_graph, "encoding")})
     session = run.session_on(run.session(given["accelerator"]), given["graph"], features, written)
+    job().require_same(lambda: f"{session.graph.digest} {run.manifest.serving.digest}")
     return session, run.split.reading, flags
 
 

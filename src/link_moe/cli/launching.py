@@ -1,4 +1,4 @@
-"""Where `fit`, `validate`, `test` and `predict` run: on which devices, and in how many processes."""
+"""Where a command runs: on which devices, and in how many processes."""
 
 import logging
 import os
@@ -23,6 +23,8 @@ from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.training.devices import Hardware
 from link_moe.training.trainable import AnyModelDDP
 
+_TRAINER_FLAGS = "--trainer.devices", "--trainer.num_nodes"
+
 
 def in_slurm_job() -> bool:
     return "SLURM_NTASKS" in os.environ or "SLURM_STEP_NUM_TASKS" in os.environ
@@ -35,6 +37,8 @@ def tasks_started() -> int:
 
 class SlurmStep(SLURMEnvironment):
     """Lightning's own reads the job's sizes and nodes, though srun may have used only some of them."""
+
+    flags = _TRAINER_FLAGS
 
     def world_size(self) -> int:
         return tasks_started()
@@ -54,7 +58,7 @@ class SlurmStep(SLURMEnvironment):
         if (num_devices, num_nodes) != (devices, nodes := self.world_size() // devices):
             raise LinkMoeError(
                 f"srun started {self.world_size()} tasks, and each takes one device; "
-                f"give --trainer.devices {devices} --trainer.num_nodes {nodes}"
+                f"give {self.flags[0]} {devices} {self.flags[1]} {nodes}"
             )
 
     @staticmethod
@@ -92,23 +96,31 @@ def _plugins_under_slurm(given: Any, strategy: Any) -> list[Any]:
 
 
 def require_a_device_for_each_process(trainer: Trainer) -> None:
+    if isinstance(strategy := trainer.strategy, DDPStrategy):
+        assert strategy.cluster_environment is not None
+        require_launched(strategy.cluster_environment, strategy.num_processes, trainer.num_nodes, _TRAINER_FLAGS)
+
+
+def environment_for_job(flags: tuple[str, str]) -> ClusterEnvironment:
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    if tasks_started() == 1:
+        return LightningEnvironment()
+    (step := SlurmStep()).flags = flags
+    return step
+
+
+def require_launched(environment: ClusterEnvironment, devices: int, nodes: int, flags: tuple[str, str]) -> None:
     """Or each process would train alone and all would write to one folder, or some would wait for ever."""
-    if not isinstance(strategy := trainer.strategy, DDPStrategy):
-        return
-    environment, launched = strategy.cluster_environment, _processes_launched()
-    assert environment is not None
-    devices = strategy.num_processes * trainer.num_nodes
-    if launched not in (1, devices) and not isinstance(environment, SlurmStep):  # which can say what to give
-        raise LinkMoeError(
-            f"{launched} processes were launched, but --trainer.devices times --trainer.num_nodes is {devices}"
-        )
+    launched = _processes_launched()
+    if launched not in (1, devices * nodes) and not isinstance(environment, SlurmStep):  # which can say what to give
+        raise LinkMoeError(f"{launched} processes were launched, but {flags[0]} times {flags[1]} is {devices * nodes}")
     started_by_hand = not os.environ.keys().isdisjoint(("NODE_RANK", "GROUP_RANK"))
-    if trainer.num_nodes > 1 and isinstance(environment, LightningEnvironment) and not started_by_hand:
+    if nodes > 1 and isinstance(environment, LightningEnvironment) and not started_by_hand:
         raise LinkMoeError(
-            f"--trainer.num_nodes is {trainer.num_nodes}, but only one process was started; "
-            "start them all with srun or torchrun"
+            f"{flags[1]} is {nodes}, but only one process was started; start them all with srun or torchrun"
         )
-    environment.validate_settings(strategy.num_processes, trainer.num_nodes)
+    environment.validate_settings(devices, nodes)
 
 
 def _rank() -> int:

@@ -106,7 +106,9 @@ def print_comparison(manifest: "Manifest", metrics: dict[str, Any]) -> None:
     if count := manifest.evaluation[last].cold_nodes:
         print(f"new nodes: Recall@{ROWS_PER_USER} of the test links of {count:,} nodes with their other links hidden")
     if lists := manifest.evaluation[last].lists:
-        _print_lists(manifest.evaluation[last].links, lists, {model: metrics[last][model] for model in models})
+        _print_lists(
+            lists.longest or manifest.evaluation[last].links, lists, {model: metrics[last][model] for model in models}
+        )
 
 
 def _print_lists(links: int, lists: "Lists", metrics: dict[str, dict[str, float]]) -> None:

@@ -4,8 +4,13 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+
+from link_moe.progress import hearing_portions
 
 log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 60  # between the lines that stand in for a bar
 
 
 def print_table(rows: Sequence[Sequence[str]], numbers: bool = False) -> None:
@@ -21,15 +26,48 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
+class Stage:
+    """How far one stage has come. The time left assumes that the rest goes as fast as what is done."""
+
+    def __init__(self, most_steps: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self.most_steps, self.clock, self.start = max(most_steps, 1), clock, clock()
+        self.steps, self.share, self._due = 0, 0.0, self.start
+
+    def reach(self, within_step: float) -> None:
+        """A step is never done before it says so, and the share never falls."""
+        if (share := min((self.steps + 0.9 * within_step) / self.most_steps, 1)) > self.share:
+            self.share, self._due = share, self.start + (self.clock() - self.start) / share
+
+    def advance(self) -> None:
+        self.steps += 1
+        self.reach(0)
+
+    def __str__(self) -> str:
+        left = self._due - self.clock()
+        return "" if left < 1 else f"about {left:.0f} s left" if left < 100 else f"about {left / 60:.0f} min left"
+
+
 @contextmanager
 def progress(label: str, most_steps: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and everywhere one line when the stage is done."""
+    """A bar on a terminal, and elsewhere a line a minute. Both get one line when the stage is done."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-    console, start = Console(stderr=True), time.monotonic()
-    columns = TextColumn("{task.description:<11}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(label, total=most_steps)
-        yield lambda: bar.advance(task)
-    log.info("%-11s done in %.1f s", label, time.monotonic() - start)
+    console, stage = Console(stderr=True), Stage(most_steps)
+    name, left = (TextColumn(text, markup=False) for text in ("{task.description:<11}", "{task.fields[stage]!s}"))
+    is_shown, told = console.is_terminal and log.isEnabledFor(logging.INFO), stage.start
+
+    def show(change: Callable[..., None], *arguments: float) -> None:
+        nonlocal told
+        change(*arguments)
+        bar.update(task, completed=stage.share)
+        if not is_shown and str(stage) and stage.clock() > told + _QUIET_SECONDS:
+            told = stage.clock()
+            log.info("%-11s %.0f%% done, %s", label, 100 * stage.share, stage)
+
+    columns = name, BarColumn(), TimeElapsedColumn(), left
+    with Progress(*columns, console=console, transient=True, disable=not is_shown) as bar:
+        task = bar.add_task(label, total=1, stage=stage)
+        with hearing_portions(partial(show, stage.reach)):
+            yield partial(show, stage.advance)
+    log.info("%-11s done in %.1f s", label, stage.clock() - stage.start)

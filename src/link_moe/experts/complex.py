@@ -1,5 +1,6 @@
 """Complex embeddings of entities and relations."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,11 +11,18 @@ from torch import Tensor, nn
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.typed import TypedExpert
 from link_moe.graph import Graph, GraphShape, Pairs
+from link_moe.heuristics.blocks import by_size
+from link_moe.heuristics.paths import roles_of
+from link_moe.kernels.compiling import drawn_seed
 from link_moe.nn.layers import rows_of
 from link_moe.nn.relational import as_complex, as_real, triple_product
-from link_moe.training.batches import TrainingBatch
+from link_moe.tasks.space import PairSpace
+from link_moe.tasks.triple_negatives import drawn_by_importance
+from link_moe.training.batches import TrainingBatch, link_batches
 
 _LOOP_COST = 10.0
+_RUNS_PER_BATCH, _UNIFORM, _LEVELLED = 16, 0.3, 256
+_VALUES_PER_STEP = 2**20  # a larger table joins the mean only every few steps
 _RECENCY = 3  # step n weighs about n to this power in the mean of the tables
 
 
@@ -52,7 +60,7 @@ class ComplEx(TypedExpert):
         rivals: int = 512,
         lr: float = 0.2,
         max_epochs: int = 2,
-        batch_size: int | None = 256,
+        batch_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(rivals=rivals, lr=lr, max_epochs=max_epochs, batch_size=batch_size, **kwargs)
@@ -82,43 +90,84 @@ class ComplEx(TypedExpert):
         return triple_product(*state, pairs) + self.bias - loops
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[TrainingBatch]:
+        """Of a large graph a batch holds runs of a few relations, so that its rivals can be of their kind."""
+        size = self.batch_size or round(by_size(graph.num_links, {20_000: 256, 80_000: 1024}))
         for _ in range(self.passes):
-            yield from super().training_batches(graph, rng)
+            if graph.num_nodes <= self.rivals:
+                yield from link_batches(graph, rng, size)
+                continue
+            order = rng.permutation(graph.num_links)
+            order = order[np.argsort(graph.links.array()[order, 2], kind="stable")]
+            runs = np.array_split(order, math.ceil(len(order) * _RUNS_PER_BATCH / size))
+            links = graph.links[np.concatenate([runs[each] for each in rng.permutation(len(runs))])]
+            steps = zip(links.chunks(size), PairSpace(graph).sample(len(links), rng).chunks(size), strict=True)
+            yield from (TrainingBatch(graph, *step) for step in steps)
 
     def training_step(self, batch: TrainingBatch) -> Tensor:
-        (entities, relations), links = self.encode(batch.graph), batch.positives
+        links, (num_entities, num_relations) = batch.positives, self.sizes
         assert links.relation is not None
-        rows = torch.cat([links.source, len(entities) + links.relation, links.target])
-        h, t = as_complex(rows_of(entities, links.source)), as_complex(rows_of(entities, links.target))
-        w = as_complex(rows_of(relations, links.relation))
-        tails = self._picking(as_real(h * w), entities, links.target)
-        heads = self._picking(as_real(t * w.conj()), entities, links.source)
-        kinds = self._picking(as_real(t * h.conj()), relations, links.relation)
-        loss = (tails + heads) / 2 + self.relation_weight * kinds + self.penalty * self._cubes(rows) / len(links)
+        (heads, head_weight), (tails, tail_weight) = (self._rivals(batch, end) for end in (0, 1))
+        kinds = torch.arange(num_relations, device=self.device)
+        # In one lookup, since the gradient of each fills an array of the table's size.
+        parts = [links.source, links.target, num_entities + links.relation, heads, tails, num_entities + kinds]
+        head, tail, kind, *tables = rows_of(self.table, torch.cat(parts)).split([*map(len, parts)])
+        h, t, w = map(as_complex, (head, tail, kind))
+        loss = (
+            _picking(as_real(t * w.conj()), head, links.source, tables[0], heads, head_weight) / 2
+            + _picking(as_real(h * w), tail, links.target, tables[1], tails, tail_weight) / 2
+            + self.relation_weight * nn.functional.cross_entropy(as_real(t * h.conj()) @ tables[2].T, links.relation)
+            + self.penalty * sum(_Cubes.apply(each) for each in (head, tail, kind)) / len(links)
+        )
         with torch.no_grad():  # only b learns the level
-            levels = triple_product(entities, relations, Pairs.concat(links, batch.negatives))
-        return self.logged(loss, *(levels + self.bias).split(len(links)))
+            levels = triple_product(
+                *self.table.split(self.sizes), Pairs.concat(links[:_LEVELLED], batch.negatives[:_LEVELLED])
+            )
+        return self.logged(loss, *(levels + self.bias).chunk(2))
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self.mean_table.lerp_(self.table.detach(), (_RECENCY + 1) / (_RECENCY + max(self.global_step, 1)))
+        every = 1 + self.table.numel() // _VALUES_PER_STEP
+        if self.global_step % every == 0:
+            share = (_RECENCY + 1) / (_RECENCY + max(self.global_step // every, 1))
+            self.mean_table.lerp_(self.table.detach(), share)
 
     def configure_optimizers(self) -> Any:
         groups: list[dict[str, Any]] = [{"params": [self.table]}, {"params": [self.bias], "lr": 10 * self.lr}]
-        return torch.optim.Adagrad(groups, lr=self.lr, weight_decay=self.weight_decay)
+        is_fused = self.device.type == "cpu"  # torch has that kernel for no other device
+        return torch.optim.Adagrad(groups, lr=self.lr, weight_decay=self.weight_decay, fused=is_fused)
 
-    def _picking(self, queries: Tensor, table: Tensor, answers: Tensor) -> Tensor:
-        """The cross-entropy of the rows `answers` among all of `table`, by their products with `queries`."""
-        if len(table) <= self.rivals:
-            return nn.functional.cross_entropy(queries @ table.T, answers)
-        drawn = torch.randperm(len(table), device=table.device)[: self.rivals]
-        others = queries @ rows_of(table, drawn).T + np.log(len(table) / self.rivals)
-        own = (queries * rows_of(table, answers)).sum(dim=1, keepdim=True)
-        logits = torch.cat([own, others.masked_fill(drawn == answers[:, None], -torch.inf)], dim=1)
-        return nn.functional.cross_entropy(logits, torch.zeros_like(answers))
+    def _rivals(self, batch: TrainingBatch, end: int) -> tuple[Tensor, Tensor]:
+        """Entities to rank as the heads (`end` 0) or the tails of a batch, and how many each stands for.
 
-    def _cubes(self, rows: Tensor) -> Tensor:
-        """The sum of the cubed moduli in `rows` of the table."""
-        distinct, counts = rows.unique(return_counts=True)
-        numbers = as_complex(rows_of(self.table, distinct))
-        squares = numbers.real.square() + numbers.imag.square()
-        return (squares.pow(1.5).sum(dim=1) * counts).sum()
+        Those that stand at this end of the batch's relations decide the ranks, so they are drawn more often.
+        """
+        if (count := self.sizes[0]) <= self.rivals:
+            return torch.arange(count, device=self.device), torch.ones(count, device=self.device)
+        roles, (_, _, relation) = roles_of(batch.graph), batch.positives.array().T
+        asked = np.bincount(relation + end * self.sizes[1], minlength=2 * self.sizes[1]) / len(relation)
+        strength = roles.degree.sqrt()
+        importance = strength @ (asked / np.maximum(strength.sum(axis=0), 1)) + _UNIFORM / count
+        [drawn], [weight] = drawn_by_importance(importance[None], self.rivals, np.random.default_rng(drawn_seed()))
+        return torch.from_numpy(drawn).to(self.device), torch.from_numpy(weight).float().to(self.device)
+
+
+def _picking(queries: Tensor, own: Tensor, answers: Tensor, others: Tensor, drawn: Tensor, weight: Tensor) -> Tensor:
+    """The cross-entropy of the vectors `own`, of the entities `answers`, among the `others` that were `drawn`."""
+    logits = torch.addmm(weight.log(), queries, others.T).masked_fill_(drawn == answers[:, None], -torch.inf)
+    right = (queries * own).sum(dim=1, keepdim=True)
+    return nn.functional.cross_entropy(torch.cat([right, logits], dim=1), torch.zeros_like(answers))
+
+
+class _Cubes(torch.autograd.Function):
+    """The sum of the cubed moduli of complex numbers. Autograd would take several times as long over it."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor) -> Tensor:
+        numbers = rows.unflatten(1, (-1, 2))
+        squares = numbers[..., 0].square() + numbers[..., 1].square()
+        context.save_for_backward(numbers, moduli := squares.sqrt())
+        return (squares * moduli).sum()
+
+    @staticmethod
+    def backward(context: Any, given: Tensor) -> Tensor:  # type: ignore[override]
+        numbers, moduli = context.saved_tensors
+        return (numbers * (3 * given * moduli)[..., None]).flatten(1)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from link_moe.device.current import out_of_memory
 from link_moe.errors import require_not_negative, require_positive
 from link_moe.experts.blueprints import Blueprint, blueprint_of, shape_of, upgraded
 from link_moe.experts.memory import Footprint, Step
@@ -14,7 +15,8 @@ from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import block_of, record_of
 from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.nn.layers import NodeInput
-from link_moe.training.devices import ALONE, Ranks, full_precision
+from link_moe.processes import ALONE, Ranks
+from link_moe.training.devices import full_precision
 from link_moe.training.scorer import PairScorer
 
 
@@ -206,8 +208,7 @@ class EncodedGraph:
         expert, size = self.expert, self.expert.pairs_per_decode
 
         def decoded(start: int) -> Tensor:
-            chunk = pairs if len(pairs) <= size else pairs[start : start + size]
-            return expert._decode(*self._encoded, chunk.to(expert.device)).cpu().double()
+            return self._decoded(pairs if len(pairs) <= size else pairs[start : start + size])
 
         with expert._evaluating():
             logits = ranks.mapped(decoded, range(0, len(pairs), size)) or [torch.empty(0, dtype=torch.float64)]
@@ -218,6 +219,20 @@ class EncodedGraph:
         if "_encoded" not in vars(self):
             with self.expert._evaluating():
                 self.expert._prepared(self.graph)
+
+    @property
+    def is_prepared(self) -> bool:
+        return "_encoded" in vars(self) or (self.graph.digest, self.expert.device) in self.expert._prepared_graphs
+
+    def attached(self) -> dict[str, Any]:
+        """What `prepare` made, for another process to `adopt`."""
+        self.prepare_ahead()
+        return dict(self.expert._prepared(self.graph).attached)
+
+    def adopt(self, attached: dict[str, Any]) -> None:
+        if not self.is_prepared:
+            prepared = self.expert._as_it_learned(self.graph).to(self.expert.device).attach(**attached)
+            self.expert._prepared_graphs = {(self.graph.digest, self.expert.device): prepared}
 
     def masked(self, rest: Graph) -> "EncodedGraph":
         """On a graph that lacks a few links. What `prepare` made of the whole graph is kept, as in masking."""
@@ -232,6 +247,15 @@ class EncodedGraph:
         with self.expert._evaluating():
             pairs = self.expert.propose(*self._encoded, count)
         return np.empty(0, np.int64) if pairs is None else self.graph.keys(pairs)
+
+    def _decoded(self, pairs: Pairs) -> Tensor:
+        """In halves, if the device has no room for them all."""
+        try:
+            return self.expert._decode(*self._encoded, pairs.to(self.expert.device)).cpu().double()
+        except torch.OutOfMemoryError as error:
+            if len(pairs) == 1 or "_encoded" not in vars(self):
+                raise out_of_memory(type(self.expert).__name__) from error
+        return torch.cat([self._decoded(half) for half in pairs.chunks(-(-len(pairs) // 2))])
 
     @cached_property
     def _encoded(self) -> tuple[Any, Graph]:

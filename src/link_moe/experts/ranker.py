@@ -144,8 +144,9 @@ class Ranker(LinkModel):
         return suggested_partners(graph.to("cpu"), self.method.fitted(graph), cold, _COLD_PROPOSALS + 3 * count)
 
     def seconds_needed(self, graph: Graph) -> float:
-        """A small graph has more folds."""
-        return 10 + 1.5e-3 * min(graph.num_links, 30_000) + 2.5e-4 * graph.num_links
+        """A small graph has more folds, and a large one is sampled."""
+        small, usual = (min(graph.num_links, most) for most in (30_000, 1_500_000))
+        return 10 + 1.5e-3 * small + 2.5e-4 * usual + 3e-5 * (graph.num_links - usual)
 
     @property
     def _has_outside_weights(self) -> bool:

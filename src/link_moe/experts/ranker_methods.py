@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ from torch.nn.functional import softplus
 
 from link_moe.experts.memory import Footprint, feature_values
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.blocks import RankerBlock, blocks_needed, by_size
+from link_moe.heuristics.blocks import HUGE, LARGE, RankerBlock, blocks_needed, by_size
 from link_moe.heuristics.link_values import Activity, Denials, Weights
 from link_moe.heuristics.lookalikes import Lookalikes, suggested_partners
 from link_moe.heuristics.pair_features import PairFeatures
 from link_moe.heuristics.resemblance import Direction, Resemblance
 from link_moe.heuristics.similarity import Content, Similarity, content_weights, shared_content
 from link_moe.heuristics.structure import Recency, Structure
+from link_moe.processes import job
+from link_moe.progress import portions
 from link_moe.tasks.negatives import Strata
 from link_moe.tasks.space import PairSpace
 from link_moe.training.batches import link_folds, random_rows, time_folds
@@ -92,8 +95,12 @@ class LinkMethod(nn.Module):
     def limits_for(shape: GraphShape) -> dict[str, Any]:
         """Every fold prepares the whole graph again. `restraint` rises from 0 to 1, and lowers the odds."""
         return {
-            "folds": round(by_size(shape.num_links, {40_000: 20, 70_000: 5, 300_000: 5, 900_000: 3})),
-            "links_per_fold": round(by_size(shape.num_links, {300_000: 10_000, 900_000: 50_000})),
+            "folds": round(
+                by_size(shape.num_links, {40_000: 20, 70_000: 5, 300_000: 5, 900_000: 3, 2_000_000: 3, 5_000_000: 1})
+            ),
+            "links_per_fold": round(
+                by_size(shape.num_links, {300_000: 10_000, 900_000: 50_000, 2_000_000: 50_000, 5_000_000: 100_000})
+            ),
             "cold_share": _COLD_FOLDS * bool(shape.num_features and not (shape.timed or shape.many_graphs)),
             "restraint": math.log(by_size(shape.num_links, {300_000: 1, 900_000: 2}), 2),
         }
@@ -111,9 +118,9 @@ class LinkMethod(nn.Module):
         """A fold is at most a tenth of the links. Of a large graph it takes only some folds, and a sample of each."""
         count = min(self.limits["folds"], self.settings.most_folds or self.limits["folds"])
         parts = [] if graph.link_times is None else list(time_folds(graph, min(count, 10)))
-        parts = parts or [(graph.without(links), links) for links in link_folds(graph, max(count, 10), rng)[:count]]
+        parts = parts or [(graph.without(links), links) for links in link_folds(graph, max(count, 10), rng, count)]
         strata, size = Strata(graph), math.ceil(non_links_for(graph, self.settings) / len(parts))
-        for rest, links in parts:
+        for rest, links in portions(parts):
             non_links, weight = strata.draw(size, rng)
             arrived = PairSpace(rest).arrived(non_links)
             if arrived.any():
@@ -150,10 +157,16 @@ class LinkMethod(nn.Module):
 
     def examples(self, graph: Graph, features: PairFeatures, rng: np.random.Generator) -> Iterator[Examples]:
         content = self.fitted(graph)
-        for rest, links, non_links, weight, denied in self.folds(graph, rng):
+
+        def described(fold: Fold) -> Examples:
+            rest, links, non_links, weight, denied = fold
             rows = torch.from_numpy(features.prepare(rest, content)(Pairs.concat(links, non_links, denied)))
             found = rows.split([len(links), len(non_links), len(denied)])
-            yield Examples(found[0], found[1], torch.from_numpy(weight / weight.mean()).float(), found[2])
+            return Examples(found[0], found[1], torch.from_numpy(weight / weight.mean()).float(), found[2])
+
+        folds = self.folds(graph, rng)
+        while some := list(islice(folds, job().size)):
+            yield from job().mapped(described, some)
 
     def steps(self, graph: Graph) -> int:
         # A dense graph of few nodes has few non-links, which more steps would learn by heart.
@@ -199,4 +212,9 @@ def link_footprint(graph: Graph, pairs: int, num_topics: int) -> Footprint:
     """Five views each of the features and of their topics, diffused noise and candidates, and the pair features."""
     views = 5 * (feature_values(graph)[0] + min(num_topics, graph.num_features) * graph.num_nodes)
     pairs = min(pairs, graph.num_nodes**2 * max(graph.num_relations, 1))
-    return Footprint(fixed=views + 1500 * graph.num_nodes + 60 * graph.num_links + 130 * pairs)
+    return Footprint(
+        fixed=views
+        + by_size(graph.num_nodes, {LARGE: 1500, HUGE: 400}) * graph.num_nodes
+        + 60 * graph.num_links
+        + 130 * pairs
+    )

@@ -10,16 +10,18 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from link_moe.device.current import placed
 from link_moe.errors import require_version
 from link_moe.experts.blueprints import Blueprint
 from link_moe.experts.memory import Footprint
 from link_moe.experts.model import LinkModel
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
+from link_moe.heuristics.blocks import HUGE, LARGE, by_size
 from link_moe.kernels.products import best_of_product, entries_of_product
 from link_moe.kernels.rows import kept_rows, row_dots, summed_rows
 
-_SCORES_AT_ONCE, _LEAST_SEARCHED, _SEARCHED_PER_LINK = 2**22, 3e7, 1000
+_SCORES_AT_ONCE, _SEARCHED_PER_LINK, _LEAST_SEARCHED, _MOST_SEARCHED = 2**22, 1000, 3e7, 1e9
 _MOST_FACTOR_VALUES = 20_000_000
 
 
@@ -115,15 +117,16 @@ class Factors:
     def best(self, links: Interactions, count: int) -> sparse.csr_array:
         """A large graph is searched only in its busiest columns, where a low-rank model puts its highest scores."""
         height, width = links.matrix.shape
-        most = max(_LEAST_SEARCHED, _SEARCHED_PER_LINK * links.matrix.nnz / (6 if links.is_symmetric else 1)) / height
+        wanted = _SEARCHED_PER_LINK * links.matrix.nnz / (6 if links.is_symmetric else 1)
+        most = np.clip(wanted, _LEAST_SEARCHED, _MOST_SEARCHED) / height
         searched = np.argsort(-links.column_degree, kind="stable")[: math.ceil(most)]
-        right, closed = torch.from_numpy(self.right[searched]).float(), links.closed[:, searched]
+        right, closed = placed(self.right[searched]).float(), links.closed[:, searched]
         count, step, found = min(count, len(searched)), _SCORES_AT_ONCE // len(searched) + 1, []
         for start in range(0, height, step):
-            scores = torch.from_numpy(self.left[start : start + step]).float() @ right.T
-            scores.numpy()[closed[start : start + step].nonzero()] = 0
+            scores = torch.from_numpy(self.left[start : start + step]).to(right) @ right.T
+            scores[*torch.from_numpy(np.array(closed[start : start + step].nonzero(), np.int64))] = 0
             found.append(scores.topk(count))
-        values, columns = (torch.cat(part).flatten().numpy() for part in zip(*found, strict=True))
+        values, columns = (torch.cat(part).flatten().cpu().numpy() for part in zip(*found, strict=True))
         return sparse.csr_array((values.clip(min=0), searched[columns], count * np.arange(height + 1)), (height, width))
 
 
@@ -195,7 +198,8 @@ class CollaborativeFilter(TrainingFree):
 
     def seconds_needed(self, graph: Graph) -> float:
         two_steps = float(np.square(graph.simple().degree, dtype=np.float64).sum())
-        return 0.1 + 3e-6 * graph.num_links + self.cost[0] * 1e-6 * graph.num_nodes + self.cost[1] * 1e-9 * two_steps
+        own = self.cost[0] * 1e-6 * graph.num_nodes + self.cost[1] * 1e-9 * two_steps
+        return 0.1 + 3e-6 * graph.num_links + own * by_size(graph.num_nodes, {LARGE: 1, HUGE: 4})  # out of the cache
 
     def _footprint(self, graph: Graph) -> Footprint:
         return Footprint(fixed=16 * graph.num_links + 600 * graph.num_nodes)
@@ -214,9 +218,11 @@ def leading_subspace(matrix: sparse.csr_array, rank: int, rounds: int) -> np.nda
     transposed, rank = matrix.T.tocsr(), min(rank, *matrix.shape)
     basis = np.random.default_rng(0).standard_normal((matrix.shape[1], rank))
     for _ in range(rounds):
-        block = torch.from_numpy(summed_rows(transposed, summed_rows(matrix, basis)))
+        block = placed(summed_rows(transposed, summed_rows(matrix, basis)))
         # Cholesky's QR, which is several times quicker. The ridge turns directions beyond the matrix's rank to zero.
         gram = block.T @ block
-        factor = torch.linalg.cholesky(gram + (1e-12 * gram.trace() + 1e-30) * torch.eye(rank), upper=True)
-        basis = (block @ factor.inverse()).numpy()
+        factor = torch.linalg.cholesky(
+            gram + (1e-12 * gram.trace() + 1e-30) * torch.eye(rank, device=gram.device), upper=True
+        )
+        basis = (block @ factor.inverse()).cpu().numpy()
     return basis

@@ -15,8 +15,8 @@ from link_moe.heuristics.blocks import block_of, record_of
 from link_moe.heuristics.scores import COLUMNS, LinkHeuristics
 from link_moe.heuristics.triple_scores import TYPED_COLUMNS
 from link_moe.nn.layers import Standardise, one_at_a_time
+from link_moe.processes import ALONE, Ranks
 from link_moe.tasks.choice import TASKS
-from link_moe.training.devices import ALONE, Ranks
 from link_moe.training.scorer import PairScorer
 
 GateFeaturesName = Literal[

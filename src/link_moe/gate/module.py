@@ -14,6 +14,7 @@ from link_moe.gate.curves import KNOTS
 from link_moe.gate.data import GateBatch, GroupedBatch
 from link_moe.gate.default import DefaultGate
 from link_moe.gate.inputs import GateInputs
+from link_moe.gate.ranks import MOST_RANKED_NODES
 from link_moe.gate.trainable import TrainableGate
 from link_moe.nn.losses import above_non_links, even_odds_offset, even_odds_slope, own_softmax_ranking
 from link_moe.tasks.metrics import AUROC
@@ -35,7 +36,8 @@ class GateModule(DefaultGate, TrainableGate):
             return
         data = self._data
         has_ranks = data.whole.positives.ranks is not None and self.top_k is None
-        facts: dict[str, Any] = {"inputs": self.inputs or ("with_ranks" if has_ranks else "all")}
+        otherwise = "with_logits" if data.graph.num_nodes > MOST_RANKED_NODES and self.top_k is None else "all"
+        facts: dict[str, Any] = {"inputs": self.inputs or ("with_ranks" if has_ranks else otherwise)}
         facts |= {"num_relations": data.graph.num_relations} if data.is_grouped else {"knots": KNOTS}
         self.adapt(data.experts, *data.whole[:2], data.heuristics, **facts)
         alone = self._experts_ranks()

@@ -12,6 +12,7 @@ from link_moe.heuristics.candidates import near_pairs
 
 RANKS_VERSION = 1  # raise it with any change to what `with_ranks` makes of stored thresholds
 _PLACES, _MOST_PER_NODE, _MOST_PAIRS = np.array([0, 1, 3, 7]), 8, 250_000
+MOST_RANKED_NODES = 2 * _MOST_PAIRS  # of more nodes, most would have no candidate among the reference pairs
 _SOFTNESS = 0.1  # in logits. With a hard count, a rounding error could move a candidate past itself.
 
 

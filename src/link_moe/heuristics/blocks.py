@@ -11,6 +11,7 @@ from link_moe.graph import Graph, GraphShape, Pairs
 Columns = list[np.ndarray]
 ENDS = ("first", "second")
 COMPACT_ABOVE = 120_000  # with more nodes, their vectors are kept in 16 bits, which changes a column by rounding alone
+LARGE, HUGE = 250_000, 1_500_000  # nodes. From the one to the other, the work for each node is cut back.
 
 
 class FeatureBlock(Protocol):

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from link_moe.device.current import placed
+from link_moe.device.lists import Reach
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
 from link_moe.graph.keys import distinct_keys
-from link_moe.heuristics.blocks import by_size
+from link_moe.heuristics.blocks import HUGE, LARGE, by_size
 from link_moe.heuristics.rules import rules_of
 from link_moe.heuristics.similarity import Content, content_weights, smoothed
 from link_moe.kernels.compiling import runs_within
-from link_moe.kernels.nearby import nearby_nodes
+from link_moe.kernels.nearby import USUAL_REACH, nearby_nodes
 from link_moe.kernels.rows import unit_rows
 
 PER_NODE = 30
@@ -34,7 +36,17 @@ class NearPairs:
 @remembered
 def near_pairs(graph: Graph) -> NearPairs:
     """Of the usual size. The experts, the gate and the lists of one run all ask for the same ones."""
-    return wider_near_pairs(graph, PER_NODE)
+    return wider_near_pairs(graph, usual_per_node(graph))
+
+
+def usual_per_node(graph: Graph) -> int:
+    return round(by_size(graph.num_nodes, {LARGE: PER_NODE, HUGE: 8}))
+
+
+def _reach_for(graph: Graph) -> Reach:
+    limits = zip(USUAL_REACH, (60, 6, 4e-3), strict=True)
+    longest, alike, tolerance = (by_size(graph.num_nodes, {LARGE: usual, HUGE: least}) for usual, least in limits)
+    return USUAL_REACH if graph.num_nodes <= LARGE else Reach(round(longest), round(alike), tolerance)
 
 
 def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
@@ -47,7 +59,10 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     if graph.num_relations:
         triples, place = proposed_triples(graph, quota)
         return merged([2 * graph.keys(triples) + (place >= _TOP_SHARE * quota[triples.ends()[0]])])
-    indptr, target = nearby_nodes(graph, quota, nearest_neighbours(graph, PER_NODE, cell_size_for(graph.num_nodes)))
+    suggested = np.empty((graph.num_nodes, 0), np.int64)
+    if graph.num_nodes <= LARGE or graph.features is not None:  # else a cell is too small a share of the graph
+        suggested = nearest_neighbours(graph, usual_per_node(graph), cell_size_for(graph.num_nodes))
+    indptr, target = nearby_nodes(graph, quota, suggested, _reach_for(graph))
     marked = []
     for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):
         source = np.repeat(nodes, indptr[nodes + 1] - indptr[nodes])
@@ -99,7 +114,7 @@ def merged(marked: list[np.ndarray]) -> NearPairs:
 
 def cell_size_for(num_nodes: int) -> int:
     """Every node is compared with all those of its cell."""
-    return round(by_size(num_nodes, {50_000: 4096, 200_000: 1024}))
+    return round(by_size(num_nodes, {50_000: 4096, 200_000: 1024, LARGE: 1024, HUGE: 256}))
 
 
 def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
@@ -114,8 +129,10 @@ def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
     found = torch.full(cosines.shape, -1, dtype=torch.int32)
     for tree in range(trees):
         for cell in cells_of(embedding, torch.arange(graph.num_nodes), cell_size, rng):
-            within = (embedding[cell] @ embedding[cell].T).masked_fill_(side[cell, None] == side[cell], -1)
-            values, places = within.topk(min(count, len(cell)))
+            rows = placed(embedding[cell].numpy())
+            sides = side[cell].to(rows.device)
+            within = (rows @ rows.T).masked_fill_(sides[:, None] == sides, -1)
+            values, places = (each.cpu() for each in within.topk(min(count, len(cell))))
             cosines[cell, tree, : places.shape[1]], found[cell, tree, : places.shape[1]] = values, cell[places].int()
     pieces = zip(found.split(_ROWS_AT_ONCE), cosines.split(_ROWS_AT_ONCE), strict=True)
     return torch.cat([_best_of_trees(*piece) for piece in pieces]).long().numpy()

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from link_moe.device.current import placed
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.blocks import Columns, Describe, Description, RankerBlock, by_size
 from link_moe.kernels.neighbours import directed_neighbour_counts, neighbour_counts
@@ -106,8 +107,8 @@ def gram_of(columns: sparse.csr_array) -> np.ndarray:
 def ease(gram: np.ndarray, ridge: float) -> np.ndarray:
     """Row j is the ridge regression of column j on the other columns (Steck 2019, arXiv:1905.03375)."""
     # In float64, so that the number of threads cannot reach the result.
-    precision = torch.cholesky_inverse(torch.linalg.cholesky(torch.from_numpy(gram + ridge * np.eye(len(gram)))))
-    return (-precision / precision.diagonal()[:, None]).fill_diagonal_(0).float().contiguous().numpy()
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(placed(gram + ridge * np.eye(len(gram)))))
+    return (-precision / precision.diagonal()[:, None]).fill_diagonal_(0).float().contiguous().cpu().numpy()
 
 
 class Direction(Resemblance):

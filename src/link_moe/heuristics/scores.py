@@ -16,6 +16,7 @@ from link_moe.kernels.neighbours import degrees, directed_degrees, directed_neig
 from link_moe.kernels.pagerank import directed_pagerank, pagerank
 from link_moe.kernels.rows import row_dots, unit_rows
 from link_moe.kernels.walks import KATZ_DECAY, directed_katz, katz
+from link_moe.progress import portions
 
 HEURISTICS = ("cn", "aa", "ra", "sp", "katz", "ppr")
 COLUMNS = (*HEURISTICS, "low_degree", "high_degree", "cosine")
@@ -64,7 +65,7 @@ class Heuristics:
 
     def table(self) -> np.ndarray:
         table = np.empty((len(self._pairs), len(COLUMNS)))
-        for place, column in enumerate(COLUMNS):
+        for place, column in enumerate(portions(COLUMNS)):
             table[:, place] = getattr(self, column)()
         return table
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from link_moe.device.current import placed
 from link_moe.digests import digest
 from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.graph.features import Features, Matrix
@@ -173,8 +174,8 @@ def link_lift(graph: Graph, features: Matrix) -> np.ndarray:
 
 def _crowding(view: np.ndarray, sample_size: int) -> np.ndarray:
     """Each node's mean cosine with its nearest in a sample. In a crowded region a high cosine says little."""
-    rows = torch.from_numpy(view)
+    rows = placed(view)
     references = rows[:: -(-len(rows) // sample_size)]
     nearest = min(_NEAREST + 1, len(references))
     found = [(some @ references.T).topk(nearest).values[:, 1:].mean(dim=1) for some in rows.split(_ROWS_AT_ONCE)]
-    return torch.cat(found).numpy()
+    return torch.cat(found).cpu().numpy()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.blocks import COMPACT_ABOVE, Columns, Describe, Description, RankerBlock
+from link_moe.heuristics.blocks import COMPACT_ABOVE, HUGE, LARGE, Columns, Describe, Description, RankerBlock, by_size
 from link_moe.heuristics.scores import Heuristics
 from link_moe.heuristics.similarity import smoothed
 from link_moe.kernels.distance import components
@@ -44,16 +44,18 @@ class Structure(RankerBlock):
 
     ppr_tolerance: float = 1e-4
     compact: bool = False
+    diffusion_width: int = _DIFFUSION_WIDTH
 
     @classmethod
     def for_shape(cls, shape: GraphShape) -> Self:
-        return cls(compact=shape.num_nodes > COMPACT_ABOVE)
+        width = 16 * round(by_size(shape.num_nodes, {LARGE: _DIFFUSION_WIDTH, HUGE: 32}) / 16)
+        return cls(compact=shape.num_nodes > COMPACT_ABOVE, diffusion_width=width)
 
     def describer(self, graph: Graph, fitted: Any = None) -> Describe:
         graph, tolerance, diffused = graph.simple(), self.ppr_tolerance, []
         facts = np.stack(node_facts(graph)).astype(np.float32)
         # Random vectors that have spread along the links tell far pairs apart, where PageRank's push gives out.
-        noise = np.random.default_rng(0).standard_normal((graph.num_nodes, _DIFFUSION_WIDTH), dtype=np.float32)
+        noise = np.random.default_rng(0).standard_normal((graph.num_nodes, self.diffusion_width), dtype=np.float32)
         for steps in _DIFFUSION_STEPS:
             noise = smoothed(graph, noise, steps)
             diffused.append(kept_rows(unit_rows(noise - noise.mean(axis=0)), self.compact))

@@ -5,6 +5,9 @@ import json
 import math
 import re
 import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -37,25 +40,45 @@ def output_format(out: str | None, graphs: bool = False) -> str:
     raise LinkMoeError(f"{out}: that format is not written; end the name in {choices} or .parquet")
 
 
+def is_streamed(out: str | None) -> bool:
+    """Whether it is written piece by piece."""
+    return output_format(out, graphs=True) in ("csv", "tsv", "jsonl")
+
+
 def write_table(table: pd.DataFrame, out: str | None) -> None:
     """CSV on standard output, or a file, which is CSV unless its suffix names another format."""
-    kind = output_format(out)
-    if out is None or out == STANDARD_STREAM:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(as_delimited(table))
-        sys.stdout.buffer.flush()
-        return
-    if kind == "xlsx":
-        _require_fit_for_excel(table, out)
-    with writing(Path(out)) as file:
+    if is_streamed(out):
+        return write_pieces([table], out)
+    if (kind := output_format(out)) == "xlsx":
+        _require_fit_for_excel(table, str(out))
+    with writing(Path(str(out))) as file:
         if kind == "xlsx":
             _write_excel(table, file)
-        elif kind == "parquet":
-            file.write(table.to_parquet(index=False))
         else:
-            text = _as_json(table, kind) if "json" in kind else as_delimited(table, "\t" if kind == "tsv" else ",")
-            packing = suffixes(Path(out).name)[1]
-            file.write(PACKINGS[packing].compress(text, **{"mtime": 0} if packing == "gz" else {}) if packing else text)
+            file.write(table.to_parquet(index=False) if kind == "parquet" else _packed(_as_json(table, kind), str(out)))
+    return None
+
+
+def write_pieces(pieces: Iterable[pd.DataFrame], out: str | None) -> None:
+    """Of one table, as text. Nothing is opened until the first has come."""
+    kind, is_file = output_format(out), out is not None and out != STANDARD_STREAM
+    texts = (
+        _as_json(piece, kind)
+        if kind == "jsonl"
+        else as_delimited(piece, "\t" if kind == "tsv" else ",", header=not place)
+        for place, piece in enumerate(pieces)
+    )
+    first = next(texts)
+    sys.stdout.flush()
+    with writing(Path(str(out))) if is_file else nullcontext(sys.stdout.buffer) as file:
+        for text in chain([first], texts):
+            file.write(_packed(text, out or ""))  # each of the packings reads several streams as one
+            file.flush()
+
+
+def _packed(text: bytes, out: str) -> bytes:
+    packing = suffixes(Path(out).name)[1]
+    return PACKINGS[packing].compress(text, **{"mtime": 0} if packing == "gz" else {}) if packing else text
 
 
 def as_delimited(table: pd.DataFrame, separator: str = ",", **options: Any) -> bytes:

@@ -18,7 +18,7 @@ from link_moe.graph.nodes import NodeIds
 from link_moe.io.split_folder import DESCRIPTION, RECIPE, SIDES, Description, by_place
 from link_moe.io.triple_folder import NAMES
 from link_moe.tasks.ranking import Role
-from link_moe.tasks.split import LEFT_OUT, NON_LINKS, Split, held_out_links
+from link_moe.tasks.split import LEFT_OUT, NON_LINKS, UNRANKED, Split, held_out_links
 
 _TEXT, _ROWS_AT_ONCE = pa.large_string(), 2**17
 _NEEDS_QUOTES = '^[-?]$|^[#% \ufeff]| $|["\t\r\n]'
@@ -64,7 +64,7 @@ def _write_files(split: Split, folder: Path) -> None:
             own = negatives.array().reshape(len(positives), -1, 2)
             _write_ids(folder / f"heart_{name}_samples.npy", nodes, own)
             negatives = _non_links(pool, whole)[: len(positives)]  # the layout needs shared ones too
-        write_links(f"{name}_pos.txt", positives)
+        write_links(f"{name}_pos.txt", _in_order(split, name))
         write_links(f"{name}_neg.txt", negatives)
         if name == "test":
             _write_ids(folder / "test_pool.npy", nodes, pool.array())
@@ -99,6 +99,12 @@ def _write_triples(split: Split, quoted: pa.Array, folder: Path) -> None:
     if missed or len(np.unique(named[:, :2])) < len(nodes) or len(np.unique(named[:, 2])) < len(relations):
         names = {"entities": nodes.ids.tolist(), "relations": nodes.relations.tolist(), "missed": missed}
         write_json(folder / NAMES, names)
+
+
+def _in_order(split: Split, part: str) -> Pairs:
+    """Sorted where only some are ranked, as they were before those were drawn."""
+    links = held_out_links(split.sets, part)
+    return links[np.argsort(split.graph.keys(links))] if UNRANKED[part] in split.sets else links
 
 
 def _non_links(pairs: Pairs, graph: Graph) -> Pairs:

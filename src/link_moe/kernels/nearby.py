@@ -2,18 +2,23 @@
 
 import numpy as np
 
+from link_moe.device import lists as on_device
+from link_moe.device.current import device_for
+from link_moe.device.lists import Reach
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
-from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, inner_kernel, kernel
+from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, inner_kernel, kernel, prefetch_rows
 from link_moe.kernels.neighbours import Groups, group_at
-from link_moe.kernels.pagerank import push, push_scratch
+from link_moe.kernels.pagerank import RESTART, push, push_scratch
+from link_moe.progress import portions
 
-_LONGEST_ROW = 500  # a walk through a hub goes on only to its best-linked neighbours
-_MOST_ALIKE = 40
-_TOLERANCE = 2e-4
+USUAL_REACH = Reach(500, 40, 2e-4)
+_NODES_AT_ONCE = 2**16
 
 
-def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def nearby_nodes(
+    graph: Graph, quota: np.ndarray, suggested: np.ndarray, reach: Reach = USUAL_REACH
+) -> tuple[np.ndarray, np.ndarray]:
     """Up to `quota[u]` nodes for each node u, best first, as the `indptr` and `indices` of a CSR matrix.
 
     Four lists take turns: by resource allocation, by the links of the nodes most like u, by personalised
@@ -26,9 +31,13 @@ def nearby_nodes(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> tupl
     # Without sides, every node is a side of its own.
     side = np.arange(graph.num_nodes) if graph.side is None else graph.side.cpu().numpy().astype(np.int64)
     popular = tuple(by_degree if graph.side is None else by_degree[side[by_degree] != own] for own in (0, 1))
-    places = np.concatenate([[0], quota.cumsum()])
+    by_node, places = (side, suggested, *popular), np.concatenate([[0], quota.cumsum()])
+    if device := device_for(places[-1]):
+        return device.run(on_device.nearby_nodes, links, quota, by_node, reach, RESTART)
     found, degree = np.full(places[-1], -1, np.int32), graph.degree.astype(np.float64)
-    in_parallel(_propose, graph.num_nodes, links, degree, (side, suggested, *popular), (places, found))
+    for first in portions(range(0, graph.num_nodes, _NODES_AT_ONCE)):
+        limits = first, min(first + _NODES_AT_ONCE, graph.num_nodes), *reach
+        in_parallel(_propose, limits[1] - first, links, degree, by_node, limits, (places, found))
     return places - np.flatnonzero(found < 0).searchsorted(places), found[found >= 0]
 
 
@@ -41,12 +50,18 @@ def _neighbours_in_order(graph: Graph, order: np.ndarray) -> Rows:
 
 @kernel
 def _propose(
-    worker: int, workers: int, links: Rows, degree: np.ndarray, by_node: tuple[np.ndarray, ...], proposed: Rows
+    worker: int,
+    workers: int,
+    links: Rows,
+    degree: np.ndarray,
+    by_node: tuple[np.ndarray, ...],
+    limits: tuple[int, int, int, int, float],
+    proposed: Rows,
 ) -> None:
     (indptr, indices), (places, found), (side, suggested), popular = links, proposed, by_node[:2], by_node[2:]
-    scratch = push_scratch(indptr)
+    scratch, (first, last, longest, most_alike, tolerance) = push_scratch(indptr), limits
     totals, reached, taken_by = np.zeros(len(side)), np.empty(len(side) + 1, np.uint32), np.full(len(side), -1)
-    for node in range(worker, len(side), workers):
+    for node in range(first + worker, last, workers):
         place, end = places[node], places[node + 1]
         if place == end:
             continue
@@ -55,18 +70,18 @@ def _propose(
         for turn, neighbour in enumerate(neighbours):
             taken_by[neighbour], through[turn], shares[turn] = node, neighbour, 1 / degree[neighbour]
         ranked = np.full((4, end - place), -1)
-        shared, values = _step(links, through, shares, totals, reached)
+        shared, values = _step(links, longest, through, shares, totals, reached)
         _rank(shared, values, node, side, taken_by, ranked[0])
         for turn in range(len(shared)):
             values[turn] /= np.sqrt(degree[shared[turn]])  # now its likeness
-        alike = _largest(values, np.int64(_MOST_ALIKE))
+        alike = _largest(values, most_alike)
         through, shares = np.empty(len(alike), np.int32), np.empty(len(alike))
         for turn, best in enumerate(alike):
             through[turn], shares[turn] = shared[best], values[best] * values[best]
-        onward, values = _step(links, through, shares, totals, reached)
+        onward, values = _step(links, longest, through, shares, totals, reached)
         _rank(onward, values, node, side, taken_by, ranked[1])
         if len(neighbours):
-            touched, values = push(links, _TOLERANCE, np.int64(node), scratch)
+            touched, values = push(links, tolerance, np.int64(node), scratch)
             _rank(touched, values, node, side, taken_by, ranked[2])
         for turn in range(min(end - place, suggested.shape[1])):
             ranked[3, turn] = suggested[node, turn]
@@ -82,12 +97,13 @@ def _propose(
 
 @inner_kernel
 def _step(
-    links: Rows, nodes: np.ndarray, shares: np.ndarray, totals: np.ndarray, reached: np.ndarray
+    links: Rows, longest: int, nodes: np.ndarray, shares: np.ndarray, totals: np.ndarray, reached: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The neighbours of `nodes`, and the sum of the shares that each gets. `totals` is left zero."""
     (indptr, indices), count = links, 0
+    prefetch_rows(indptr, indices, nodes)
     for place, node in enumerate(nodes):
-        for entry in range(indptr[node], min(indptr[node + 1], indptr[node] + _LONGEST_ROW)):
+        for entry in range(indptr[node], min(indptr[node + 1], indptr[node] + longest)):
             other = np.uint32(indices[entry])
             reached[count] = other
             count += totals[other] == 0.0

@@ -9,6 +9,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 from scipy import sparse
 
+from link_moe.device import walks as on_device
+from link_moe.device.current import device_for
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import (
@@ -178,6 +180,10 @@ _AHEAD = 8  # pairs between asking for a row and reading it
 
 def _common_sums(links: Adjacency, source: np.ndarray, target: np.ndarray) -> np.ndarray:
     (indptr, indices), shares, symmetric = links.ahead, links.shares, links.ahead is links.behind
+    if device := device_for(len(source)):
+        if symmetric:  # the rows that are scanned for every pair should be the short ones
+            source, target = _order_ends(links.degree, source, target)[::-1]
+        return device.run(on_device.common_sums, links.ahead, links.behind, shares, source, target)
     sums = np.empty((len(source), 3))
     # Signing reads every link, which only a large batch repays.
     signatures = np.zeros((len(shares) if symmetric and len(source) > len(indices) // 2 else 0, _WORDS), np.uint64)
@@ -273,6 +279,8 @@ def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
     Between two nodes that are not adjacent, these walks are the paths of length 3.
     """
     links, (low, high), counts = undirected(graph), ends_by_degree(graph, pairs), np.empty((len(pairs), 2))
+    if device := device_for(len(pairs)):
+        return device.run(on_device.three_steps, links.ahead, links.damping, high, low)
     in_parallel(_count_three, len(pairs), links.ahead, links.damping, Groups.of(high, low, graph.num_nodes), counts)
     return counts
 

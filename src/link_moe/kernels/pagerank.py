@@ -7,6 +7,8 @@ they stay in the cache. One array is indexed by node: `state` holds a node's deg
 import numpy as np
 from scipy import sparse
 
+from link_moe.device.current import device_for
+from link_moe.device.walks import pagerank_per_degree
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import (
@@ -96,6 +98,8 @@ def _kept(graph: Graph) -> np.ndarray:
 
 
 def _per_degree(links: Adjacency, start: np.ndarray, end: np.ndarray, tolerance: float) -> np.ndarray:
+    if device := device_for(len(start)):
+        return device.run(pagerank_per_degree, links.ahead, links.behind, start, end, tolerance, RESTART)
     found, states = np.zeros(len(start)), for_each_worker(links.degree.astype(np.int32), len(start))
     groups = Groups.of(start, end, len(links.degree))
     in_parallel(_push_and_pull, len(start), (links.ahead, links.behind), states, tolerance, groups, found)

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from link_moe.device import products as on_device
+from link_moe.device.current import device_for
 from link_moe.graph import Pairs
 from link_moe.kernels.compiling import checked_ends, in_parallel, inner_kernel, kernel
 from link_moe.kernels.neighbours import Groups, group_at
@@ -13,6 +15,8 @@ def best_of_product(
     left: sparse.csr_array, right: sparse.csr_array, count: int, without: sparse.csr_array
 ) -> sparse.csr_array:
     """The `count` largest positive entries in each row of `left @ right`, best first, outside those of `without`."""
+    if device := device_for(left.nnz):
+        return device.run(on_device.best_of_product, left, right, count, without)
     height, width = left.shape[0], right.shape[1]
     reach = abs(left).sign() @ np.diff(right.indptr).astype(np.float64)
     starts = np.append(0, np.minimum(reach, min(count, width)).astype(np.int64).cumsum())
@@ -73,6 +77,8 @@ def entries_of_product(
 ) -> np.ndarray:
     """[P]: the entries (source, target) of `left @ middle @ right.T`."""
     source, target = checked_ends(pairs, left.shape[0], right.shape[0])
+    if device := device_for(len(pairs)):
+        return device.run(on_device.entries_of_product, [left, middle], right, source, target)
     groups, found = Groups.of(source, target, left.shape[0]), np.empty(len(pairs))
     in_parallel(_entries, len(pairs), *map(entries_of, (left, middle, right)), middle.shape[1], groups, found)
     return found

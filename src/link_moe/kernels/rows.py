@@ -3,12 +3,15 @@
 import numpy as np
 from scipy import sparse
 
+from link_moe.device import products as on_device
+from link_moe.device.current import device_for
 from link_moe.graph import Pairs
 from link_moe.graph.features import Matrix
-from link_moe.kernels.compiling import Ends, checked_ends, in_parallel, kernel, summing_kernel
+from link_moe.kernels.compiling import Ends, checked_ends, in_parallel, kernel, prefetch, summing_kernel
 from link_moe.kernels.neighbours import Groups, group_at
 
-_VALUES_AT_ONCE = 2**18
+_VALUES_AT_ONCE, _VALUES_IN_CACHE = 2**18, 2**22
+_AHEAD = 12  # entries between asking for a row and reading it
 _COMPACT_ONE = 2**15 - 1
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # of a CSR matrix: `indptr`, `indices` and `data`
 
@@ -38,6 +41,8 @@ def summed_rows(weights: sparse.csr_array, matrix: Matrix) -> Matrix:
     """`weights @ matrix`, on all threads if the matrix is dense."""
     if not isinstance(matrix, np.ndarray):
         return weights @ matrix
+    if device := device_for(weights.nnz):
+        return device.run(on_device.summed_rows, weights, matrix)
     sums = np.zeros((weights.shape[0], matrix.shape[1]), np.result_type(weights.dtype, matrix.dtype))
     in_parallel(_sum_rows, len(sums), entries_of(weights), np.ascontiguousarray(matrix), sums)
     return sums
@@ -45,6 +50,8 @@ def summed_rows(weights: sparse.csr_array, matrix: Matrix) -> Matrix:
 
 def summed_by_dots(weights: sparse.csr_array, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Row i is the sum over j of weights[i, j] (left[i] . right[j]) right[j]. Each row of `right` is fetched once."""
+    if device := device_for(weights.nnz):
+        return device.run(on_device.summed_by_dots, weights, left, right)
     sums = np.zeros(left.shape, right.dtype)
     in_parallel(_sum_by_dots, len(sums), entries_of(weights), left, right, sums)
     return sums
@@ -53,13 +60,18 @@ def summed_by_dots(weights: sparse.csr_array, left: np.ndarray, right: np.ndarra
 def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
     """[P]: left[source] . right[target], for two dense matrices or two sparse ones of one width."""
     source, target = checked_ends(pairs, left.shape[0], right.shape[0])
-    dots = np.empty(len(pairs))
+    dots, device = np.empty(len(pairs)), device_for(len(pairs))
     if isinstance(left, np.ndarray):
-        in_parallel(_dense_dots, len(pairs), left, right, (source, target), dots)
+        if device:
+            dots = device.run(on_device.dense_dots, left, right, source, target)
+        else:
+            in_parallel(_dense_dots, len(pairs), left, right, (source, target), dots)
         dots /= _COMPACT_ONE ** [left.dtype, right.dtype].count(np.int16)
     else:
         if left.size < right.size:  # stored entries; the rows scanned for every pair should be the short ones
             left, right, source, target = right, left, target, source
+        if device:
+            return device.run(on_device.entries_of_product, [left], right, source, target)
         groups = Groups.of(source, target, left.shape[0])
         in_parallel(_sparse_dots, len(pairs), entries_of(left), entries_of(right), left.shape[1], groups, dots)
     return dots
@@ -67,6 +79,8 @@ def row_dots(left: Matrix, right: Matrix, pairs: Pairs) -> np.ndarray:
 
 def sparse_dense_dots(left: sparse.csr_array, right: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """[P]: left[rows] . right[others]."""
+    if device := device_for(len(rows)):
+        return device.run(on_device.mixed_dots, left, right, rows, others)
     dots = np.empty(len(rows))
     in_parallel(_mixed_dots, len(rows), entries_of(left), right, (rows, others), dots)
     return dots
@@ -83,10 +97,13 @@ def entries_of(matrix: sparse.csr_array) -> Entries:
 
 @kernel
 def _sum_rows(worker: int, workers: int, weights: Entries, matrix: np.ndarray, sums: np.ndarray) -> None:
-    indptr, columns, values = weights
+    (indptr, columns, values), width = weights, matrix.shape[1]
+    fetched = min(width, 64) if matrix.size > _VALUES_IN_CACHE else 0
     for row in range(len(sums) * worker // workers, len(sums) * (worker + 1) // workers):
         total = sums[row]
         for entry in range(indptr[row], indptr[row + 1]):
+            for place in range(0, fetched, 16):
+                prefetch(matrix, np.int64(columns[min(entry + _AHEAD, len(columns) - 1)]) * width + place)
             weight, other = values[entry], matrix[columns[entry]]
             for place in range(len(total)):
                 total[place] += weight * other[place]

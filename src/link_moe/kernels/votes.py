@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from link_moe.device import votes as on_device
+from link_moe.device.current import device_for
 from link_moe.graph import Graph, Pairs
 from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, kernel
 from link_moe.kernels.neighbours import Groups, group_at, undirected
@@ -23,12 +25,11 @@ def votes(graph: Graph, pairs: Pairs, busiest: int | None = None) -> np.ndarray:
     Over all nodes b: the sums of J and of J^4, and the largest J. Never b = u.
     A common neighbour with more than `busiest` links is left out of c and RA, so that no hub makes the work quadratic.
     """
-    groups = Groups.of(*checked_ends(pairs, graph.num_nodes), graph.num_nodes)
-    found = np.empty((len(pairs), len(VOTES)), np.float32)
-    links = undirected(graph)
-    in_parallel(
-        _vote, len(pairs), links.ahead, links.degree.astype(np.float32), busiest or graph.num_nodes, groups, found
-    )
+    links, ends, busiest = undirected(graph), checked_ends(pairs, graph.num_nodes), busiest or graph.num_nodes
+    if device := device_for(len(pairs)):
+        return device.run(on_device.votes, links.ahead, *ends, busiest, _MOST_SHARED, _LONGEST_ROW)
+    groups, found = Groups.of(*ends, graph.num_nodes), np.empty((len(pairs), len(VOTES)), np.float32)
+    in_parallel(_vote, len(pairs), links.ahead, links.degree.astype(np.float32), busiest, groups, found)
     return found
 
 

@@ -8,6 +8,8 @@ the work is divided changes no result, and pairs that tie in theory tie in fact.
 import numpy as np
 from scipy import sparse
 
+from link_moe.device import walks as on_device
+from link_moe.device.current import device_for
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
 from link_moe.kernels.compiling import Ends, Rows, for_each_worker, in_parallel, kernel, prefetch_rows
@@ -52,6 +54,8 @@ def _decayed(counts: np.ndarray) -> np.ndarray:
 
 def _count(links: Adjacency, anchor: np.ndarray, other: np.ndarray, steps: int, num_hubs: int | None) -> np.ndarray:
     """The walks from each anchor to the other end."""
+    if device := device_for(len(anchor)):
+        return device.run(on_device.walk_counts, links.ahead, links.behind, anchor, other, steps)
     counts, num_nodes = np.zeros((len(anchor), steps)), len(links.degree)
     groups = Groups.of(anchor, other, num_nodes)
     if len(hubs := busiest(links, _cheapest_num_hubs(links, groups, steps) if num_hubs is None else num_hubs)):

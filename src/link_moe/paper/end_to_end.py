@@ -20,9 +20,9 @@ from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.heuristics.scores import COLUMNS
 from link_moe.kernels.compiling import drawn_seed
 from link_moe.paper.gate import PaperGate
+from link_moe.processes import Ranks
 from link_moe.tasks.space import PairSpace
 from link_moe.training.batches import TrainingBatch, link_folds, links_per_epoch
-from link_moe.training.devices import Ranks
 from link_moe.training.scorer import complete_options
 
 _JOINABLE_BATCHES = [each.training_batches for each in (Expert, FoldedExpert, Untrained, GPS)]

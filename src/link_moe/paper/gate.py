@@ -17,9 +17,10 @@ from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.gate.trainable import TrainableGate
 from link_moe.nn.layers import Dropout, FeatureLinear
 from link_moe.nn.losses import binary_cross_entropy
+from link_moe.processes import ALONE, Ranks
 from link_moe.tasks.metrics import MRR, HitsAtK, RankingMetric
 from link_moe.tasks.ranking import Role
-from link_moe.training.devices import ALONE, Ranks, full_precision
+from link_moe.training.devices import full_precision
 
 log = logging.getLogger(__name__)
 

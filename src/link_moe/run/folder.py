@@ -351,10 +351,9 @@ class Run:
 
     def trained(self, name: str, key: str, model_class: Callable[..., Model]) -> tuple[Model, str] | None:
         """The model with this cache key and its digest, if the folder has it."""
-        if self._memory is not None or not (path := self.path / model_path(name, key, "weights")).exists():
+        if (saved := self._saved_model(name, key)) is None:
             return None
-        saved = read_model(path)
-        return rebuilt(model_class, saved, path), saved["digest"]
+        return rebuilt(model_class, saved, self.path / model_path(name, key, "weights")), saved["digest"]
 
     def keep_model(self, name: str, key: str, model: PairScorer, options: Options) -> str:
         """Returns its digest."""
@@ -389,6 +388,10 @@ class Run:
                 (self.path / _NEXT_METRICS).replace(self.path / METRICS)
                 for file in self._outdated(split, manifest):
                     file.unlink()
+
+    def _saved_model(self, name: str, key: str) -> dict[str, Any] | None:
+        path = self.path / model_path(name, key, "weights")
+        return read_model(path) if self._memory is None and path.exists() else None
 
     def _start(self, started: Started, digests: Digests) -> None:
         earlier = self._earlier(started)

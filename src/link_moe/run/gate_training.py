@@ -12,6 +12,7 @@ from link_moe.gate.data import GateData
 from link_moe.gate.folds import FOLDS, folds_of
 from link_moe.gate.inputs import CachedSet
 from link_moe.gate.module import GateModule
+from link_moe.processes import job
 from link_moe.progress import Progress
 from link_moe.run.models import Models
 from link_moe.run.schema import GATE
@@ -48,6 +49,11 @@ def trained_gate(
 def _out_of_fold(blind_to: Callable[[int], Gate], valid: CachedSet, chunk: slice) -> np.ndarray:
     rows = np.arange(*chunk.indices(len(valid.inputs)))
     logits, folds = np.empty(len(rows)), folds_of(valid.ranking_set, chunk)
-    for fold in np.unique(folds).tolist():
-        logits[folds == fold] = blind_to(fold).score(valid.inputs.take(rows[folds == fold])).numpy()
+
+    def scored(fold: int) -> np.ndarray:
+        own = rows[folds == fold]
+        return blind_to(fold).score(valid.inputs.take(own)).numpy() if len(own) else np.empty(0)
+
+    for fold, found in enumerate(job().mapped(scored, range(FOLDS))):
+        logits[folds == fold] = found
     return logits

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from link_moe.device.current import computing_on
 from link_moe.errors import LinkMoeError, counted
 from link_moe.experts.pretrained import Pretrained
 from link_moe.gate.sole import SoleGate
@@ -29,7 +30,7 @@ def instant_session(
     if graph.num_links < _LEAST_LINKS:
         raise LinkMoeError(f"{data}: found {counted(graph.num_links, 'link')}; at least {_LEAST_LINKS} are needed")
     require_non_links(data, served.known)
-    with progress("adapting", 1):
+    with progress("adapting", 1), computing_on(device):
         expert._fit_without_trainer(graph)
     predictor = Predictor(task, task.heuristics.for_graph(graph), {_NAME: expert.to(device)}, SoleGate.of(_NAME))
     return Session(predictor, served), reading

@@ -33,7 +33,7 @@ class ListInputs:
         self.stored_negatives: dict[str, Stored] = {}
         self.scored: dict[str, Listed] = {}
 
-    def for_the_gate(self, sets: dict[str, CachedSet], learned: Split) -> dict[str, CachedSet]:
+    def for_the_gate(self, sets: dict[str, CachedSet], learned: Split, with_ranks: bool) -> dict[str, CachedSet]:
         """With the experts' ranks, and with the negatives that decide a list. A complete ranking group has its own."""
         links, name = HELD_BACK.values() if HELD_BACK["valid"] in sets else HELD_BACK
         valid, by_strata = sets[links].ranking_set, sets[name]
@@ -44,6 +44,8 @@ class ListInputs:
             "negatives", key, lambda: arrays_of(list_negatives(self.listed(learned), valid, by_strata))
         )
         sets = sets | {name: negatives_from(arrays, name, valid.graph)}
+        if not with_ranks:
+            return sets
         with self.progress("ranks", 1):
             # Each graph is prepared in turn, and the one that the experts hold already comes first.
             for part in (name, *reversed(sets)):

@@ -11,20 +11,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from link_moe.device.current import out_of_memory
 from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.model import LinkModel
 from link_moe.experts.registry import expert_class, package_of, scoring_class
 from link_moe.gate.base import Gate
 from link_moe.gate.sole import SoleGate
-from link_moe.progress import RowListener
+from link_moe.processes import job
+from link_moe.progress import Progress, RowListener
 from link_moe.run.checkpoints import read_checkpoints, require_same_options
 from link_moe.run.folder import Run
 from link_moe.run.plan import Plan, requested_experts
 from link_moe.run.schema import GATE, Stored
-from link_moe.run.storage import model_file
+from link_moe.run.storage import model_file, rebuilt
 from link_moe.tasks.split import Split
 from link_moe.training.devices import Hardware
 from link_moe.training.scorer import Model, Options, PairScorer
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
     from link_moe.gate.data import GateData
 
 log = logging.getLogger(__name__)
+
+_FIRST_SMALLER_BATCH, _LEAST_BATCH = 2048, 16
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Models:
         self.hardware = Hardware.chosen(plan.accelerator, plan.precision)
         self.checkpoints = read_checkpoints(plan.checkpoints)
         self.stored: dict[str, Stored] = {}
+        self._ahead: dict[str, LinkModel] = {}
         self._listener_for: Callable[[str], RowListener | None] = lambda name: None
 
     def report_to(
@@ -94,12 +100,38 @@ class Models:
         )
         self._listener_for = partial(watcher, outline)
 
+    def deal(self, options: dict[str, Options], learned: Split, progress: Progress) -> None:
+        """Give each process of a job its own experts to train, for as many rounds as have one for at least two."""
+        from link_moe.training.data_module import LinkDataModule
+
+        ranks, names = (
+            job(),
+            [name for name in options if scoring_class(name).needs_trainer and name not in self.checkpoints],
+        )
+        keys = {name: self._expert_key(name, options[name], learned.training_digest) for name in names}
+        self._ahead = {name: found for name in names if (found := self._found(name, keys[name], scoring_class(name)))}
+        seconds = {name: scoring_class(name)(**options[name]).seconds_needed(learned.graph) for name in names}
+        waiting = sorted((name for name in names if name not in self._ahead), key=seconds.__getitem__, reverse=True)
+
+        def fitted(name: str) -> tuple[dict[str, Any], pd.DataFrame, dict[str, float]]:
+            model, curves, cost = self._fitted(
+                name, expert_class(name), options[name], LinkDataModule._of(learned), lambda: None
+            )
+            return model_file(model, options[name], keys[name]), curves, cost
+
+        for some in (waiting[start : start + ranks.size] for start in range(0, len(waiting) - 1, ranks.size)):
+            with progress(", ".join(some), 1):
+                for name, (saved, curves, cost) in zip(some, ranks.mapped(fitted, some), strict=True):
+                    self.run.keep_training_log(name, keys[name], curves, cost)
+                    model = rebuilt(scoring_class(name), saved, Path(name))
+                    self._ahead[name] = self._kept(name, keys[name], model, options[name])
+
     def expert(self, name: str, options: Options, learned: Split, advance: Callable[[], None]) -> LinkModel:
         kind, key = scoring_class(name), self._expert_key(name, options, learned.training_digest)
         if checkpoint := self.checkpoints.get(name):
             log.info("taking %s from %s", name, checkpoint.path)
             return self._kept(name, key, checkpoint.expert, options)
-        if found := self._found(name, key, kind):
+        if found := self._ahead.pop(name, None) or self._found(name, key, kind):
             return found
         if kind.needs_trainer:
             from link_moe.training.data_module import LinkDataModule
@@ -135,14 +167,33 @@ class Models:
     def _trained(
         self, name: str, key: str, model_class: Any, options: Options, data: Any, advance: Callable[[], None]
     ) -> Any:
+        """The processes of a job train it side by side, sharing what work they can, and keep the first one's."""
+        model, curves, cost = self._fitted(name, model_class, options, data, advance)
+        self.run.keep_training_log(name, key, curves, cost)
+        if job().size == 1:
+            return model
+        saved = job().of_first(model_file(model, options, key))
+        return rebuilt(scoring_class(name) if name != GATE else model_class, saved, Path(name)) if job().own else model
+
+    def _fitted(
+        self, name: str, model_class: Any, options: Options, data: Any, advance: Callable[[], None]
+    ) -> tuple[Any, pd.DataFrame, dict[str, float]]:
+        """With its curves and its cost. Where the device has no room for an expert's batches, they are halved."""
         from link_moe.training.trainer import Curves, train
 
-        curves, start = Curves(self._listener_for(name)), time.perf_counter()
-        make, seed = partial(model_class, **options), derived_seed(self.plan.seed, name)
-        model = train(make, data, seed, advance, callbacks=[curves], hardware=self.hardware)
+        start, seed = time.perf_counter(), derived_seed(self.plan.seed, name)
+        while True:
+            curves, make = Curves(self._listener_for(name)), partial(model_class, **options)
+            try:
+                model = train(make, data, seed, advance, callbacks=[curves], hardware=self.hardware)
+                break
+            except torch.OutOfMemoryError as error:
+                options = options | {"batch_size": _halved(name, options, error)}
+            log.warning(
+                "%s ran out of the GPU's memory, and trains again with batch_size %d", name, options["batch_size"]
+            )
         cost = {"seconds": time.perf_counter() - start, "parameters": sum(map(torch.numel, model.parameters()))}
-        self.run.keep_training_log(name, key, curves.table(), cost)
-        return model
+        return model, curves.table(), cost
 
     def _kept(self, name: str, key: str, model: Model, options: Options) -> Model:
         return self._listed(name, key, model, self.run.keep_model(name, key, model, options))
@@ -158,6 +209,12 @@ class Models:
         return digest(
             name, options, origin, data_digest, code_digest(expert_class(name) if kind.needs_trainer else kind)
         )
+
+
+def _halved(name: str, options: Options, error: Exception) -> int:
+    if (size := options.get("batch_size", 0)) is not None and size <= _LEAST_BATCH:
+        raise out_of_memory(name) from error
+    return _FIRST_SMALLER_BATCH if size is None else size // 2
 
 
 def code_digest(model_class: type[PairScorer]) -> str:

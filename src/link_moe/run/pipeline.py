@@ -12,16 +12,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from link_moe.device.current import computing_on
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
 from link_moe.experts.heuristic import Heuristic, heuristic_column
 from link_moe.experts.model import EncodedGraph, LinkModel
 from link_moe.experts.registry import scoring_class
+from link_moe.experts.training_free import CollaborativeFilter
 from link_moe.gate.base import Gate
 from link_moe.gate.default import DefaultGate
 from link_moe.gate.folds import HELD_BACK, without_repeats
 from link_moe.gate.inputs import CachedSet, GateInputs
+from link_moe.gate.ranks import MOST_RANKED_NODES
+from link_moe.graph import Pairs
 from link_moe.heuristics.blocks import record_of
+from link_moe.processes import job
 from link_moe.progress import Progress
 from link_moe.run.folder import Run
 from link_moe.run.list_inputs import ListInputs
@@ -29,10 +34,12 @@ from link_moe.run.models import Models, Watcher, checked
 from link_moe.run.plan import PRESETS, Plan, check_options, planned_options, requested_experts, suited_experts
 from link_moe.run.schema import GATE, Config, Evaluation, Lists, Manifest, RunProtocol, Started, Stored, StoredReading
 from link_moe.run.selection import Selection
+from link_moe.run.shared import SharedRun
 from link_moe.run.storage import calibration_digest
 from link_moe.serving.calibration import Calibration, listable_links
 from link_moe.serving.cold_start import has_cold_nodes, measure_cold_start
 from link_moe.serving.list_metrics import is_listable, measure_lists
+from link_moe.serving.panel import deal_filters
 from link_moe.serving.predictor import Predictor, unable_on_unseen_nodes
 from link_moe.serving.session import Session
 from link_moe.tasks.metrics import NON_LINK_AUROC, evaluate, non_link_auroc
@@ -52,7 +59,18 @@ def train_run(
     for name in requested_experts(plan.experts, plan.preset):
         scoring_class(name)
     check_options(plan.options)
-    split, models = read(), Models(Run(out), plan)
+    split, ranks = read(), job()
+    ranks.require_same(lambda: digest(split.training_digest, [each.digest for each in split.sets.values()]))
+    models = Models(Run(out) if ranks.size == 1 else SharedRun(out, ranks), plan)
+    with computing_on(models.hardware.device):
+        _train(split, models, progress, watcher)
+    return models.run
+
+
+def _train(split: Split, models: Models, progress: Progress, watcher: Watcher | None) -> None:
+    plan = models.plan
+    if models.hardware.accelerator == "cuda":
+        log.info("using the GPU, in %s; --accelerator cpu declines it", models.hardware.precision)
     graph, task = split.graph, split.task
     log.info("%s: %s nodes, %s; %s", split.name, f"{graph.num_nodes:,}", task.describe(graph), task.sizes(split))
     options = planned_options(plan, split)
@@ -86,7 +104,6 @@ def train_run(
     if watcher is not None:
         models.report_to(watcher, split, learned, options, optional)
     _Steps(split, learned, models, options, selection, progress).complete()
-    return models.run
 
 
 class _Steps:
@@ -123,7 +140,8 @@ class _Steps:
             sets = self._cached_sets()
             key = digest([each.digest for each in self.models.stored.values()], self.heuristics_key)
             shared = ListInputs(self.run, self.experts, self.heuristics, key, self.progress)
-            sets = shared.for_the_gate(sets, self.learned) if self.has_gate else sets
+            with_ranks = split.graph.num_nodes <= MOST_RANKED_NODES or self.options[GATE]["inputs"] == "with_ranks"
+            sets = shared.for_the_gate(sets, self.learned, with_ranks) if self.has_gate else sets
             predictor, out_of_fold = self._predictor(sets, shared.thresholds)
             metrics = {"valid": self._metrics(predictor, sets["valid"], out_of_fold)}
             if "test" in sets:
@@ -222,7 +240,7 @@ class _Steps:
         sets, prepared, tables = self.split.scored_sets, cache(self.heuristics.prepare), {}
 
         def table(held_out: RankingSet, rows: slice) -> np.ndarray:
-            return prepared(held_out.graph)(held_out.pairs[rows])
+            return _in_shares(prepared(held_out.graph), held_out.pairs[rows])
 
         with self.progress("heuristics", len(sets)) as advance:
             for name, each in sets.items():
@@ -230,6 +248,8 @@ class _Steps:
                 advance()
         logits, judged = {}, sets.get(HELD_BACK["valid"], sets["valid"])
         so_far = dict(zip(self.heuristics.columns, tables[judged.name].T, strict=True))
+        if job().size > 1:
+            self._deal_experts()
         for name in self.selection.order:
             if self.selection.admits(name, judged, so_far):
                 logits[name] = self._expert_logits(name, tables)
@@ -242,6 +262,14 @@ class _Steps:
             for part, each in sets.items()
         }
 
+    def _deal_experts(self) -> None:
+        options = {name: self.options[name] for name in self.selection.order if name not in self.selection.optional}
+        self.models.deal(options, self.learned, self.progress)
+        for name in [name for name in options if issubclass(scoring_class(name), CollaborativeFilter)]:
+            self.experts[name] = self.models.expert(name, options[name], self.learned, lambda: None)
+        with self.progress("filters", 1):
+            deal_filters(EncodedGraph(each, self.split.graph) for each in self.experts.values())
+
     def _lists(self, shared: ListInputs, predictor: Predictor, test: CachedSet) -> dict[str, Any]:
         listed, links = shared.listed(self.split), test.inputs.take(test.ranking_set.rows(Role.POSITIVE))
         with self.progress("lists", 1):
@@ -252,13 +280,14 @@ class _Steps:
         options, kind, sets, logits = self.options[name], scoring_class(name), self.split.scored_sets, {}
         steps = kind(**options).max_epochs + len(sets)
         with nullcontext(lambda: None) if issubclass(kind, Heuristic) else self.progress(name, steps) as advance:
-            expert = self.experts[name] = self.models.expert(name, options, self.learned, advance)
-            encoded = lru_cache(1)(partial(EncodedGraph, expert))
+            if name not in self.experts:
+                self.experts[name] = self.models.expert(name, options, self.learned, advance)
+            encoded = lru_cache(1)(partial(EncodedGraph, expert := self.experts[name]))
 
             def scores(held_out: RankingSet, rows: slice) -> np.ndarray:
                 if (column := heuristic_column(expert, self.heuristics)) is not None:
                     return tables[held_out.name][rows, column]
-                return encoded(held_out.graph).score(held_out.pairs[rows]).numpy()
+                return _in_shares(lambda some: encoded(held_out.graph).score(some).numpy(), held_out.pairs[rows])
 
             # Graph by graph, so that each is encoded once, and the training graph last, as the lists need it next.
             for each in sorted(sets.values(), key=lambda each: (each.graph is self.split.graph, each.graph.digest)):
@@ -296,6 +325,13 @@ class _Steps:
         scores = predictor.by_model(predictor.combine(cached.ranking_set.graph, cached.inputs, gated))
         held_out, more = cached.ranking_set, self.split.task.more_metrics
         return {model: evaluate(held_out, torch.tensor(row)) | more(held_out, row) for model, row in scores.items()}
+
+
+def _in_shares(compute: Callable[[Pairs], np.ndarray], pairs: Pairs) -> np.ndarray:
+    """Each process of a job takes one."""
+    if job().size == 1:
+        return compute(pairs)
+    return np.concatenate(job().mapped(lambda rows: compute(pairs[rows]), job().cut(len(pairs), len(pairs) + 1)))
 
 
 def _add(metrics: dict[str, dict[str, float]], more: dict[str, dict[str, float]]) -> None:

@@ -34,7 +34,7 @@ class Plan:
     options: Mapping[str, Options] = field(default_factory=dict)
     gate_links: str = "valid"
     checkpoints: Sequence[str | Path] = ()
-    accelerator: str = "cpu"
+    accelerator: str = "auto"
     precision: str | None = None
     budget: float | None = None
     lists: bool = True

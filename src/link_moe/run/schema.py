@@ -86,6 +86,7 @@ class Lists(Record):
     possible: int
     coverage: float
     top_coverage: float | None = None  # of the test links that score high enough for the longest list
+    longest: int | None = None  # the rows of that list, where the other metrics are for a sample of the test links
     sampled_nodes: int = 0
     sampled_candidates: int = 0
 

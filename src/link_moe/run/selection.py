@@ -14,7 +14,8 @@ from link_moe.tasks.ranking import RankingSet
 
 log = logging.getLogger(__name__)
 
-_SPARE = 0.4  # without a budget: the time for the other experts, as a share of that for those which always train
+# Without a budget: the time for the other experts, as a share of that for those which always train, and its limit.
+_SPARE, _MOST_SPARE_SECONDS = 0.4, 150
 _NEAR_ENOUGH, _NEAR_ENOUGH_IN_BUDGET = 0.97, 0.5
 
 
@@ -47,7 +48,8 @@ class Selection:
         claims = sorted((name for name in experts if name not in optional), key=lambda name: name not in asked)
         if minutes is None:
             always = [name for name in claims if experts[name].needs_trainer or name in asked or not is_default]
-            self._left = _SPARE * sum(self._seconds[name] for name in always) if always else math.inf
+            spare = min(_SPARE * sum(self._seconds[name] for name in always), _MOST_SPARE_SECONDS)
+            self._left = spare if always else math.inf
         else:
             always, self._left = [], 60 * minutes
         quickest = min(claims, key=self._seconds.__getitem__, default=None)

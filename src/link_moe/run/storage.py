@@ -25,6 +25,7 @@ from link_moe.graph import Graph, Pairs
 from link_moe.graph.extras import Extras
 from link_moe.graph.features import Features
 from link_moe.graph.nodes import NodeIds
+from link_moe.progress import portions
 from link_moe.serving.calibration import Calibration
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.training.scorer import Model, Options, PairScorer
@@ -324,7 +325,7 @@ def cached(path: Path, ranking_set: RankingSet, model: str, compute: Compute) ->
     contents = hashlib.sha256()
     # Through the file and not a map: on a full disk, writing to a map kills the process.
     with writing(path) as file:
-        for rows in chunks_of(ranking_set):
+        for rows in portions(chunks_of(ranking_set)):
             chunk = np.ascontiguousarray(compute(rows), np.float64)
             if not rows.start:
                 header = np.lib.format.header_data_from_array_1_0(chunk)

@@ -25,7 +25,7 @@ class Live:
         self.answers, self.loads = load(), 1
 
     @classmethod
-    def following(cls, folder: str, accelerator: str = "cpu") -> "Live":
+    def following(cls, folder: str, accelerator: str = "auto") -> "Live":
         def load() -> Answers:
             run = Run.open(folder)
             return Answers(run.session(accelerator), run.split.reading)

@@ -10,13 +10,13 @@ from link_moe.gate.inputs import GateInputs
 from link_moe.gate.ranks import with_ranks
 from link_moe.graph import Graph, Pairs
 from link_moe.heuristics.blocks import by_size
-from link_moe.progress import Progress
+from link_moe.progress import Progress, portions
 from link_moe.serving.lists import ROWS_PER_USER, Listing, best_overall, best_per_node, without_pairs
 from link_moe.serving.panel import PAIRS_PER_PASS, Panel
 from link_moe.serving.predictor import Predictor, Scores
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace, among_sorted, keys_that
-from link_moe.tasks.split import Split
+from link_moe.tasks.split import UNRANKED, Split, held_out_links
 
 ROWS_PER_NODE = 10
 USER_METRICS = (f"user_recall@{ROWS_PER_USER}", f"user_ndcg@{ROWS_PER_USER}")
@@ -46,14 +46,14 @@ class Listed(NamedTuple):
         with progress("proposals", 1):
             keys = listable_keys(split, panel.candidates(split.graph))
         sample = sample_of(split.graph, keys, most_measured(split.graph))
-        with progress("candidates", math.ceil(len(sample.keys) / PAIRS_PER_PASS)) as advance:
-            return cls(keys, sample, panel.inputs(split.graph.pairs_of(sample.keys), advance))
+        with progress("candidates", 1):
+            return cls(keys, sample, panel.inputs(split.graph.pairs_of(sample.keys)))
 
 
 def measure_lists(listed: Listed, predictor: Predictor, split: Split, tested: np.ndarray) -> dict[str, Any]:
     """`metrics` by model, and the `counts` behind them. `tested` holds the mixture's scores of the test links."""
     graph, (keys, sample, inputs), mixed = split.graph, listed, [np.empty(0)]
-    for start in range(0, len(inputs), PAIRS_PER_PASS):
+    for start in portions(range(0, len(inputs), PAIRS_PER_PASS)):
         some = inputs.take(slice(start, start + PAIRS_PER_PASS))
         some = with_ranks(graph, some, predictor.thresholds[graph.digest]) if predictor.gate.reads_ranks else some
         mixed.append(predictor.combine(graph, some).score)
@@ -63,9 +63,13 @@ def measure_lists(listed: Listed, predictor: Predictor, split: Split, tested: np
         "possible": PairSpace(split.seen).count(),
         "coverage": coverage(split, keys),
     }
-    last = np.sort(scores.score)[-math.ceil(len(tested) * sample.share) :].min(initial=np.inf)
+    last = np.sort(scores.score)[-math.ceil(len(held_out_links(split.sets, "test")) * sample.share) :].min(
+        initial=np.inf
+    )
     found = among_sorted(graph.keys(split.sets["test"].part(Role.POSITIVE)), keys)[tested >= last]
     counts["top_coverage"] = float(found.mean()) if len(found) else None
+    if UNRANKED["test"] in split.sets:
+        counts["longest"] = len(held_out_links(split.sets, "test")) + split.num_missed("test")
     if sample.share < 1:
         counts |= {"sampled_nodes": len(sample.owners), "sampled_candidates": len(sample.keys)}
     return {"metrics": list_metrics(split, sample, predictor.by_model(scores)), "counts": counts}
@@ -127,11 +131,10 @@ def list_metrics(split: Split, sample: Sample, scores: Mapping[str, np.ndarray])
     The longest list has as many rows as there are test links. The best K of all candidates are estimated by the best
     K times `sample.share` of the sample, and a short list that would rest on a handful of rows gets no metric.
     """
-    graph, test, (owners, keys, share) = split.graph, split.sets["test"], sample
-    links = test.part(Role.POSITIVE)
+    graph, links, (owners, keys, share) = split.graph, held_out_links(split.sets, "test"), sample
     order = np.random.default_rng(0).permutation(len(keys))  # so that ties fall at random, not by the nodes' ids
     pairs, is_link = graph.pairs_of(keys[order]), np.isin(keys, graph.keys(links))[order]
-    total, least = len(links) + test.missed, 1 if share == 1 else _LEAST_SAMPLED_ROWS
+    total, least = len(links) + split.num_missed("test"), 1 if share == 1 else _LEAST_SAMPLED_ROWS
     lengths = [*(length for length in _LENGTHS if least / share <= length < total), total]
     wanted, metrics = max(_on_lists(graph, links, owners).sum(), 1) * total / len(links), {}
     for model, values in scores.items():

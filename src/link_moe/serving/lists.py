@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from link_moe.device.current import device_for
+from link_moe.device.lists import best_of_each
 from link_moe.graph import Graph, Pairs
-from link_moe.heuristics.candidates import PER_NODE, near_pairs, wider_near_pairs
+from link_moe.heuristics.candidates import near_pairs, usual_per_node, wider_near_pairs
 from link_moe.tasks.space import PairSpace, among_sorted
 
 MOST_SCORED_WHOLE = 120_000
@@ -27,7 +29,7 @@ def candidate_keys(graph: Graph, rows: int = 0) -> np.ndarray:
     if graph.extras.part is not None or space.count() <= max(MOST_SCORED_WHOLE, 2 * _CANDIDATES_PER_ROW * rows):
         return space.keys()
     per_node = -(-_CANDIDATES_PER_ROW * rows // graph.num_nodes)
-    return (near_pairs(graph) if per_node <= PER_NODE else wider_near_pairs(graph, per_node)).keys
+    return (near_pairs(graph) if per_node <= usual_per_node(graph) else wider_near_pairs(graph, per_node)).keys
 
 
 def proposals_per_node(graph: Graph, rows: int = 0) -> int:
@@ -45,6 +47,9 @@ def without_pairs(graph: Graph, keys: np.ndarray, unwanted: Pairs) -> np.ndarray
 
 def best_overall(scores: np.ndarray, count: int) -> Listing:
     """Tied pairs keep their order."""
+    if device := device_for(len(scores)):
+        places, rank = device.run(best_of_each, np.zeros(len(scores), np.int32), scores, int(count))
+        return Listing(places, None, rank + 1)
     last = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
     places = np.flatnonzero(scores >= last)
     places = places[np.argsort(-scores[places], kind="stable")[:count]]
@@ -59,7 +64,8 @@ def best_per_node(
     A node that has not arrived in a timed graph has a list of its own, and is on no other, unless it is
     among the `targets` that the lists are kept to.
     """
-    order = np.argsort(-scores, kind="stable")
+    device = device_for(len(scores))
+    order = np.arange(len(scores)) if device else np.argsort(-scores, kind="stable")
     turn = np.full(graph.num_nodes, -1)
     turn[owners] = np.arange(len(owners))
     space = PairSpace(graph)
@@ -69,6 +75,9 @@ def best_per_node(
     ends = np.where(allowed[others], turn[nodes], -1)
     rows = np.nonzero(ends >= 0)[0]
     turns = ends[ends >= 0]
+    if device:
+        best, rank = device.run(best_of_each, turns, scores[rows], int(count))
+        return Listing(rows[best], owners[turns[best]], rank + 1)
     grouped = np.argsort(turns.astype(np.min_scalar_type(len(owners))), kind="stable")  # 16 bits sort in linear time
     rows, turns = rows[grouped], turns[grouped]
     sizes = np.bincount(turns, minlength=len(owners))

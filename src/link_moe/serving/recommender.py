@@ -1,7 +1,8 @@
 """Ranked, explained lists of the links that a graph lacks."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -15,6 +16,7 @@ from link_moe.graph import Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.io.cells import as_text
 from link_moe.io.output import scored_columns
+from link_moe.processes import job
 from link_moe.progress import Progress
 from link_moe.serving.lists import Listing, best_overall, without_pairs
 from link_moe.serving.narrowing import excluded, keys_between, known_keys, scored_when_hidden, shortlist
@@ -26,7 +28,8 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
 _MOST_SEARCHED = 100_000
-_MOST_ROWS, _MOST_OF_ONE_RELATION = 10_000_000, 500_000
+_MOST_ROWS, _MOST_STREAMED, _MOST_OF_ONE_RELATION = 10_000_000, 50_000_000, 500_000
+_ROWS_AT_ONCE, _MOST_UNANNOUNCED = 2**18, 50_000  # rows of a list, and links of a graph
 _MOST_PAIRS_FOR_NODES, _MOST_PAIRS_IN_GRAPHS = 20_000_000, 100_000_000
 _MOST_EXPERTS, _LEAST_WEIGHT = 3, 0.1
 
@@ -59,6 +62,14 @@ def require_count(flag: str, count: Any) -> None:
 
 
 def recommendations(session: Session, wanted: Wanted, progress: Progress) -> pd.DataFrame:
+    first, *others = recommended_pieces(session, wanted, progress, _MOST_ROWS)
+    return pd.concat([first, *others], ignore_index=True) if others else first
+
+
+def recommended_pieces(
+    session: Session, wanted: Wanted, progress: Progress, most_rows: int = _MOST_STREAMED
+) -> Iterator[pd.DataFrame]:
+    """The list in order, some rows at a time. Any refusal comes before the first piece."""
     served, task, top, missing = session.served, session.predictor.task, wanted.top, wanted.missing
     graph, space, is_for_some = served.graph, task.space(served.graph), wanted.for_nodes is not None
     owners: np.ndarray | None
@@ -74,7 +85,7 @@ def recommendations(session: Session, wanted: Wanted, progress: Progress) -> pd.
     )
     unwanted = excluded(served, wanted.exclude, wanted.like, wanted.encoding)
     if targets is None:
-        keys = _candidates(session, owners, count, is_for_some, relations)
+        keys = _candidates(session, owners, count, is_for_some, relations, most_rows, progress)
     else:
         keys = keys_between(served.known, space.owners if owners is None else owners, targets, relations)
     keys = without_pairs(graph, keys, Pairs.concat(served.non_links.at(None), unwanted))
@@ -96,25 +107,38 @@ def recommendations(session: Session, wanted: Wanted, progress: Progress) -> pd.
     elif targets is not None and space.lists_per_pair == 2:
         source, target = pairs.ends()
         pairs = space.from_owners(pairs, np.where(np.isin(target, targets), source, target))
-    table = explained(session, pairs, scores[listing.places], weights[listing.places], listing.rank, missing)
-    if wanted.include_known:
-        table.insert(table.columns.get_loc("experts"), "known", served.known.contains(pairs))
-    _tell_of_trust(session, pairs, table, listing, missing)
-    return table
+    is_known, chances = served.known.contains(pairs) if wanted.include_known else None, []
+    _ = session.calibration  # before the processes of a job part ways
+
+    def piece(rows: slice) -> pd.DataFrame:
+        places = listing.places[rows]
+        table = explained(session, pairs[rows], scores[places], weights[places], listing.rank[rows], missing)
+        if is_known is not None:
+            table.insert(table.columns.get_loc("experts"), "known", is_known[rows])
+        return table
+
+    pieces = job().cut(len(pairs), _ROWS_AT_ONCE)
+    with progress("writing", 1) if len(pairs) > _ROWS_AT_ONCE and most_rows > _MOST_ROWS else nullcontext():
+        for table in job().each(piece, pieces):
+            chances.append(table.probability.to_numpy())
+            yield table
+    _tell_of_trust(session, pairs, np.concatenate(chances), is_known, listing, missing)
 
 
-def _tell_of_trust(session: Session, pairs: Pairs, table: pd.DataFrame, listing: Listing, missing: float) -> None:
+def _tell_of_trust(
+    session: Session, pairs: Pairs, chances: np.ndarray, is_known: np.ndarray | None, listing: Listing, missing: float
+) -> None:
     served, calibration = session.served, session.calibration
     if unlinked := int((served.known.simple().degree[np.stack(pairs.ends())] == 0).any(axis=0).sum()):
         log.warning("for %s with a node that has no links, trust the order only", counted(unlinked, "row"))
     once, num_missing = np.unique(listing.places, return_index=True)[1], calibration.expected_missing(missing)
-    once = once[~table.known.to_numpy()[once]] if "known" in table else once
+    once = once if is_known is None else once[~is_known[once]]
     share = 100 * num_missing / (num_missing + calibration.num_known)
     assumed = f"{share:.3g}% of all links, about {num_missing:,.0f}, are missing (--missing)"
     log.info(
         "The probabilities assume that %s. Then about %s of the %s listed are right.",
         f"these graphs have about {num_missing:,.0f} targets, at the run's rate" if calibration.lacks_all else assumed,
-        f"{table.probability[once].sum():,.1f}",
+        f"{chances[once].sum():,.1f}",
         counted(len(once), "distinct link"),
     )
 
@@ -155,14 +179,21 @@ def found_nodes(nodes: NodeIds, for_nodes: Any) -> np.ndarray:
 
 
 def _candidates(
-    session: Session, owners: np.ndarray | None, count: int, every_pair: bool, relations: range
+    session: Session,
+    owners: np.ndarray | None,
+    count: int,
+    every_pair: bool,
+    relations: range,
+    most_rows: int,
+    progress: Progress,
 ) -> np.ndarray:
     task, served = session.predictor.task, session.served
     space, size = task.space(served.known, with_absent=True), served.graph.num_nodes
     possible = space.count()
     rows = min(count, possible) if owners is None else min(count, size) * len(owners)
-    if rows > _MOST_ROWS:
-        raise LinkMoeError(f"that would list {rows:,} links; the limit is {_MOST_ROWS:,}")
+    if rows > most_rows:
+        more = f", or {_MOST_STREAMED:,} in a text file" * (most_rows < _MOST_STREAMED)
+        raise LinkMoeError(f"that would list {rows:,} links; the limit is {most_rows:,}{more}")
     each, is_narrowed = space.most_partners * max(len(relations), 1), len(relations) < len(served.nodes.relations)
     if owners is not None and every_pair:
         if len(owners) * each > max(_MOST_PAIRS_FOR_NODES, size):
@@ -176,7 +207,8 @@ def _candidates(
         )
     if is_narrowed and size * each <= _MOST_OF_ONE_RELATION:
         return space.keys_from(np.arange(size), relations)
-    keys = session.candidates(served.known, rows if owners is None else count * size)
+    with progress("candidates", 2) if served.known.num_links > _MOST_UNANNOUNCED else nullcontext():
+        keys = session.candidates(served.known, rows if owners is None else count * size)
     if is_narrowed:
         keys = keys[served.known.pairs_of(keys).array()[:, 2] == relations[0]]
     if len(keys) < possible:

@@ -1,13 +1,13 @@
 """A predictor at work on one graph."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
+from link_moe.device.current import computing_on
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.registry import registered_spelling
@@ -18,7 +18,7 @@ from link_moe.graph.keys import distinct_keys
 from link_moe.progress import Progress
 from link_moe.serving.calibration import Calibration, listable_links
 from link_moe.serving.lists import Listing, best_overall, best_per_node, proposals_per_node, without_pairs
-from link_moe.serving.panel import PAIRS_PER_PASS, Panel
+from link_moe.serving.panel import Panel, Result
 from link_moe.serving.predictor import Predictor, Scores
 from link_moe.tasks.negatives import NEGATIVES, Strata
 from link_moe.tasks.split import ServedGraph, require_non_links
@@ -44,13 +44,13 @@ class Session(Panel):
         return other
 
     def score(self, pairs: Pairs) -> Scores:
-        return Scores(*map(np.concatenate, zip(*map(self._scores, _passes(pairs)), strict=True)))
+        return Scores(*map(np.concatenate, zip(*self._each(self._scores, pairs), strict=True)))
 
     def logits(self, pairs: Pairs, model: str | None = None) -> np.ndarray:
         """Of the mixture, or of one expert or heuristic."""
-        return np.concatenate(
-            [self._alone(model, some) if model else self._scores(some).score for some in _passes(pairs)]
-        )
+        if model:
+            return np.concatenate([*self.in_passes(lambda rows: self._alone(model, pairs[rows]), len(pairs))])
+        return np.concatenate([*self._each(lambda some: self._scores(some).score, pairs)])
 
     def model_named(self, name: str) -> str:
         """One of the usable experts, or a heuristic."""
@@ -63,11 +63,13 @@ class Session(Panel):
 
     def passes(self, keys: np.ndarray, label: str, progress: Progress) -> Iterator[tuple[Pairs, Scores]]:
         """For the pairs with these `Graph.keys`, as many at a time as keep the memory bounded."""
-        with progress(label, math.ceil(len(keys) / PAIRS_PER_PASS)) as advance:
-            for start in range(0, len(keys), PAIRS_PER_PASS):
-                pairs = self.graph.pairs_of(keys[start : start + PAIRS_PER_PASS])
-                yield pairs, self._scores(pairs)
-                advance()
+
+        def scored(rows: slice) -> tuple[Pairs, Scores]:
+            pairs = self.graph.pairs_of(keys[rows])
+            return pairs, self._scores(pairs)
+
+        with progress(label, 1):
+            yield from self._ready().in_passes(scored, len(keys)) if len(keys) else ()
 
     @cached_property
     def usual_candidates(self) -> np.ndarray:
@@ -90,9 +92,10 @@ class Session(Panel):
         """
 
         def listed(keys: np.ndarray, scores: np.ndarray) -> Listing:
-            if owners is None:
-                return best_overall(scores, count)
-            return best_per_node(self.graph, self.graph.pairs_of(keys), scores, owners, count, targets)
+            with computing_on(self.device):
+                if owners is None:
+                    return best_overall(scores, count)
+                return best_per_node(self.graph, self.graph.pairs_of(keys), scores, owners, count, targets)
 
         held = [list(scored or (keys[:0], np.empty(0), np.empty((0, len(self.predictor.names)), np.float32)))]
         for pairs, scores in self.passes(keys, "scoring", progress):
@@ -129,6 +132,18 @@ class Session(Panel):
             is_open[:] = True
         return self.logits(pairs[is_open]), weight[is_open]
 
+    def _ready(self) -> "Session":
+        """With its thresholds, which the processes of a job would otherwise each find alone."""
+        if self.predictor.gate.reads_ranks:
+            _ = self.thresholds
+        return self
+
+    def _each(self, compute: Callable[[Pairs], Result], pairs: Pairs) -> Iterator[Result]:
+        def of_rows(rows: slice) -> Result:
+            return compute(pairs if rows.stop - rows.start == len(pairs) else pairs[rows])
+
+        return self._ready().in_passes(of_rows, len(pairs))
+
     def _scores(self, pairs: Pairs) -> Scores:
         predictor = self.predictor
         table = self._table(pairs) if predictor.gate.reads_heuristics else np.empty((len(pairs), 0))
@@ -151,7 +166,3 @@ class Session(Panel):
         if name in self.experts:
             return self.experts[name].score(pairs).numpy()
         return self.heuristics.column(name, self.graph, pairs)
-
-
-def _passes(pairs: Pairs) -> list[Pairs]:
-    return list(pairs.chunks(PAIRS_PER_PASS)) or [pairs]

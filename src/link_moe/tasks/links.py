@@ -20,13 +20,23 @@ from link_moe.kernels.rows import row_dots, unit_rows
 from link_moe.tasks.by_time import parts_by_time, without_newcomers
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace
-from link_moe.tasks.split import HeldOut, Parts, Task, before, in_one_cell, require_non_links, seen_in_training
+from link_moe.tasks.split import (
+    UNRANKED,
+    HeldOut,
+    Parts,
+    Task,
+    before,
+    in_one_cell,
+    require_non_links,
+    seen_in_training,
+)
 
 log = logging.getLogger(__name__)
 
 _TRAIN, _VALID, _TEST = range(3)
 _LEAST_POOL, _MOST_POOL = 20_000, 200_000
 _MOST_NAMES = 5
+_MOST_RANKED = {"valid": 75_000, "test": 150_000}  # more would change a figure by less than 0.2 points
 
 
 class LinkTask(Task):
@@ -89,8 +99,9 @@ class LinkTask(Task):
             valid, test = without_newcomers(name, graph, valid, test)
             known = graph.plus(Pairs.concat(valid, test))
             require_non_links(f"{name}, among the nodes that have training links", known)
-        negatives = known.keys(PairSpace(known).sample(len(valid) + len(test), rng, distinct=True))
-        cut = max(len(negatives) * len(valid) // (len(valid) + len(test)), 1)  # fewer only where non-links run out
+        wanted = [min(len(links), most) for links, most in zip((valid, test), _MOST_RANKED.values(), strict=True)]
+        negatives = known.keys(PairSpace(known).sample(sum(wanted), rng, distinct=True))
+        cut = max(len(negatives) * wanted[0] // sum(wanted), 1)  # fewer only where non-links run out
         # Sorted, as a split folder's are, so that the folder of this split trains the same models.
         for_valid, for_test = (graph.pairs_of(np.sort(keys)) for keys in np.split(negatives, [cut]))
         return Parts(name, nodes, graph, HeldOut(valid, for_valid), HeldOut(test, for_test), whole, left_out=left_out)
@@ -110,6 +121,8 @@ class LinkTask(Task):
             )
             pool = test.pool or PairSpace(known).sample(_pool_size(test, 100), rng, distinct=True)
             sets["test"] = _ranking_set("test", test.graph or graph, test, pool, available)
+        for part in list(sets) if parts.official is None else ():
+            sets |= _with_sampled_links(sets[part])
         return sets
 
     def _held_out(self, graph: Graph, links: Pairs, rng: np.random.Generator) -> HeldOut:
@@ -143,6 +156,18 @@ def _ranking_set(name: str, graph: Graph, held_out: HeldOut, pool: Pairs, num_no
     parts = {Role.POSITIVE: held_out.positives, Role.NEGATIVE: held_out.negatives, Role.POOL: pool}
     ranking_set = RankingSet.of(name, graph, parts, num_non_links)
     return replace(ranking_set, own_negatives=held_out.own_negatives, missed=held_out.missed)
+
+
+def _with_sampled_links(whole: RankingSet) -> dict[str, RankingSet]:
+    """Of a large graph, the links that are ranked and the others."""
+    count, total = _MOST_RANKED[whole.name], len(whole.rows(Role.POSITIVE))
+    if total <= count or whole.own_negatives:
+        return {}
+    log.info("the %s metrics are for %s of its %s links, drawn at random", whole.name, f"{count:,}", f"{total:,}")
+    chosen, others = map(np.sort, np.split(np.random.default_rng(0).permutation(total), [count]))
+    ranked = replace(whole.take(whole.rows_keeping(chosen)), missed=whole.missed * count // total)
+    rest = RankingSet.of(UNRANKED[whole.name], whole.graph, {Role.POSITIVE: whole.part(Role.POSITIVE)[others]})
+    return {whole.name: ranked, rest.name: replace(rest, missed=whole.missed - ranked.missed)}
 
 
 def _named(nodes: NodeIds, rows: np.ndarray) -> list[str]:

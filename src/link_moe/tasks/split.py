@@ -61,7 +61,7 @@ _LEAST_HELD_BACK, _MOST_HELD_BACK, _LARGEST_HELD_BACK_SHARE = 4, 100_000, 0.25
 # Sets that no model scores, and that only keep pairs off the lists.
 LEFT_OUT = "left_out"  # links that are in no part
 NON_LINKS = "non_links"  # pairs that the data say are no links
-UNRANKED = {"valid": "valid_unranked", "test": "test_unranked"}  # held-out triples beyond those that figures sample
+UNRANKED = {"valid": "valid_unranked", "test": "test_unranked"}  # held-out links beyond those that figures sample
 DENIED = {"valid": "valid_non_links", "test": "test_non_links"}  # the held-out ones among those, which are scored
 UNSCORED = (LEFT_OUT, NON_LINKS, *UNRANKED.values())
 

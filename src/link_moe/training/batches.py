@@ -11,8 +11,8 @@ from torch import Tensor
 
 from link_moe.graph import Graph, Pairs
 from link_moe.kernels.compiling import drawn_seed
+from link_moe.processes import ALONE, Ranks
 from link_moe.tasks.space import PairSpace
-from link_moe.training.devices import ALONE, Ranks
 
 BATCHES_PER_EPOCH = 5
 _STEPS_AT_ONCE = 256
@@ -70,10 +70,10 @@ def paired_with_negatives(
     return zip(chosen.chunks(size), negatives.chunks(size), strict=True)
 
 
-def link_folds(graph: Graph, count: int, rng: np.random.Generator) -> list[Pairs]:
-    """The links, cut at random into `count` folds, or into fewer so that none is empty."""
+def link_folds(graph: Graph, count: int, rng: np.random.Generator, most: int | None = None) -> list[Pairs]:
+    """The links, cut at random into `count` folds, or into fewer so that none is empty. Only the first `most`."""
     parts = np.array_split(rng.permutation(graph.num_links), min(count, graph.num_links))
-    return [graph.links[torch.from_numpy(rows)] for rows in parts]
+    return [graph.links[torch.from_numpy(rows)] for rows in parts[:most]]
 
 
 def time_folds(graph: Graph, count: int) -> Iterator[tuple[Graph, Pairs]]:

@@ -12,11 +12,11 @@ from link_moe.io.dataset import SideFiles
 from link_moe.io.features import features_given
 from link_moe.io.readers import read_pairs
 from link_moe.io.sources import load_split
+from link_moe.processes import Ranks
 from link_moe.tasks.dataset import ReadOptions
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import Split
 from link_moe.training.batches import Epochs, WholeSet, link_batches
-from link_moe.training.devices import Ranks
 
 
 def data_argument(flag: str) -> str:

@@ -10,6 +10,7 @@ import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from torch import Tensor, nn
 
+from link_moe.device.current import computing_on
 from link_moe.errors import LinkMoeError, one_line, unknown_name
 from link_moe.training.devices import full_precision
 
@@ -87,7 +88,7 @@ class PairScorer(nn.Module):
         if was_training := self.training:  # a switch visits every layer, which a small batch would feel
             self.eval()
         try:
-            with torch.no_grad(), full_precision():
+            with torch.no_grad(), full_precision(), computing_on(self.device):
                 yield
         finally:
             if was_training:

@@ -14,9 +14,9 @@ from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Pairs
 from link_moe.kernels.compiling import drawn_seed
+from link_moe.processes import Ranks
 from link_moe.tasks.metrics import evaluate
 from link_moe.tasks.ranking import RankingSet
-from link_moe.training.devices import Ranks
 from link_moe.training.model_names import stored_name
 from link_moe.training.scorer import CHECKPOINT_FORMAT, MONITOR, PairScorer, option_names
 

@@ -15,6 +15,7 @@ from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from link_moe.device.current import computing_on
 from link_moe.progress import Row, RowListener
 from link_moe.training.devices import CPU, Hardware
 from link_moe.training.scorer import LOSS, MONITOR
@@ -38,7 +39,7 @@ def train(
         trainer = Trainer(
             accelerator=hardware.accelerator,
             precision=hardware.precision,
-            devices=1,
+            devices=[hardware.device.index] if hardware.device.type == "cuda" else 1,
             plugins=[LightningEnvironment()],  # one process, also inside a cluster's job
             default_root_dir=os.devnull,  # under SLURM, Lightning resumes from any `hpc_ckpt` that it finds there
             max_epochs=max_epochs or model.max_epochs,
@@ -50,7 +51,7 @@ def train(
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        with signals_passed_on(trainer):
+        with signals_passed_on(trainer), computing_on(hardware.device):
             trainer.fit(model, datamodule=data)
     model.trainer = None
     return model.to(hardware.device)  # Lightning has moved it to the CPU

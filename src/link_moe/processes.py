@@ -1,0 +1,126 @@
+"""The processes that share one job, and how they deal out work."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+
+from torch import distributed
+
+from link_moe.errors import LinkMoeError
+from link_moe.progress import portions
+
+if TYPE_CHECKING:
+    from lightning import Trainer
+
+
+class LostProcessError(LinkMoeError):
+    def __init__(self, what: str = "another process of the job has ended") -> None:
+        super().__init__(f"{what}; repeat the command, and a run goes on from what it has saved")
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Ranks(NamedTuple):
+    """This process is number `own` of `size`. All of them must call the methods that exchange values, in one order."""
+
+    own: int = 0
+    size: int = 1
+
+    @classmethod
+    def of(cls, trainer: "Trainer | None") -> "Ranks":
+        return cls() if trainer is None else cls(trainer.global_rank, trainer.world_size)
+
+    def rows(self, length: int) -> slice:
+        """This rank's share. With fewer rows than ranks some are used twice, since a step needs one."""
+        return slice(self.own % max(length, 1), None, self.size)
+
+    def gathered(self, value: Item) -> list[Item]:
+        """Each rank's value, in their order."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            _exchange(distributed.all_gather_object, values, value)
+        return values
+
+    def mapped(self, compute: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """`compute` of every item, on every rank, though each item is computed by one."""
+        with working_with(ALONE if self.size > 1 else job()):  # no other rank would join in
+            own = [compute(item) for item in items[self.own :: self.size]]
+        shares = self.gathered(own)
+        return [shares[place % self.size][place // self.size] for place in range(len(items))]
+
+    def of_first(self, value: Item) -> Item:
+        """Rank 0's."""
+        values = [value if self.own == 0 else None]
+        if self.size > 1:
+            _exchange(distributed.broadcast_object_list, values)
+        return cast(Item, values[0])
+
+    def each(self, compute: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """As `mapped`, but a rank holds only one round of results."""
+        for start in portions(range(0, len(items), self.size)):
+            yield from self.mapped(compute, items[start : start + self.size])
+
+    def cut(self, length: int, most: int) -> list[slice]:
+        """Even pieces of at most `most` rows, and as many for each rank as far as the rows go. There is always one."""
+        count = max(min(self.size * -(-length // (most * self.size)), length), 1)
+        return [slice(*bounds) for bounds in pairwise(piece * length // count for piece in range(count + 1))]
+
+    def led(self, work: Callable[[Callable[..., Any]], Result], shared: Callable[..., Any]) -> Result:
+        """Rank 0 does `work(shared)`, and all join it whenever it calls `shared`. All get its result."""
+
+        def together(*arguments: Any) -> Any:
+            self.of_first(("join", arguments))
+            return shared(*arguments)
+
+        if self.own == 0:
+            self.of_first(("result", result := work(together)))
+            return result
+        message: tuple[str, Any]
+        while (message := self.of_first(("", None)))[0] == "join":
+            shared(*message[1])
+        return message[1]
+
+    def in_step(self, batches: Iterable[Item]) -> Iterator[Item]:
+        """Ends when any rank has no batch left, or the others would wait for its gradients forever."""
+        for batch in batches:
+            if not all(self.gathered(True)):
+                return
+            yield batch
+        self.gathered(False)
+
+    def require_same(self, digest: Callable[[], str]) -> None:
+        digests = self.gathered(digest()) if self.size > 1 else []
+        for rank, found in enumerate(digests):
+            if found != digests[0]:
+                raise LinkMoeError(f"rank {rank} read other data than rank 0; give every machine the same files")
+
+
+ALONE = Ranks()
+_job: ContextVar[Ranks] = ContextVar("job", default=ALONE)
+
+
+def job() -> Ranks:
+    """The processes of a `run`, `score` or `recommend` that have all come to this line."""
+    return _job.get()
+
+
+@contextmanager
+def working_with(ranks: Ranks) -> Iterator[None]:
+    token = _job.set(ranks)
+    try:
+        yield
+    finally:
+        _job.reset(token)
+
+
+def _exchange(collective: Callable[..., Any], *arguments: Any) -> None:
+    try:
+        collective(*arguments)
+    except RuntimeError as error:
+        if "gloo" not in str(error):  # which names its own source file in each of its errors
+            raise
+        raise LostProcessError from error
