@@ -79,8 +79,8 @@ class Ranks(NamedTuple):
         if self.own == 0:
             self.of_first(("result", result := work(together)))
             return result
-        message: tuple[str, Any]
-        while (message := self.of_first(("", None)))[0] == "join":
+        nothing: tuple[str, Any] = ("", None)
+        while (message := self.of_first(nothing))[0] == "join":
             shared(*message[1])
         return message[1]
 

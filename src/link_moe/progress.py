@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 # `with progress(label, most_steps) as advance:` shows one stage.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+SLOW_ABOVE = 50_000  # with more links, the preparations take long enough to be stages of their own
 Row = dict[str, float]  # of a training curve
 RowListener = Callable[[Row], None]
 

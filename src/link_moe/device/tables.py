@@ -26,9 +26,9 @@ class Links(NamedTuple):
     @classmethod
     def of(cls, device: Device, rows: Any) -> "Links":
         """From a SciPy matrix, or from `indptr` and `indices`."""
-        return cls(
-            device, *map(device.kept, rows if isinstance(rows, tuple) else (rows.indptr, rows.indices, rows.data))
-        )
+        if isinstance(rows, tuple):
+            return cls(device, device.kept(rows[0]), device.kept(rows[1]))
+        return cls(device, device.kept(rows.indptr), device.kept(rows.indices), device.kept(rows.data))
 
     @property
     def degree(self) -> Tensor:

@@ -21,7 +21,7 @@ from link_moe.tasks.triple_negatives import drawn_by_importance
 from link_moe.training.batches import TrainingBatch, link_batches
 
 _LOOP_COST = 10.0
-_RUNS_PER_BATCH, _UNIFORM, _LEVELLED = 16, 0.3, 256
+_RUNS_PER_BATCH, _UNIFORM, _LEVELLED = 64, 0.3, 256
 _VALUES_PER_STEP = 2**20  # a larger table joins the mean only every few steps
 _RECENCY = 3  # step n weighs about n to this power in the mean of the tables
 
@@ -39,10 +39,12 @@ class ComplEx(TypedExpert):
 
     Args:
         rank: The complex numbers in a vector.
-        penalty: The weight of N3.
-        relation_weight: Of the cross-entropy of r, where those of h and t have a half each.
+        penalty: The weight of N3; by default 0.025 to 0.1, and more the fewer triples an entity has.
+        relation_weight: Of the cross-entropy of r, where those of h and t have a half each. By default 1.5, and
+            down to 0.05 where a few relations say little about an entity.
         passes: Over the triples in an epoch.
         rivals: Of more entities than this, each step draws so many to stand for them all.
+        batch_size: Triples in a step; by default 256 to 1,024, by their number.
     """
 
     needs_edge_types = True
@@ -54,8 +56,8 @@ class ComplEx(TypedExpert):
     def __init__(
         self,
         rank: int = 200,
-        penalty: float = 0.025,
-        relation_weight: float = 1.5,
+        penalty: float | None = None,
+        relation_weight: float | None = None,
         passes: int = 12,
         rivals: int = 512,
         lr: float = 0.2,
@@ -65,14 +67,17 @@ class ComplEx(TypedExpert):
     ) -> None:
         super().__init__(rivals=rivals, lr=lr, max_epochs=max_epochs, batch_size=batch_size, **kwargs)
         require_positive(rank=rank, passes=passes)
-        require_not_negative(penalty=penalty, relation_weight=relation_weight)
+        require_not_negative(penalty=penalty or 0, relation_weight=relation_weight or 0)
         self.rank = rank
-        self.penalty = penalty
-        self.relation_weight = relation_weight
+        self._given = penalty, relation_weight
         self.passes = passes
 
     def build(self, shape: GraphShape) -> None:
-        self.sizes = [shape.num_nodes, shape.num_relations]
+        self.sizes, (penalty, relation_weight) = [shape.num_nodes, shape.num_relations], self._given
+        usual = by_size(shape.num_links / shape.num_nodes, {3: 0.1, 10: 0.05, 20: 0.05, 35: 0.025})
+        self.penalty = usual if penalty is None else penalty
+        usual = by_size(shape.num_relations, {12: 0.05, 24: 1.5})
+        self.relation_weight = usual if relation_weight is None else relation_weight
         self.table = nn.Parameter(1e-3 * torch.randn(sum(self.sizes), 2 * self.rank))
         self.bias = nn.Parameter(torch.zeros(()))
         self.register_buffer("mean_table", self.table.detach().clone())
@@ -80,6 +85,9 @@ class ComplEx(TypedExpert):
 
     def pretrain(self, graph: Graph) -> None:
         self.loop_costs[graph.links[graph.links.source == graph.links.target].relation] = 0
+
+    def seconds_needed(self, graph: Graph) -> float:
+        return self.max_epochs * self.passes * graph.num_links * (2e-5 + 4e-7 * self.rank)
 
     def encode(self, graph: Graph) -> Any:
         """The entities' vectors and the relations'."""
@@ -119,9 +127,8 @@ class ComplEx(TypedExpert):
             + self.penalty * sum(_Cubes.apply(each) for each in (head, tail, kind)) / len(links)
         )
         with torch.no_grad():  # only b learns the level
-            levels = triple_product(
-                *self.table.split(self.sizes), Pairs.concat(links[:_LEVELLED], batch.negatives[:_LEVELLED])
-            )
+            entities, relations = self.table.split(self.sizes)
+            levels = triple_product(entities, relations, Pairs.concat(links[:_LEVELLED], batch.negatives[:_LEVELLED]))
         return self.logged(loss, *(levels + self.bias).chunk(2))
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
@@ -168,6 +175,6 @@ class _Cubes(torch.autograd.Function):
         return (squares * moduli).sum()
 
     @staticmethod
-    def backward(context: Any, given: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, given: Tensor) -> Tensor:
         numbers, moduli = context.saved_tensors
         return (numbers * (3 * given * moduli)[..., None]).flatten(1)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from link_moe.device.current import placed
 from link_moe.graph import Graph, GraphShape, Pairs
-from link_moe.heuristics.blocks import Columns, Describe, Description, RankerBlock, by_size
+from link_moe.heuristics.blocks import HUGE, LARGE, Columns, Describe, Description, RankerBlock, by_size
 from link_moe.kernels.neighbours import directed_neighbour_counts, neighbour_counts
 from link_moe.kernels.rows import kept_rows, sparse_dense_dots
 from link_moe.kernels.votes import VOTES, votes
@@ -49,7 +49,8 @@ class Resemblance(RankerBlock):
         hubs = by_size(
             shape.num_links, {5000: _USUAL_HUBS // 2, 20_000: _USUAL_HUBS, 300_000: _USUAL_HUBS, 900_000: most_hubs}
         )
-        return cls(round(hubs), round(by_size(shape.num_links, {300_000: 50_000, 900_000: 6000})))
+        busiest = by_size(shape.num_links, {300_000: 50_000, 900_000: 6000})
+        return cls(round(hubs), round(busiest * by_size(shape.num_nodes, {LARGE: 1, HUGE: 0.1})))
 
     def describer(self, graph: Graph, fitted: Any = None) -> Describe:
         graph = graph.simple()

@@ -17,6 +17,7 @@ from link_moe.kernels.compiling import (
     Ends,
     Rows,
     checked_ends,
+    for_each_worker,
     in_parallel,
     inner_kernel,
     kernel,
@@ -281,16 +282,18 @@ def three_step_walks(graph: Graph, pairs: Pairs) -> np.ndarray:
     links, (low, high), counts = undirected(graph), ends_by_degree(graph, pairs), np.empty((len(pairs), 2))
     if device := device_for(len(pairs)):
         return device.run(on_device.three_steps, links.ahead, links.damping, high, low)
-    in_parallel(_count_three, len(pairs), links.ahead, links.damping, Groups.of(high, low, graph.num_nodes), counts)
+    tables = for_each_worker(np.zeros(2 * graph.num_nodes), len(pairs)).reshape(-1, graph.num_nodes, 2)
+    groups = Groups.of(high, low, graph.num_nodes)
+    in_parallel(_count_three, len(pairs), links.ahead, links.damping, tables, groups, counts)
     return counts
 
 
 @kernel
 def _count_three(
-    worker: int, workers: int, links: Rows, damping: np.ndarray, groups: Groups, counts: np.ndarray
+    worker: int, workers: int, links: Rows, damping: np.ndarray, tables: np.ndarray, groups: Groups, counts: np.ndarray
 ) -> None:
     """Walk two steps from each anchor once, then one step from the other end of each of its pairs."""
-    (indptr, indices), other, arrivals = links, groups.other, np.zeros((len(damping), 2))
+    (indptr, indices), other, arrivals = links, groups.other, tables[worker]
     for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         firsts = indices[indptr[anchor] : indptr[anchor + 1]]

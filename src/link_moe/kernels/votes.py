@@ -5,7 +5,7 @@ import numpy as np
 from link_moe.device import votes as on_device
 from link_moe.device.current import device_for
 from link_moe.graph import Graph, Pairs
-from link_moe.kernels.compiling import Rows, checked_ends, in_parallel, kernel
+from link_moe.kernels.compiling import Rows, checked_ends, for_each_worker, in_parallel, kernel, prefetch_rows
 from link_moe.kernels.neighbours import Groups, group_at, undirected
 
 VOTES = (
@@ -29,22 +29,31 @@ def votes(graph: Graph, pairs: Pairs, busiest: int | None = None) -> np.ndarray:
     if device := device_for(len(pairs)):
         return device.run(on_device.votes, links.ahead, *ends, busiest, _MOST_SHARED, _LONGEST_ROW)
     groups, found = Groups.of(*ends, graph.num_nodes), np.empty((len(pairs), len(VOTES)), np.float32)
-    in_parallel(_vote, len(pairs), links.ahead, links.degree.astype(np.float32), busiest, groups, found)
+    tables = for_each_worker(np.zeros(4 * graph.num_nodes, np.float32), len(pairs)).reshape(-1, graph.num_nodes, 4)
+    in_parallel(_vote, len(pairs), links.ahead, links.degree.astype(np.float32), busiest, tables, groups, found)
     return found
 
 
 @kernel
 def _vote(
-    worker: int, workers: int, links: Rows, degree: np.ndarray, busiest: int, groups: Groups, found: np.ndarray
+    worker: int,
+    workers: int,
+    links: Rows,
+    degree: np.ndarray,
+    busiest: int,
+    tables: np.ndarray,
+    groups: Groups,
+    found: np.ndarray,
 ) -> None:
     (indptr, indices), other = links, groups.other
     num_nodes = len(indptr) - 1
-    table = np.zeros((num_nodes, 4), np.float32)  # c, RA / d, J, and whether it is a neighbour
+    table = tables[worker]  # c, RA / d, J, and whether it is a neighbour
     reached, shared = np.empty(num_nodes + 1, np.uint32), np.empty(num_nodes, np.uint32)
     shared_in = np.full(num_nodes, -1)
     for turn in range(worker, len(groups.anchors), workers):
         anchor, group = group_at(groups, turn)
         count = 0
+        prefetch_rows(indptr, indices, indices[indptr[anchor] : indptr[anchor + 1]])
         for middle in indices[indptr[anchor] : indptr[anchor + 1]]:
             table[middle, 3], share = 1, np.float32(1) / degree[middle]
             if degree[middle] > busiest:

@@ -22,7 +22,7 @@ from link_moe.experts.registry import expert_class, package_of, scoring_class
 from link_moe.gate.base import Gate
 from link_moe.gate.sole import SoleGate
 from link_moe.processes import job
-from link_moe.progress import Progress, RowListener
+from link_moe.progress import SLOW_ABOVE, Progress, RowListener
 from link_moe.run.checkpoints import read_checkpoints, require_same_options
 from link_moe.run.folder import Run
 from link_moe.run.plan import Plan, requested_experts
@@ -182,10 +182,12 @@ class Models:
         from link_moe.training.trainer import Curves, train
 
         start, seed = time.perf_counter(), derived_seed(self.plan.seed, name)
+        # With one epoch there is none to choose, and on a large graph the curve's one point would cost much.
+        validate = name == GATE or options.get("max_epochs") != 1 or data.split.graph.num_links <= SLOW_ABOVE
         while True:
             curves, make = Curves(self._listener_for(name)), partial(model_class, **options)
             try:
-                model = train(make, data, seed, advance, callbacks=[curves], hardware=self.hardware)
+                model = train(make, data, seed, advance, validate, callbacks=[curves], hardware=self.hardware)
                 break
             except torch.OutOfMemoryError as error:
                 options = options | {"batch_size": _halved(name, options, error)}

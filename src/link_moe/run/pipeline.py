@@ -27,7 +27,7 @@ from link_moe.gate.ranks import MOST_RANKED_NODES
 from link_moe.graph import Pairs
 from link_moe.heuristics.blocks import record_of
 from link_moe.processes import job
-from link_moe.progress import Progress
+from link_moe.progress import SLOW_ABOVE, Progress
 from link_moe.run.folder import Run
 from link_moe.run.list_inputs import ListInputs
 from link_moe.run.models import Models, Watcher, checked
@@ -89,7 +89,8 @@ def _train(split: Split, models: Models, progress: Progress, watcher: Watcher | 
         )
     for checkpoint in models.checkpoints.values():
         checkpoint.require_data(split.training_digest, split.name)
-    split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
+    with progress("negatives", 1) if graph.num_links > SLOW_ABOVE else nullcontext():
+        split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
     if plan.gate_links == "train":
         learned = task.held_back(split, plan.seed)
         own = learned.sets | {"gate": gate_negatives(learned, plan.seed)}

@@ -17,7 +17,7 @@ from link_moe.graph.nodes import NodeIds
 from link_moe.io.cells import as_text
 from link_moe.io.output import scored_columns
 from link_moe.processes import job
-from link_moe.progress import Progress
+from link_moe.progress import SLOW_ABOVE, Progress
 from link_moe.serving.lists import Listing, best_overall, without_pairs
 from link_moe.serving.narrowing import excluded, keys_between, known_keys, scored_when_hidden, shortlist
 from link_moe.serving.session import Session
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
 _MOST_SEARCHED = 100_000
 _MOST_ROWS, _MOST_STREAMED, _MOST_OF_ONE_RELATION = 10_000_000, 50_000_000, 500_000
-_ROWS_AT_ONCE, _MOST_UNANNOUNCED = 2**18, 50_000  # rows of a list, and links of a graph
+_ROWS_AT_ONCE = 2**18
 _MOST_PAIRS_FOR_NODES, _MOST_PAIRS_IN_GRAPHS = 20_000_000, 100_000_000
 _MOST_EXPERTS, _LEAST_WEIGHT = 3, 0.1
 
@@ -207,7 +207,7 @@ def _candidates(
         )
     if is_narrowed and size * each <= _MOST_OF_ONE_RELATION:
         return space.keys_from(np.arange(size), relations)
-    with progress("candidates", 2) if served.known.num_links > _MOST_UNANNOUNCED else nullcontext():
+    with progress("candidates", 1) if served.known.num_links > SLOW_ABOVE else nullcontext():
         keys = session.candidates(served.known, rows if owners is None else count * size)
     if is_narrowed:
         keys = keys[served.known.pairs_of(keys).array()[:, 2] == relations[0]]
