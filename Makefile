@@ -13,7 +13,7 @@ INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python $(TORCH_SOURCE)
 PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: demo test test-slow test-all test-gpu bench pretrain lint docs install
+.PHONY: demo test test-slow test-all test-gpu bench-gpu bench pretrain lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/link-moe run "$(DATA)"
@@ -28,6 +28,8 @@ test-all: test test-slow
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
+
+bench-gpu: $(INSTALLED)
 	$(BIN)/python benchmarks/gpu.py
 
 bench: $(INSTALLED)-bench

@@ -1,4 +1,4 @@
-"""The default run on a GPU, beside the same run on two CPU threads. Run it on an idle machine.
+"""Pair features and the default run on a GPU, beside the same on two CPU threads. Run it on an idle machine.
 
     python benchmarks/gpu.py [DATA] [TRIALS]
 
@@ -16,6 +16,14 @@ from pathlib import Path
 from statistics import median
 
 import torch
+
+from link_moe.device.current import Device, computing_on
+from link_moe.experts.ranker_methods import LinkMethod
+from link_moe.heuristics.candidates import near_pairs
+from link_moe.heuristics.pair_features import PairFeatures
+from link_moe.heuristics.scores import LinkHeuristics
+from link_moe.io.sources import load_split
+from link_moe.serving.panel import PAIRS_PER_PASS
 
 GOAL = 20
 TWO_THREADS = {"OMP_NUM_THREADS": "2", "NUMBA_NUM_THREADS": "2"}
@@ -46,11 +54,32 @@ def compare(data: str, trials: int, accelerator: str) -> None:
     print(f"{data}: {median(ratios):.1f} times as fast as two CPU threads; the goal is {GOAL}")
 
 
-def main(data: str = "ogbl-ddi", trials: str = "3") -> None:
+def compare_pair_features(data: str, where: str) -> None:
+    """Those of `ranker` and of the gate, for the candidates of a list. The second of two trials counts."""
+    graph, seconds = load_split(data).graph, {}
+    keys = near_pairs(graph).keys[:PAIRS_PER_PASS]
+    torch.set_num_threads(2)
+    for name, device in {"2 threads": torch.device("cpu"), where: Device(torch.device(where))}.items():
+        with computing_on(torch.device("cuda", 0) if name == "cuda" else device):
+            tables = (
+                PairFeatures(LinkMethod.blocks_for(graph.shape)).prepare(graph),
+                LinkHeuristics.for_graph(graph).prepare(graph),
+            )
+            for pairs in (graph.pairs_of(keys[1::7]), graph.pairs_of(keys)):
+                start = time.monotonic()
+                for table in tables:
+                    table(pairs)
+                seconds[name] = time.monotonic() - start
+    shown = ", ".join(f"{name} {each:.2f} s" for name, each in seconds.items())
+    print(f"pair features of {len(keys):,} pairs: {shown}; {seconds['2 threads'] / seconds[where]:.2f} times as fast")
+
+
+def main(data: str = "ogbl-ddi", trials: str = "1") -> None:
     if not torch.cuda.is_available():
         print(f"skipped: needs a CUDA device, and torch {torch.__version__} finds none")
         return
     print(f"{torch.cuda.get_device_name()} with {torch.get_num_threads()} CPU threads, torch {torch.__version__}")
+    compare_pair_features(data, "cuda")
     compare(data, int(trials), "cuda")
 
 

@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(?:\$ )?(?:link-moe|torchrun .* -m link_moe) (.*)", re.MULTILINE)
 ONLY_PARSED = re.compile(
-    r"cuda|configs/trainer|--trainer\.devices|[wW]andb"  # a GPU, several processes or a server
+    r"cuda|configs/trainer|--(trainer\.)?devices|[wW]andb"  # a GPU, several processes or a server
     r"|^benchmark |cora|citeseer|pubmed|chameleon|squirrel|coauthor_cs|ogbl-|fb237"  # a real benchmark
     r"|^serve |--text-model|--graph-id|runs/molecules"  # these have tests of their own, and take long
     r"|runs/demo"  # the run of `make demo`

@@ -40,6 +40,6 @@ def test_the_peers_do_the_same_work():
 
 
 def test_the_large_jobs_are_judged_in_the_right_direction():
-    results = {"tenth": {"minutes": 1, "GB": 1}, "collab": {"minutes": 14, "GB": 2}, "ddi": {"test Hits@20": 60}}
+    results = {"1m": {"minutes": 1, "GB": 1}, "10m": {"minutes": 14, "GB": 2}, "ddi": {"test hits@20": 95}}
     verdicts = [row[-1] for row in scale.rows(results)]
-    assert verdicts == ["", "", "must met", "goal met", "MISSED", "goal met", "must met"]
+    assert verdicts == ["", "", "", "", "MISSED", "must met", "goal met"]

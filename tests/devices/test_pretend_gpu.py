@@ -117,8 +117,9 @@ def test_a_gpu_is_used_when_there_is_one_and_in_the_precision_that_it_has(monkey
 
 def test_an_expert_trains_again_in_smaller_batches_where_memory_runs_out(split_folder, monkeypatch, caplog):
     kind = expert_class("mlp")
+    step = kind.training_step
 
-    def within_room(self, batch, step=kind.training_step):
+    def within_room(self, batch):
         if len(batch.positives) > 40:
             raise torch.OutOfMemoryError
         return step(self, batch)

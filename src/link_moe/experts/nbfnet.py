@@ -14,6 +14,7 @@ from link_moe.graph import Graph, GraphShape, Pairs
 from link_moe.kernels.frontiers import background_layer, costs, plan
 from link_moe.nn.bellman_ford import BellmanFordStep, LocalPaths, RelationalPaths, mean_sizes, oriented
 from link_moe.nn.layers import in_pieces, mlp, rows_of
+from link_moe.training.batches import links_per_epoch
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class NBFNet(TypedExpert):
     """
 
     supports_unseen_nodes = True
+    stand_ins = ("paths", "ranker")
     pairs_per_decode = 2**20  # so that all the pairs of a source meet
     depth: Tensor
 
@@ -94,6 +96,12 @@ class NBFNet(TypedExpert):
             depth = int(self.depth)
         if depth < self.num_layers:
             log.info("NBFNet takes %d steps, not %d, to stay within rows_per_link", depth, self.num_layers)
+
+    def seconds_needed(self, graph: Graph) -> float:
+        if not graph.num_relations:
+            return super().seconds_needed(graph)
+        steps = self.max_epochs * min(graph.num_links, links_per_epoch(graph)) / (self.batch_size or 64)
+        return steps * (0.05 + 1e-5 * graph.num_nodes + 6e-7 * graph.num_links)
 
     def encode(self, graph: Graph) -> Any:
         """The nodes' scales, and their states before and after each step when there is no source."""

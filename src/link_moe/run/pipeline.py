@@ -98,9 +98,18 @@ def _train(split: Split, models: Models, progress: Progress, watcher: Watcher | 
     is_default = not by_name and not PRESETS[plan.preset]
     # To give an expert options is to ask for it.
     asked = [*models.checkpoints, *plan.options]
-    optional = [name for name in names if is_default and name in task.optional_experts and name not in asked]
+    optional = [name for name in names if is_default and name in task.optional_for(graph) and name not in asked]
     experts = {name: scoring_class(name)(**options[name]) for name in names}
-    selection = Selection(experts, learned.graph, plan.budget, is_default, optional, asked, models.checkpoints)
+    selection = Selection(
+        experts,
+        learned.graph,
+        plan.budget,
+        is_default,
+        optional,
+        asked,
+        models.checkpoints,
+        models.hardware.accelerator,
+    )
     options = {name: options[name] for name in [*sorted(selection.order), GATE]}
     if watcher is not None:
         models.report_to(watcher, split, learned, options, optional)

@@ -16,11 +16,12 @@ log = logging.getLogger(__name__)
 
 # Without a budget: the time for the other experts, as a share of that for those which always train, and its limit.
 _SPARE, _MOST_SPARE_SECONDS = 0.4, 150
+_GPU_SPEED = 20  # over two cores, in training an optional expert; assumed, and not measured
 _NEAR_ENOUGH, _NEAR_ENOUGH_IN_BUDGET = 0.97, 0.5
 
 
 class Selection:
-    """Times are estimated from the graph's sizes and never measured, so that a run makes the same choice anywhere.
+    """Times are estimated from the graph's sizes and never measured, so that a run's choice is repeatable.
 
     Attributes:
         order: the experts to consider, with those that need no trainer first and the `optional` ones last.
@@ -36,6 +37,7 @@ class Selection:
         optional: Collection[str],
         asked: Collection[str],
         trained: Collection[str],
+        accelerator: str = "cpu",
     ) -> None:
         """The `experts` stand in the order of their claim to the time, but those that the user `asked` for come first.
 
@@ -43,6 +45,8 @@ class Selection:
         """
         self._experts, self.optional, self._has_budget = experts, optional, minutes is not None
         self._seconds = {name: 0 if name in trained else each.seconds_needed(graph) for name, each in experts.items()}
+        if accelerator != "cpu":
+            self._seconds |= {name: self._seconds[name] / _GPU_SPEED for name in optional}
         self.skipped: dict[str, str] = {}
         self._merits: dict[str, float] = {}
         claims = sorted((name for name in experts if name not in optional), key=lambda name: name not in asked)

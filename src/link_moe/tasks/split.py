@@ -232,6 +232,9 @@ class Task(ABC):
         """Those of the preset `fast`."""
         return (*self.default_experts, *self.optional_experts)
 
+    def optional_for(self, graph: Graph) -> tuple[str, ...]:
+        return self.optional_experts
+
     def sizes(self, split: Split) -> str:
         return split.sizes
 

@@ -23,7 +23,7 @@ from link_moe.tasks.triple_negatives import NegativeSample, corruptions
 log = logging.getLogger(__name__)
 
 _MOST_LISTED, _MOST_FOR_VALIDATION, _MOST_FOR_TESTING = 100_000_000, 4_000_000, 20_000_000
-_LISTED_AT_ONCE = 2**21
+_LISTED_AT_ONCE, _MOST_FOR_NBFNET = 2**21, 30_000
 
 
 class TripleTask(Task):
@@ -37,6 +37,10 @@ class TripleTask(Task):
 
     def split(self, parts: Parts, seed: int) -> Split:
         return super().split(replace(parts, negatives="filtered"), seed)
+
+    def optional_for(self, graph: Graph) -> tuple[str, ...]:
+        """Each step of NBFNet passes over the whole graph."""
+        return ("nbfnet",) if graph.num_links > _MOST_FOR_NBFNET else ()
 
     def describe(self, graph: Graph) -> str:
         return counted(graph.num_relations, "relation")
