@@ -189,6 +189,20 @@ def test_complex_has_three_cross_entropies_and_n3():
     torch.testing.assert_close(logits(expert.eval(), GRAPH, EVERY), expected.flatten())
 
 
+def test_complex_proposes_each_questions_best_answer_among_those_that_have_the_relation():
+    expert = built(ComplEx(rank=4), GRAPH).eval()
+    scores = complex_scores(*expert.mean_table.normal_().split([N, R]))
+    known = GRAPH.links.array()
+    scores[*known.T] = -torch.inf
+    expected = set()
+    for h, t, r in known.tolist():
+        heads, tails = (np.unique(known[known[:, 2] == r, end]) for end in (0, 1))
+        expected |= {(h, tails[scores[h, tails, r].argmax()], r), (heads[scores[heads, t, r].argmax()], t, r)}
+    found = set(map(tuple, expert.propose(expert.encode(GRAPH), GRAPH, 1).array().tolist()))
+    assert found <= expected
+    assert len(found) >= min(len(expected), N)
+
+
 def test_complex_lets_drawn_entities_stand_for_all():
     expert = built(ComplEx(rank=4), GRAPH)
     exact = complex_loss(expert).item()

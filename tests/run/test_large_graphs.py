@@ -90,10 +90,12 @@ def test_a_loop_within_a_loop_divides_its_share():
 
 def test_the_time_left_follows_the_pace_so_far():
     now = [0.0]
-    stage = Stage(4, lambda: now[0])
+    stage = Stage(5, lambda: now[0])
+    now[0] = 1000
+    stage.advance()
     assert str(stage) == ""
-    now[0] = 60
+    now[0] = 1060
     stage.advance()
     assert str(stage) == "about 3 min left"
-    now[0] = 200
+    now[0] = 1200
     assert str(stage) == "about 40 s left"

@@ -86,7 +86,7 @@ def study_of(run: Studied) -> Study:
         return replace(predictor, left_out=set(predictor.names) - set(allowed))
 
     scores = using(experts).combine(held_out.graph, inputs, run.logits(GATE, part) if part == "valid" else None)
-    rows, places = np.unique(_stand_ins(held_out, scores.score), return_inverse=True)
+    rows, places = _stand_ins(held_out, scores.score)
 
     def mixed(allowed: list[str]) -> np.ndarray:
         return using(allowed).combine(held_out.graph, inputs.take(rows)).score[places]
@@ -101,9 +101,11 @@ def study_of(run: Studied) -> Study:
     return Study(held_out, experts, heuristics, by_model, columns, weights, mixed, costs, run.metrics)
 
 
-def _stand_ins(held_out: RankingSet, scores: np.ndarray) -> np.ndarray:
-    """For each row, the one that is scored in its place. The best of the pool stand for themselves."""
-    found, pool = np.arange(len(scores)), held_out.rows(Role.POOL)
+def _stand_ins(held_out: RankingSet, scores: np.ndarray) -> tuple[np.ndarray | slice, np.ndarray | slice]:
+    """The rows that are scored, and each row's place among those. The best of the pool stand for themselves."""
+    if len(pool := held_out.rows(Role.POOL)) <= _WHOLE_POOL:
+        return slice(None), slice(None)
+    found = np.arange(len(scores))
     far = pool[np.argsort(-scores[pool], kind="stable")[_WHOLE_POOL:]]
     found[far] = far[::_STRIDE].repeat(_STRIDE)[: len(far)]
-    return found
+    return np.unique(found, return_inverse=True)

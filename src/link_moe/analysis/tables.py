@@ -3,6 +3,7 @@
 Each is measured on the test links, or on the validation links of a run without any. Metrics are fractions.
 """
 
+from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -78,12 +79,14 @@ def heuristic_pairs(run: Studied, k: int | None = None) -> pd.DataFrame:
     k, heuristics = study.chosen_k(k), _heuristics(study)
     ranked = study.ranking_set.role != Role.POOL
     # The exponential is the heuristic plus a constant, which the scaling removes. For `sp` it is 1 / distance.
-    scaled = {
-        name: _scaled(values if name == COSINE else np.exp(values), ranked) for name, values in heuristics.items()
-    }
+
+    @lru_cache(2)  # a knowledge graph's columns are too long to hold them all
+    def scaled(name: str) -> np.ndarray:
+        return _scaled(heuristics[name] if name == COSINE else np.exp(heuristics[name]), ranked)
+
     table = pd.DataFrame(np.nan, pd.Index(heuristics, name="heuristic"), list(heuristics))
     for first, second in combinations_with_replacement(heuristics, 2):
-        scores = heuristics[first] if first == second else _rounded(scaled[first] + scaled[second])
+        scores = heuristics[first] if first == second else _rounded(scaled(first) + scaled(second))
         table.loc[first, second] = table.loc[second, first] = study.with_missed(study.hits(scores, k)).mean()
     return table
 

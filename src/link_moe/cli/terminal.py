@@ -27,16 +27,19 @@ def printable(text: str) -> str:
 
 
 class Stage:
-    """How far one stage has come. The time left assumes that the rest goes as fast as what is done."""
+    """How far one stage has come. The time left goes by the pace since its first news, before which it prepares."""
 
     def __init__(self, most_steps: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.most_steps, self.clock, self.start = max(most_steps, 1), clock, clock()
         self.steps, self.share, self._due = 0, 0.0, self.start
+        self._first: tuple[float, float] | None = None
 
     def reach(self, within_step: float) -> None:
         """A step is never done before it says so, and the share never falls."""
         if (share := min((self.steps + 0.9 * within_step) / self.most_steps, 1)) > self.share:
-            self.share, self._due = share, self.start + (self.clock() - self.start) / share
+            now, self.share = self.clock(), share
+            then, done = self._first = self._first or (now, share)
+            self._due = now + (now - then) * (1 - share) / (share - done) if share > done else now
 
     def advance(self) -> None:
         self.steps += 1

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from link_moe.errors import require_not_negative, require_positive
@@ -16,12 +18,14 @@ from link_moe.heuristics.paths import roles_of
 from link_moe.kernels.compiling import drawn_seed
 from link_moe.nn.layers import rows_of
 from link_moe.nn.relational import as_complex, as_real, triple_product
+from link_moe.progress import portions
 from link_moe.tasks.space import PairSpace
 from link_moe.tasks.triple_negatives import drawn_by_importance
 from link_moe.training.batches import TrainingBatch, link_batches
 
 _LOOP_COST = 10.0
 _RUNS_PER_BATCH, _UNIFORM, _LEVELLED = 64, 0.3, 256
+_MOST_SEARCHED, _SCORES_AT_ONCE = 2**26, 2**22  # triples of one relation
 _VALUES_PER_STEP = 2**20  # a larger table joins the mean only every few steps
 _RECENCY = 3  # step n weighs about n to this power in the mean of the tables
 
@@ -97,10 +101,34 @@ class ComplEx(TypedExpert):
         loops = (pairs.source == pairs.target) * self.loop_costs[pairs.relation]
         return triple_product(*state, pairs) + self.bias - loops
 
+    def propose(self, state: tuple[Tensor, Tensor], graph: Graph, count: int) -> Pairs:
+        """Between entities that have the relation already. One with more such links is taken to lack more."""
+        (entities, relations), known, found = state, graph.links.array(), []
+        for relation, end in portions(list(product(np.unique(known[:, 2]).tolist(), (0, 1)))):
+            own = known[known[:, 2] == relation]
+            askers, answers = own[:, 1 - end], own[:, end]
+            links = sparse.csr_array((np.ones(len(own)), (askers, answers)), (len(entities), len(entities)))
+            askers, answers = (np.unique(each) for each in (askers, answers))
+            answers = answers[
+                np.argsort(-links.sum(axis=0)[answers], kind="stable")[: _MOST_SEARCHED // len(askers) + 1]
+            ]
+            turn, others = as_complex(relations[relation]), rows_of(entities, answers)
+            for some in np.array_split(askers, len(askers) * len(answers) // _SCORES_AT_ONCE + 1):
+                queries = as_real(as_complex(rows_of(entities, some)) * (turn if end else turn.conj()))
+                is_link = links[some][:, answers]
+                chances = (queries @ others.T).softmax(dim=1).cpu().mul_(torch.from_numpy(is_link.sum(axis=1))[:, None])
+                chances.numpy()[is_link.nonzero()] = 0
+                chance, place = chances.topk(min(count, len(answers)))
+                ends = [answers[place.numpy()].ravel(), some.repeat(place.shape[1])][:: -1 if end else 1]
+                found.append((chance.numpy().ravel(), np.column_stack([*ends, np.full(place.numel(), relation)])))
+        chance, rows = map(np.concatenate, zip(*found, strict=True))
+        best = np.argsort(-chance, kind="stable")[: min(2 * count * len(entities), np.count_nonzero(chance))]
+        return Pairs.from_array(rows[best])
+
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[TrainingBatch]:
         """Of a large graph a batch holds runs of a few relations, so that its rivals can be of their kind."""
         size = self.batch_size or round(by_size(graph.num_links, {20_000: 256, 80_000: 1024}))
-        for _ in range(self.passes):
+        for _ in portions(range(self.passes)):
             if graph.num_nodes <= self.rivals:
                 yield from link_batches(graph, rng, size)
                 continue

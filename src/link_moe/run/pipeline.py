@@ -21,13 +21,14 @@ from link_moe.experts.registry import scoring_class
 from link_moe.experts.training_free import CollaborativeFilter
 from link_moe.gate.base import Gate
 from link_moe.gate.default import DefaultGate
-from link_moe.gate.folds import HELD_BACK, without_repeats
+from link_moe.gate.folds import HELD_BACK
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.gate.ranks import MOST_RANKED_NODES
 from link_moe.graph import Pairs
 from link_moe.heuristics.blocks import record_of
 from link_moe.processes import job
 from link_moe.progress import SLOW_ABOVE, Progress
+from link_moe.run.calibrating import calibrate
 from link_moe.run.folder import Run
 from link_moe.run.list_inputs import ListInputs
 from link_moe.run.models import Models, Watcher, checked
@@ -36,16 +37,15 @@ from link_moe.run.schema import GATE, Config, Evaluation, Lists, Manifest, RunPr
 from link_moe.run.selection import Selection
 from link_moe.run.shared import SharedRun
 from link_moe.run.storage import calibration_digest
-from link_moe.serving.calibration import Calibration, listable_links
+from link_moe.serving.calibration import Calibration
 from link_moe.serving.cold_start import has_cold_nodes, measure_cold_start
 from link_moe.serving.list_metrics import is_listable, measure_lists
 from link_moe.serving.panel import deal_filters
 from link_moe.serving.predictor import Predictor, unable_on_unseen_nodes
-from link_moe.serving.session import Session
 from link_moe.tasks.metrics import NON_LINK_AUROC, evaluate, non_link_auroc
 from link_moe.tasks.negatives import gate_negatives
 from link_moe.tasks.ranking import RankingSet, Role
-from link_moe.tasks.split import DENIED, LEFT_OUT, Split, held_out_links
+from link_moe.tasks.split import DENIED, Split
 from link_moe.training.scorer import Options
 
 log = logging.getLogger(__name__)
@@ -358,21 +358,3 @@ def _against_non_links(
     )
     others = predictor.by_model(predictor.combine(graph, denied.inputs))
     return {model: {NON_LINK_AUROC: non_link_auroc(links[model], others[model])} for model in links}
-
-
-def calibrate(predictor: Predictor, split: Split, sets: dict[str, CachedSet], seed: int) -> Calibration:
-    if not split.task.is_plain:  # its held-out links are no sample of those that the served graph lacks
-        return Session(predictor, split.served, seed).calibration
-    valid, negatives = without_repeats(sets["valid"]), sets["gate"]
-    # A curve that was fitted without reverse links would say nothing about them.
-    rows = valid.ranking_set.rows(Role.POSITIVE)[: None if predictor.reverse_links_expert is None else 0]
-    links, others = (predictor.combine(split.graph, each).score for each in (valid.inputs.take(rows), negatives.inputs))
-    if split.is_tested_on_new_nodes:
-        num_tested = len(split.sets.get(LEFT_OUT, ()))
-    else:
-        num_tested = len(held_out_links(split.sets, "test")) if "test" in split.sets else 0
-    num_tested += len(held_out_links(split.sets, "valid")) - len(split.sets["valid"].rows(Role.POSITIVE))
-    open_pairs = Session(predictor, split.served, seed).open_pairs()
-    return Calibration(
-        links, others, negatives.ranking_set.weight, *open_pairs, listable_links(split.served.known), num_tested
-    )

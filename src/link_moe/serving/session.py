@@ -124,13 +124,18 @@ class Session(Panel):
         return replace(run, open_pairs=scores, open_weight=weight, num_known=known, lacks_all=lacks_all)
 
     def open_pairs(self, count: int = NEGATIVES) -> tuple[np.ndarray, np.ndarray]:
-        """The scores of a sample of the pairs that could be listed, and how many each stands for."""
+        """The scores of an `open_sample`, and how many pairs each stands for."""
+        pairs, weight = self.open_sample(count)
+        return self.logits(pairs), weight
+
+    def open_sample(self, count: int = NEGATIVES) -> tuple[Pairs, np.ndarray]:
+        """Of the pairs that could be listed, with weights."""
         graph, rng = self.graph, np.random.default_rng(derived_seed(self.seed, "open pairs"))
         pairs, weight = Strata(graph, self.served.known, self.proposals(proposals_per_node(graph))).draw(count, rng)
         is_open = ~np.isin(graph.keys(pairs), graph.keys(self.served.non_links))
         if not is_open.any():  # every pair is labelled, so there is nothing to list either
             is_open[:] = True
-        return self.logits(pairs[is_open]), weight[is_open]
+        return pairs[is_open], weight[is_open]
 
     def _ready(self) -> "Session":
         """With its thresholds, which the processes of a job would otherwise each find alone."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import torch
 
 from link_moe.digests import digest
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.graph import remembered
 from link_moe.tasks.triple_negatives import NegativeSample
 
 # How much of a validation set chooses an epoch.
@@ -99,7 +100,15 @@ class Groups:
     are_complete: ClassVar[bool] = False
 
     def __init__(self, of: RankingSet) -> None:
-        self.set, self.positives, self.negatives = of, of.rows(Role.POSITIVE), of.rows(Role.NEGATIVE)
+        self.set = of
+
+    @cached_property
+    def positives(self) -> np.ndarray:
+        return self.set.rows(Role.POSITIVE)
+
+    @cached_property
+    def negatives(self) -> np.ndarray:
+        return self.set.rows(Role.NEGATIVE)
 
     def negatives_of(self, positives: np.ndarray) -> np.ndarray:
         """The rows that the `positives`-th positives compete with."""
@@ -135,9 +144,7 @@ class QueryGroups(Groups):
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each positive's row with the rows of its other tails, and then each with those of its other heads."""
-        for group in self._numbers():
-            rows = self.negatives[group[self.negatives].argsort(kind="stable")]
-            bounds = group[rows].searchsorted([group[self.positives], group[self.positives] + 1])
+        for rows, bounds in _by_group(self.set):
             yield from ((link, rows[start:end]) for link, start, end in zip(self.positives, *bounds, strict=True))
 
     def negatives_of(self, positives: np.ndarray) -> np.ndarray:
@@ -161,6 +168,16 @@ class QueryGroups(Groups):
         """Each row's two groups, [2, P]."""
         rows = self.set.pairs.array().T
         return rows[:2] * self.set.graph.num_relations + rows[2]
+
+
+@remembered
+def _by_group(ranking_set: RankingSet) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each kind of group, the negatives in its order and where each positive's lie. Every metric asks again."""
+    groups, found = cast(QueryGroups, ranking_set.groups), []
+    for group in groups._numbers():
+        rows = groups.negatives[group[groups.negatives].argsort(kind="stable")]
+        found.append((rows, group[rows].searchsorted([group[groups.positives], group[groups.positives] + 1])))
+    return found
 
 
 class SourceGroups(QueryGroups):

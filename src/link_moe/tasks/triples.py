@@ -33,7 +33,7 @@ class TripleTask(Task):
     heuristics = TripleHeuristics
     default_experts = ("ranker", "nbfnet", "complex")
     link_noun = pair_noun = "triple"
-    candidates = "those that paths in the graph suggest"
+    candidates = "those that paths in the graph suggest, and those that the experts propose"
 
     def split(self, parts: Parts, seed: int) -> Split:
         return super().split(replace(parts, negatives="filtered"), seed)
