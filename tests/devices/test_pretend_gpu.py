@@ -130,6 +130,14 @@ def test_an_expert_trains_again_in_smaller_batches_where_memory_runs_out(split_f
     assert caplog.text.count("trains again") == 2
 
 
+def test_a_full_gpu_that_no_smaller_batch_helps_is_one_line(split_folder, monkeypatch, refusal):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("link_moe.experts.ease.ease", full)
+    assert "--accelerator cpu" in refusal("run", split_folder, "--experts", "ease")
+
+
 def test_a_run_on_another_device_saves_what_the_cpu_scores_alike(split_folder, tmp_path):
     pairs, options = all_pairs(8).array(), {"mlp": SMALL["mlp"] | {"max_epochs": 1}, "gate": {"max_epochs": 1}}
     with pretend_gpu():

@@ -38,6 +38,11 @@ def main(arguments: list[str] | None = None) -> int:
     except LinkMoeError as error:
         print(f"link-moe: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2
+    except RuntimeError as error:
+        if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+            raise
+        print("link-moe: error: the GPU's memory ran out; give --accelerator cpu", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("link-moe: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT

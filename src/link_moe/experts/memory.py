@@ -130,6 +130,7 @@ class Estimating(Protocol):
 
 def too_large(expert: Estimating, graph: Graph, device: torch.device | str = "cpu") -> str | None:
     """Why an expert, which need not be built, cannot fit the graph on the device, or None if it can."""
+    device = "cpu" if getattr(expert, "_lives_on_host", False) else device
     needed, limit = expert.peak_memory(graph), memory_limit(device)
     if needed <= limit:
         return None

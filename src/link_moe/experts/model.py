@@ -50,6 +50,8 @@ class LinkModel(PairScorer):
     # How many pairs `decode` gets at once in scoring.
     pairs_per_decode: ClassVar[int] = 4096
 
+    # Whether its memory is the host's, whatever the device: it sends a GPU only batches.
+    _lives_on_host: ClassVar[bool] = False
     # Whether masking a link changes nothing for it.
     _reads_links_only_in_prepare: ClassVar[bool] = False
 

@@ -64,6 +64,7 @@ class Ranker(LinkModel):
     supports_repeats = True
     supports_many_graphs = True
     learns_reciprocity = True
+    _lives_on_host = True
     pairs_per_decode = 5 * 2**17  # the kernels share work among the pairs of a node
     reach: Tensor
     approval: Tensor | None

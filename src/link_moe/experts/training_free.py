@@ -31,6 +31,7 @@ class TrainingFree(LinkModel):
     supports_direction = True
     supports_unseen_nodes = True
     needs_trainer = False
+    _lives_on_host = True
     pairs_per_decode = 2**20  # the kernels share work among the pairs of a node
 
     def __init__(self) -> None:

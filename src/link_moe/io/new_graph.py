@@ -19,7 +19,7 @@ from link_moe.io.triple_folder import known_triples, listed_names, read_parts, s
 from link_moe.tasks.dataset import ReadOptions, graph_and_non_links, knowing_non_links
 from link_moe.tasks.graphs import MOST_NODES
 from link_moe.tasks.ranking import RankingSet
-from link_moe.tasks.split import NON_LINKS, Parts, ServedGraph, Split
+from link_moe.tasks.split import NON_LINKS, UNRANKED, Parts, ServedGraph, Split
 from link_moe.tasks.triples import triple_sets
 
 
@@ -64,7 +64,8 @@ class Template:
             sets = triple_sets("test", graph, links, known, missed + listed_names(folder)["missed"])
         else:
             parts = self._folder(folder, features, options, "--test-features")
-            nodes, sets = parts.nodes, {"test": self.task.split(parts, seed).sets["test"]}
+            nodes, found = parts.nodes, self.task.split(parts, seed).sets
+            sets = {name: found[name] for name in ("test", UNRANKED["test"]) if name in found}
         return {name: replace(each, has_new_nodes=True) for name, each in sets.items()}, nodes
 
     def as_the_run(self, written: ReadOptions) -> ReadOptions:

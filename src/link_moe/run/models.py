@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FIRST_SMALLER_BATCH, _LEAST_BATCH = 2048, 16
+_FIRST_SMALLER_BATCH, _LEAST_BATCH = 512, 16
 
 
 @dataclass(frozen=True)
@@ -190,6 +190,10 @@ class Models:
                 model = train(make, data, seed, advance, validate, callbacks=[curves], hardware=self.hardware)
                 break
             except torch.OutOfMemoryError as error:
+                if job().size > 1:  # the others are training it too, and would wait for a step that never comes
+                    raise LinkMoeError(
+                        f"{name} ran out of the GPU's memory; give it a smaller batch_size in --options"
+                    ) from error
                 options = options | {"batch_size": _halved(name, options, error)}
             log.warning(
                 "%s ran out of the GPU's memory, and trains again with batch_size %d", name, options["batch_size"]

@@ -60,7 +60,9 @@ def train_run(
         scoring_class(name)
     check_options(plan.options)
     split, ranks = read(), job()
-    ranks.require_same(lambda: digest(split.training_digest, [each.digest for each in split.sets.values()]))
+    ranks.require_same(
+        lambda: digest(split.training_digest, [each.digest for each in split.sets.values()], plan.accelerator)
+    )
     models = Models(Run(out) if ranks.size == 1 else SharedRun(out, ranks), plan)
     with computing_on(models.hardware.device):
         _train(split, models, progress, watcher)
@@ -76,6 +78,7 @@ def _train(split: Split, models: Models, progress: Progress, watcher: Watcher | 
     options = planned_options(plan, split)
     by_name = plan.experts is not None
     names = suited_experts(options, graph, split.name, by_name, models.hardware.device, models.checkpoints)
+    names = job().of_first(names)  # the machines may differ in their memory
     if (
         task.is_plain
         and split.is_tested_on_new_nodes
@@ -90,10 +93,10 @@ def _train(split: Split, models: Models, progress: Progress, watcher: Watcher | 
     for checkpoint in models.checkpoints.values():
         checkpoint.require_data(split.training_digest, split.name)
     with progress("negatives", 1) if graph.num_links > SLOW_ABOVE else nullcontext():
-        split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
+        split = learned = replace(split, sets=split.sets | {"gate": _agreed_negatives(split, plan.seed)})
     if plan.gate_links == "train":
         learned = task.held_back(split, plan.seed)
-        own = learned.sets | {"gate": gate_negatives(learned, plan.seed)}
+        own = learned.sets | {"gate": _agreed_negatives(learned, plan.seed)}
         split = replace(split, sets=split.sets | {new: replace(own[old], name=new) for old, new in HELD_BACK.items()})
     is_default = not by_name and not PRESETS[plan.preset]
     # To give an expert options is to ask for it.
@@ -335,6 +338,13 @@ class _Steps:
         scores = predictor.by_model(predictor.combine(cached.ranking_set.graph, cached.inputs, gated))
         held_out, more = cached.ranking_set, self.split.task.more_metrics
         return {model: evaluate(held_out, torch.tensor(row)) | more(held_out, row) for model, row in scores.items()}
+
+
+def _agreed_negatives(split: Split, seed: int) -> RankingSet:
+    """The first process's, since a GPU breaks ties among candidates in no fixed way."""
+    own = gate_negatives(split, seed)
+    pairs, role, weight = job().of_first((own.pairs, own.role, own.weight))
+    return replace(own, pairs=pairs, role=role, weight=weight)
 
 
 def _in_shares(compute: Callable[[Pairs], np.ndarray], pairs: Pairs) -> np.ndarray:

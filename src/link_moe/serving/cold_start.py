@@ -10,9 +10,8 @@ from link_moe.serving.list_metrics import is_listable
 from link_moe.serving.lists import ROWS_PER_USER
 from link_moe.serving.predictor import Predictor
 from link_moe.serving.session import Session
-from link_moe.tasks.ranking import Role
 from link_moe.tasks.space import PairSpace
-from link_moe.tasks.split import Split
+from link_moe.tasks.split import Split, held_out_links
 
 COLD_RECALL = f"cold_recall@{ROWS_PER_USER}"
 _MOST_NODES, _FEWEST_NODES, _MOST_PAIRS = 100, 10, 600_000
@@ -29,7 +28,7 @@ def measure_cold_start(predictor: Predictor, split: Split) -> dict[str, Any]:
 
     So each node's list leaves out its training and validation links. Experts that cannot score unseen nodes stay out.
     """
-    graph, tested, rng = split.graph, split.sets["test"].part(Role.POSITIVE), np.random.default_rng(0)
+    graph, tested, rng = split.graph, held_out_links(split.sets, "test"), np.random.default_rng(0)
     ends = np.unique(tested.ends())
     if graph.side is not None:  # of the sides that have such nodes
         side = graph.side.numpy()

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from link_moe.device.current import computing_on
-from link_moe.digests import derived_seed
+from link_moe.digests import derived_seed, digest
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.experts.registry import registered_spelling
 from link_moe.gate.inputs import GateInputs
 from link_moe.gate.ranks import with_ranks
 from link_moe.graph import Pairs
 from link_moe.graph.keys import distinct_keys
+from link_moe.processes import job
 from link_moe.progress import Progress
 from link_moe.serving.calibration import Calibration, listable_links
 from link_moe.serving.lists import Listing, best_overall, best_per_node, proposals_per_node, without_pairs
@@ -49,6 +50,7 @@ class Session(Panel):
     def logits(self, pairs: Pairs, model: str | None = None) -> np.ndarray:
         """Of the mixture, or of one expert or heuristic."""
         if model:
+            job().require_same(lambda: pairs.digest)
             return np.concatenate([*self.in_passes(lambda rows: self._alone(model, pairs[rows]), len(pairs))])
         return np.concatenate([*self._each(lambda some: self._scores(some).score, pairs)])
 
@@ -68,6 +70,7 @@ class Session(Panel):
             pairs = self.graph.pairs_of(keys[rows])
             return pairs, self._scores(pairs)
 
+        job().require_same(lambda: digest(keys))
         with progress(label, 1):
             yield from self._ready().in_passes(scored, len(keys)) if len(keys) else ()
 
@@ -135,7 +138,7 @@ class Session(Panel):
         is_open = ~np.isin(graph.keys(pairs), graph.keys(self.served.non_links))
         if not is_open.any():  # every pair is labelled, so there is nothing to list either
             is_open[:] = True
-        return pairs[is_open], weight[is_open]
+        return job().of_first((pairs[is_open], weight[is_open]))
 
     def _ready(self) -> "Session":
         """With its thresholds, which the processes of a job would otherwise each find alone."""
@@ -147,6 +150,7 @@ class Session(Panel):
         def of_rows(rows: slice) -> Result:
             return compute(pairs if rows.stop - rows.start == len(pairs) else pairs[rows])
 
+        job().require_same(lambda: pairs.digest)
         return self._ready().in_passes(of_rows, len(pairs))
 
     def _scores(self, pairs: Pairs) -> Scores:

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _TRAIN, _VALID, _TEST = range(3)
 _LEAST_POOL, _MOST_POOL = 20_000, 200_000
 _MOST_NAMES = 5
-_MOST_RANKED = {"valid": 75_000, "test": 150_000}  # more would change a figure by less than 0.2 points
+_MOST_RANKED = {"valid": 75_000, "test": 150_000}  # links, and so also their fixed negatives
 
 
 class LinkTask(Task):
