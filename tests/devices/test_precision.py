@@ -94,6 +94,7 @@ def test_the_precision_follows_the_device_unless_it_is_given(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert Hardware.chosen("auto") == Hardware("cpu", "32-true")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
     assert Hardware.chosen("auto") == Hardware("cuda", "bf16-mixed")
     assert Hardware.chosen("cuda", "32-true") == Hardware("cuda", "32-true")
 

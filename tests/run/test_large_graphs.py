@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse.csgraph import shortest_path
 
 import link_moe
 from link_moe.cli.terminal import Stage
@@ -16,7 +17,7 @@ from link_moe.io.sources import load_split
 from link_moe.progress import hearing_portions, portions
 from link_moe.run import pipeline
 from link_moe.serving import recommender
-from link_moe.tasks import links
+from link_moe.tasks import links, negatives
 from link_moe.tasks.ranking import Role
 from link_moe.tasks.split import held_out_links
 from tests.support import as_set, communities, graph_of, quick, write_rows
@@ -66,6 +67,20 @@ def test_a_shorter_search_still_finds_the_hidden_links_of_communities(monkeypatc
     keys = candidates.near_pairs(graph).keys
     assert len(keys) <= 8 * graph.num_nodes + 4 * graph.num_links
     assert np.isin(graph.keys(hidden), keys).mean() > 0.7
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_negatives_drawn_by_walks_stand_for_as_many_pairs_as_there_are_at_each_distance(monkeypatch, directed):
+    monkeypatch.setattr(negatives, "WALKS_ABOVE", 0)
+    monkeypatch.setattr(candidates, "PER_NODE", 1)
+    reference = nx.powerlaw_cluster_graph(1200, 2, 0.3, 0)
+    graph, hops = graph_of(reference.edges, directed=directed), shortest_path(nx.to_scipy_sparse_array(reference))
+    pairs, weight = negatives.Strata(graph).draw(20_000, np.random.default_rng(0))
+    assert not graph.contains(pairs).any()
+    for distance in (2, 3, 4):
+        is_so_far = hops[pairs.ends()] == distance
+        assert weight[is_so_far].sum() == pytest.approx((hops == distance).sum() / (2 - directed), rel=0.08)
+    assert np.median(weight[hops[pairs.ends()] == 2]) < np.median(weight[hops[pairs.ends()] == 4]) / 5
 
 
 @pytest.mark.parametrize("name", ["list.csv", "list.tsv.gz", "list.jsonl"])

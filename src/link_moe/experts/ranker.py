@@ -50,7 +50,7 @@ class Ranker(LinkModel):
         most_folds: Use fewer folds than the graph's size allows.
         non_links: How many are described, over all the folds; by default 30,000 to 200,000, by the graph's size.
         rivals: How many non-links a link competes with. More put the effort nearer the top of a list. A large,
-            dense graph allows fewer.
+            dense graph allows fewer, and a sparse one of over 100,000 nodes gets up to 25 times as many.
         num_topics: The width of the dense summary of the features.
         pretrained: Whether to start from the weights of `pretrained`. That needs links without types, and
             the default width, depth and members. A small graph with node features starts afresh.

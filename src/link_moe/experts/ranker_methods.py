@@ -21,7 +21,7 @@ from link_moe.heuristics.similarity import Content, Similarity, content_weights,
 from link_moe.heuristics.structure import Recency, Structure
 from link_moe.processes import job
 from link_moe.progress import portions
-from link_moe.tasks.negatives import Strata
+from link_moe.tasks.negatives import WALKS_ABOVE, Strata
 from link_moe.tasks.space import PairSpace
 from link_moe.training.batches import link_folds, random_rows, time_folds
 
@@ -30,6 +30,7 @@ _NON_LINKS_PER_LINK, _NON_LINKS = 20, (30_000, 200_000)
 _LEAST_STEPS, _MOST_STEPS = 200, 1250
 _FEW_LINKS, _FEW_NODES, _NOISE_FOR_FEW_NODES = 3000, 2000, 0.3
 _COLD_FOLDS, _COLD_NODES, _COLD_PARTNERS = 0.2, 0.05, 50  # as shares of the other folds and of the nodes
+_MOST_RAISED = 25
 _DENSE_SHARE = 0.1  # of the non-links that there are for each link
 
 
@@ -178,6 +179,8 @@ class LinkMethod(nn.Module):
         # On a large, dense graph the few best non-links are nearly all missing links, so to beat those teaches nothing.
         allowed = _DENSE_SHARE * PairSpace(graph).count() / graph.num_links
         self.odds = rivals * min(allowed / rivals, 1) ** self.limits["restraint"]
+        if graph.num_nodes > WALKS_ABOVE:  # there the top of a list is decided at far longer odds
+            self.odds = float(np.clip(allowed / _DENSE_SHARE, self.odds, _MOST_RAISED * rivals))
         size = self.settings.batch_size or min(_LINKS_PER_STEP, len(links))
         # The features are rich enough to tell a small graph's pairs apart one by one, and noise prevents that.
         noise = max(1 - len(links) / _FEW_LINKS, _NOISE_FOR_FEW_NODES * (1 - graph.num_nodes / _FEW_NODES))

@@ -6,17 +6,24 @@ often without the weights would teach a model that plausible pairs are not links
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from link_moe.digests import derived_seed
 from link_moe.errors import LinkMoeError
 from link_moe.graph import Graph, Pairs
+from link_moe.graph.keys import distinct_keys
 from link_moe.heuristics.candidates import merged, near_pairs
+from link_moe.kernels.neighbours import ends_by_degree, neighbour_counts
+from link_moe.kernels.products import entries_of_product
+from link_moe.kernels.rows import kept_rows
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.space import PairSpace, among_sorted, keys_that
 from link_moe.tasks.split import Split
 
 NEGATIVES = 40_000
 _TOP_SHARE, _NEAR_SHARE = 0.4, 0.35
+# In a larger graph, uniform draws miss the plausible pairs that are no candidates, which would then pass for links.
+WALKS_ABOVE, _WALK_SHARE = 100_000, 0.2
 _MOST_AS_GRAPH = 2**21
 _FAR_PER_LINK, _PAIRS_PER_FAR, _MOST_FAR = 3, 20_000, 150_000
 
@@ -30,7 +37,7 @@ class Strata:
         found = near_pairs(graph)
         if proposed is not None and len(proposed):
             found = merged([2 * proposed, 2 * found.keys + ~found.is_top])
-        self._space = PairSpace(self.known)
+        self._space, self._graph = PairSpace(self.known), graph
         usable = keys_that(graph, found.keys, self._space.allows)
         self._listed = found.keys[usable & found.is_top], found.keys[usable & ~found.is_top]
         self._num_far = self._space.count() - int(usable.sum())
@@ -40,6 +47,11 @@ class Strata:
         total = self._num_far + sum(map(len, self._listed))
         if total <= count:
             return self._space.sample(count, rng, distinct=True), np.ones(total)
+        graph = self._graph
+        walks = int(_WALK_SHARE * count) * (
+            graph.num_nodes > WALKS_ABOVE and not graph.num_relations and graph.extras.part is None
+        )
+        count -= 2 * walks
         top, near = (
             rng.choice(keys, min(len(keys), int(share * count) + 1), replace=False)
             for keys, share in zip(self._listed, (_TOP_SHARE, _NEAR_SHARE), strict=True)
@@ -47,12 +59,43 @@ class Strata:
         wanted = max(count - len(top) - len(near), least_far)
         uniform = self._space.sample(min(wanted * total // max(self._num_far, 1), total), rng, distinct=True)
         far = self.known.keys(uniform)
+        if walks:
+            walked = _ends_of_walks(graph.simple(), walks, rng)
+            far = distinct_keys(np.append(far, self.known.keys(walked)[self._space.allows(walked)]))
         for listed in self._listed:
             far = far[~among_sorted(far, listed)]
         sizes = zip((*map(len, self._listed), self._num_far), (top, near, far), strict=True)
         weight = np.concatenate([np.full(len(drawn), size / max(len(drawn), 1)) for size, drawn in sizes])
+        if walks and len(far):
+            chance = _walked_chance(graph.simple(), self.known.pairs_of(far)) * (1 if graph.directed else 2)
+            share = -1 / np.expm1(-len(uniform) / total - walks * chance)
+            weight[-len(far) :] = share * self._num_far / share.sum()
         order = rng.permutation(len(weight))
         return self.known.pairs_of(np.concatenate([top, near, far]))[torch.from_numpy(order)], weight[order]
+
+
+def _ends_of_walks(graph: Graph, count: int, rng: np.random.Generator) -> Pairs:
+    """Of `count` random walks of two steps and as many of three, each of which starts along a uniform link."""
+
+    def onward(nodes: np.ndarray) -> np.ndarray:
+        return graph.indices[graph.indptr[nodes] + rng.integers(graph.degree[nodes])]
+
+    entries = rng.integers(len(graph.indices), size=2 * count)
+    ends = onward(graph.indices[entries])
+    ends[count:] = onward(ends[count:])
+    return Pairs.from_array(np.column_stack([graph.indptr.searchsorted(entries, side="right") - 1, ends]))
+
+
+def _walked_chance(graph: Graph, pairs: Pairs) -> np.ndarray:
+    """That such a walk of two steps leads from each source to its target, plus that one of three does."""
+    links = kept_rows(graph.adjacency())
+    onward = sparse.csr_array(
+        ((1 / np.maximum(graph.degree, 1)).astype(np.float32)[links.indices], links.indices, links.indptr), links.shape
+    )
+    low, high = map(torch.from_numpy, ends_by_degree(graph, pairs))
+    return (
+        neighbour_counts(graph, pairs)[:, 2] + entries_of_product(onward, links, onward, Pairs(low, high))
+    ) / links.nnz
 
 
 def gate_negatives(split: Split, seed: int) -> RankingSet:
