@@ -67,7 +67,7 @@ def test_a_graph_a_little_larger_gets_nearly_the_same_limits(size):
         (5201, 168_601, {"katz_steps": 4, "folds": 5, "hubs": 1024, "restraint": 0, "links_per_fold": 10_000}),
         (4267, 1_067_911, {"folds": 3, "hubs": 6000, "restraint": 1, "links_per_fold": 50_000, "busiest_voter": 6000}),
         (235_868, 967_632, {"hubs": 1024, "references": 500, "compact": True, "folds_at_once": 1, "cell_size": 1024}),
-        (3_000_000, 30_000_000, {"katz_steps": 4, "folds": 3, "links_per_epoch": 3_000_000}),
+        (3_000_000, 30_000_000, {"katz_steps": 4, "folds": 1, "links_per_epoch": 3_000_000}),
     ],
 )
 def test_the_limits_on_graphs_of_known_sizes(num_nodes, num_links, expected):

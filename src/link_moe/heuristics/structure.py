@@ -48,8 +48,8 @@ class Structure(RankerBlock):
 
     @classmethod
     def for_shape(cls, shape: GraphShape) -> Self:
-        width = 16 * round(by_size(shape.num_nodes, {LARGE: _DIFFUSION_WIDTH, HUGE: 32}) / 16)
-        tolerance = cls.ppr_tolerance * round(by_size(shape.num_nodes, {LARGE: 1, HUGE: 4}))
+        width = round(by_size(shape.num_nodes, {LARGE: _DIFFUSION_WIDTH, HUGE: 32}))
+        tolerance = cls.ppr_tolerance * by_size(shape.num_nodes, {LARGE: 1, HUGE: 4})
         return cls(tolerance, shape.num_nodes > COMPACT_ABOVE, width)
 
     def describer(self, graph: Graph, fitted: Any = None) -> Describe:
