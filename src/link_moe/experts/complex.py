@@ -121,8 +121,8 @@ class ComplEx(TypedExpert):
                 chance, place = chances.topk(min(count, len(answers)))
                 ends = [answers[place.numpy()].ravel(), some.repeat(place.shape[1])][:: -1 if end else 1]
                 found.append((chance.numpy().ravel(), np.column_stack([*ends, np.full(place.numel(), relation)])))
-        chance, rows = map(np.concatenate, zip(*found, strict=True))
-        best = np.argsort(-chance, kind="stable")[: min(2 * count * len(entities), np.count_nonzero(chance))]
+        values, rows = map(np.concatenate, zip(*found, strict=True))
+        best = np.argsort(-values, kind="stable")[: min(2 * count * len(entities), np.count_nonzero(values))]
         return Pairs.from_array(rows[best])
 
     def training_batches(self, graph: Graph, rng: np.random.Generator) -> Iterator[TrainingBatch]:

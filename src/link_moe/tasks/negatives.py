@@ -88,7 +88,7 @@ def _ends_of_walks(graph: Graph, count: int, rng: np.random.Generator) -> Pairs:
 
 def _walked_chance(graph: Graph, pairs: Pairs) -> np.ndarray:
     """That such a walk of two steps leads from each source to its target, plus that one of three does."""
-    links = kept_rows(graph.adjacency())
+    links = sparse.csr_array(kept_rows(graph.adjacency()))
     onward = sparse.csr_array(
         ((1 / np.maximum(graph.degree, 1)).astype(np.float32)[links.indices], links.indices, links.indptr), links.shape
     )
