@@ -86,4 +86,6 @@ def test_every_kernel_is_cached_so_and_reads_only_from_the_folders_that_name_its
         folders = ("link_moe.kernels", ".".join(file.parent.relative_to(PACKAGE.parent).parts))
         for each in tree:
             if isinstance(each, ast.ImportFrom) and each.module.startswith("link_moe"):
-                assert each.module.rpartition(".")[0] in folders or not used & {name.name for name in each.names}, file
+                assert each.module.rpartition(".")[0] in folders or not used & {
+                    name.asname or name.name for name in each.names
+                }, file
