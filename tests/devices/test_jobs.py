@@ -23,6 +23,7 @@ ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_job_that_loses_a_process_says_so_and_resumes_to_the_run_of_one_process(split_folder, cli):
     run = [*PYTHON, "link_moe", "run", split_folder, "--out", "two", *FLAGS, "--devices", "2"]
     with psutil.Popen(run, env=ONE_THREAD, stderr=subprocess.PIPE, text=True) as first:
