@@ -17,7 +17,7 @@ from statistics import median
 
 import torch
 
-from link_moe.device.current import Device, computing_on
+from link_moe.device.current import computing_on
 from link_moe.experts.ranker_methods import LinkMethod
 from link_moe.heuristics.candidates import near_pairs
 from link_moe.heuristics.pair_features import PairFeatures
@@ -54,13 +54,13 @@ def compare(data: str, trials: int, accelerator: str) -> None:
     print(f"{data}: {median(ratios):.1f} times as fast as two CPU threads; the goal is {GOAL}")
 
 
-def compare_pair_features(data: str, where: str) -> None:
+def compare_pair_features(data: str) -> None:
     """Those of `ranker` and of the gate, for the candidates of a list. The second of two trials counts."""
     graph, seconds = load_split(data).graph, {}
     keys = near_pairs(graph).keys[:PAIRS_PER_PASS]
     torch.set_num_threads(2)
-    for name, device in {"2 threads": torch.device("cpu"), where: Device(torch.device(where))}.items():
-        with computing_on(torch.device("cuda", 0) if name == "cuda" else device):
+    for name, device in {"2 threads": torch.device("cpu"), "cuda": torch.device("cuda", 0)}.items():
+        with computing_on(device):
             tables = (
                 PairFeatures(LinkMethod.blocks_for(graph.shape)).prepare(graph),
                 LinkHeuristics.for_graph(graph).prepare(graph),
@@ -71,7 +71,7 @@ def compare_pair_features(data: str, where: str) -> None:
                     table(pairs)
                 seconds[name] = time.monotonic() - start
     shown = ", ".join(f"{name} {each:.2f} s" for name, each in seconds.items())
-    print(f"pair features of {len(keys):,} pairs: {shown}; {seconds['2 threads'] / seconds[where]:.2f} times as fast")
+    print(f"pair features of {len(keys):,} pairs: {shown}; {seconds['2 threads'] / seconds['cuda']:.2f} times as fast")
 
 
 def main(data: str = "ogbl-ddi", trials: str = "1") -> None:
@@ -79,7 +79,7 @@ def main(data: str = "ogbl-ddi", trials: str = "1") -> None:
         print(f"skipped: needs a CUDA device, and torch {torch.__version__} finds none")
         return
     print(f"{torch.cuda.get_device_name()} with {torch.get_num_threads()} CPU threads, torch {torch.__version__}")
-    compare_pair_features(data, "cuda")
+    compare_pair_features(data)
     compare(data, int(trials), "cuda")
 
 

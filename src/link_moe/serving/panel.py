@@ -26,10 +26,6 @@ PAIRS_PER_PASS = 5 * 2**17  # each pass walks two steps from every node again
 _FEW_LINKS = 20_000
 
 
-def passes_over(length: int) -> list[slice]:
-    return job().cut(length, PAIRS_PER_PASS)
-
-
 class Panel:
     """Owns all that is prepared or encoded for its graph. That is done once, when it is first needed."""
 
@@ -64,7 +60,7 @@ class Panel:
                 return compute(rows)
 
         deal_filters(self.experts.values())
-        return job().each(on_device, passes_over(length))
+        return job().each(on_device, job().cut(length, PAIRS_PER_PASS))
 
     def candidates(self, known: Graph, rows: int = 0) -> np.ndarray:
         """Sorted `Graph.keys` of non-links of `known`, for `rows` rows: the near pairs, and all the proposals."""
