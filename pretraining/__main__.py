@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch.nn.functional import softplus
 
+from link_moe.arrays import write_arrays
 from link_moe.digests import derived_seed
 from link_moe.experts.ranker_methods import Examples, LinkMethod, Settings
 from link_moe.experts.shipped import BLOCKS, COLUMNS, WEIGHTS, context_of, odds_for
-from link_moe.files import write_arrays
 from link_moe.graph import Graph
 from link_moe.heuristics.pair_features import PairFeatures
 from link_moe.nn.adaptive import AdaptiveNetwork, Context

@@ -4,12 +4,10 @@ import filecmp
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
-
-import numpy as np
 
 from link_moe.errors import LinkMoeError, one_line
 
@@ -104,16 +102,3 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     with reading(path, "JSON"):
         return json.loads(path.read_bytes())
-
-
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Save NumPy arrays and plain scalars by name, leaving out those that are None."""
-    present: dict[str, Any] = {name: value for name, value in arrays.items() if value is not None}
-    with writing(path) as file:
-        np.savez(file, **present)
-
-
-def read_arrays(path: Path) -> dict[str, Any]:
-    with reading(path, "NumPy arrays"), path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-        arrays = {name: archive[name] for name in archive.files}
-    return {name: array if array.ndim else array.item() for name, array in arrays.items()}

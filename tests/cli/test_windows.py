@@ -53,7 +53,7 @@ def files_in_use_stay(monkeypatch):
 
     for owner, name, paths in ((os, "replace", 2), (os, "rename", 2), (Path, "unlink", 1), (shutil, "rmtree", 1)):
         monkeypatch.setattr(owner, name, guarded(getattr(owner, name), paths))
-    monkeypatch.setattr("link_moe.run.storage._MAPPED", False)
+    monkeypatch.setattr("link_moe.run.storage.CAN_MAP", False)
     gc.disable()  # a file must not depend on the collector to be closed
     yield
     gc.enable()

@@ -12,7 +12,8 @@ import torch
 
 import link_moe
 from link_moe import LinkMoeError
-from link_moe.files import write_arrays, writing
+from link_moe.arrays import write_arrays
+from link_moe.files import writing
 from link_moe.run.caches import RunCaches
 from link_moe.run.storage import cached
 from link_moe.tasks.ranking import RankingSet, Role

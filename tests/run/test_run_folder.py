@@ -12,6 +12,7 @@ import torch
 
 import link_moe
 from link_moe import LinkMoeError
+from link_moe.arrays import write_arrays
 from link_moe.graph.features import Features
 from link_moe.run import gate_training, storage
 from link_moe.run.caches import RunCaches
@@ -208,3 +209,10 @@ def test_a_stored_graph_keeps_direction_sides_types_and_weights(tmp_path):
     storage.write_stored_graph(tmp_path / "graph.npz", graph)
     found = storage.read_graph(tmp_path / "graph.npz", graph.features, graph.digest)
     assert {name: torch.as_tensor(getattr(found, name)).tolist() for name in kinds} == kinds
+
+
+@pytest.mark.parametrize("keys", [[3, 1], [1, 1], [-1, 1], [1, 9], [1.0, 3.0]])
+def test_stored_links_that_would_send_a_kernel_out_of_bounds_are_refused(tmp_path, keys):
+    write_arrays(path := tmp_path / "graph.npz", {"num_nodes": 3, "num_relations": 0, "directed": True, "keys": keys})
+    with pytest.raises(LinkMoeError, match="not sorted, or lie outside 3 nodes"):
+        storage.read_graph(path, None, "any digest")

@@ -16,8 +16,9 @@ import torch
 
 from link_moe.analysis.benchmark_config import LIST_METRICS, METRIC_TITLES, Benchmark, Published
 from link_moe.analysis.tables import RESAMPLES, Interval, resampled
+from link_moe.arrays import read_arrays, write_arrays
 from link_moe.errors import LinkMoeError, one_line
-from link_moe.files import read_arrays, reading, write_arrays
+from link_moe.files import reading
 from link_moe.heuristics.scores import HEURISTICS
 from link_moe.tasks.metrics import link_terms
 from link_moe.tasks.ranking import RankingSet

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from link_moe.files import read_arrays
+from link_moe.arrays import read_arrays
 from link_moe.graph import Graph
 from link_moe.heuristics.pair_features import PairFeatures
 from link_moe.heuristics.resemblance import Resemblance

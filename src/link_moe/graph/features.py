@@ -116,7 +116,7 @@ _SPARSE_BELOW = 0.25
 class Features:
     """A float32 matrix [N, F]. Its storage follows from `dense` or from its values, never from their form."""
 
-    def __init__(self, values: Any, dense: bool | None = None) -> None:
+    def __init__(self, values: Any, dense: bool | None = None, copy: bool = True) -> None:
         if isinstance(values, Tensor):
             values = values.detach().cpu().to_dense().numpy()
         if values.ndim != 2:
@@ -130,7 +130,8 @@ class Features:
             rows.eliminate_zeros()
             self.matrix = rows
         else:
-            self.matrix = np.array(values.toarray() if is_sparse else values, dtype=np.float32, order="C")
+            values = values.toarray() if is_sparse else values
+            self.matrix = np.array(values, dtype=np.float32, order="C", copy=copy or None)
         self._operands: dict[torch.device, Tensor | SparseMatrix] = {}
         self._dense: dict[torch.device, Tensor] = {}
 

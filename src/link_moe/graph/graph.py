@@ -185,6 +185,11 @@ class Graph:
 
     # Host arrays, for the kernels.
 
+    @property
+    def entries(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        """Their sorted keys, and any weights and times."""
+        return self._keys, self._weights, self._times
+
     @cached_property
     def indptr(self) -> np.ndarray:
         return _frozen(self._space.row_starts(self._keys))
@@ -333,6 +338,13 @@ class Graph:
         return self._changed(
             _ON_HOST[:-1], _weights=entries["_weights"], extras=replace(self.extras, event_weights=None)
         )
+
+    def with_entries(self, keys: np.ndarray, weights: np.ndarray | None, times: np.ndarray | None) -> "Graph":
+        """With the `entries` of a graph of its sizes. They are not copied, so they may be mapped from a file."""
+        self._space.require_sorted(keys)
+        if any(each is not None and each.shape != keys.shape for each in (weights, times)):
+            raise ValueError("Every entry needs one weight or time.")
+        return self._changed(_keys=keys, _weights=weights, _times=times)
 
     def with_features(self, features: Features | None) -> "Graph":
         return self._changed(_ON_HOST[:-1], _features=features)

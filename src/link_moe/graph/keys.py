@@ -35,6 +35,13 @@ class KeySpace:
         np.subtract(keys, np.multiply(columns[0], self.num_nodes, out=columns[1]), out=columns[1])
         return columns
 
+    def require_sorted(self, keys: np.ndarray) -> None:
+        """The kernels check no bounds, and rely on this."""
+        end = self.num_nodes**2 * max(self.num_relations, 1)
+        is_rising = keys.dtype == np.int64 and keys.ndim == 1 and (keys[1:] > keys[:-1]).all()
+        if not is_rising or (len(keys) and not 0 <= keys[0] <= keys[-1] < end):
+            raise ValueError(f"The links are not sorted, or lie outside {self.num_nodes} nodes.")
+
     def both_ways(self, columns: Columns) -> np.ndarray:
         """The keys of links and, if undirected, of their mirror copies."""
         keys = self.pack(columns)

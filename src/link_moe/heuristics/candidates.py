@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -9,7 +11,6 @@ import torch
 from link_moe.device.current import placed
 from link_moe.device.lists import Reach
 from link_moe.graph import Graph, Pairs
-from link_moe.graph.graph import remembered
 from link_moe.graph.keys import distinct_keys
 from link_moe.heuristics.blocks import HUGE, LARGE, by_size
 from link_moe.heuristics.rules import rules_of
@@ -17,6 +18,7 @@ from link_moe.heuristics.similarity import Content, content_weights, smoothed
 from link_moe.kernels.compiling import runs_within
 from link_moe.kernels.nearby import USUAL_REACH, nearby_nodes
 from link_moe.kernels.rows import unit_rows
+from link_moe.processes import job
 
 PER_NODE = 30
 _PER_NEIGHBOUR, _MOST_FOR_DEGREES, _TOP_SHARE = 2.0, 1_000_000, 0.15
@@ -33,10 +35,14 @@ class NearPairs:
     is_top: np.ndarray
 
 
-@remembered
+_usual: WeakKeyDictionary[Graph, NearPairs] = WeakKeyDictionary()
+
+
 def near_pairs(graph: Graph) -> NearPairs:
     """Of the usual size. The experts, the gate and the lists of one run all ask for the same ones."""
-    return wider_near_pairs(graph, usual_per_node(graph))
+    if not all(job().gathered(graph in _usual)):
+        _usual[graph] = wider_near_pairs(graph, usual_per_node(graph))
+    return _usual[graph]
 
 
 def usual_per_node(graph: Graph) -> int:
@@ -50,7 +56,10 @@ def _reach_for(graph: Graph) -> Reach:
 
 
 def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
-    """Each node proposes `per_node` partners and more the more links it has, since it then lacks more too."""
+    """Each node proposes `per_node` partners and more the more links it has, since it then lacks more too.
+
+    The processes of a job divide the nodes among them. So all get the same pairs, however a GPU breaks ties.
+    """
     if graph.extras.part is not None:  # small graphs have all their pairs scored
         return NearPairs(np.empty(0, np.int64), np.empty(0, bool))
     simple = graph.simple()
@@ -62,20 +71,26 @@ def wider_near_pairs(graph: Graph, per_node: int) -> NearPairs:
     suggested = np.empty((graph.num_nodes, 0), np.int64)
     if graph.num_nodes <= LARGE or graph.features is not None:  # else a cell is too small a share of the graph
         suggested = nearest_neighbours(graph, usual_per_node(graph), cell_size_for(graph.num_nodes))
-    indptr, target = nearby_nodes(graph, quota, suggested, _reach_for(graph))
-    marked = []
-    for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):
-        source = np.repeat(nodes, indptr[nodes + 1] - indptr[nodes])
-        places = indptr[nodes[0]] + np.arange(len(source))
-        pairs = Pairs(torch.from_numpy(source), torch.from_numpy(target[places]).long())
-        is_top = places - indptr[source] < _TOP_SHARE * quota[source]
-        marked += [2 * graph.keys(way) + ~is_top for way in (pairs, pairs.flipped())[: 1 + graph.directed]]
+    quotas = [quota * (np.arange(graph.num_nodes) % job().size == rank) for rank in range(job().size)]
+    marked = [*chain.from_iterable(job().mapped(lambda own: _marked_partners(graph, own, suggested), quotas))]
     if graph.directed:  # the reverse of every link that has none
         back = graph.links.flipped().to("cpu")
         marked.append(2 * graph.keys(back)[~graph.contains(back)])
     if graph.extras.repeats:
         marked.append(2 * graph.keys(graph.links))
     return merged(marked)
+
+
+def _marked_partners(graph: Graph, quota: np.ndarray, suggested: np.ndarray) -> list[np.ndarray]:
+    """For `merged`."""
+    (indptr, target), marked = nearby_nodes(graph, quota, suggested, _reach_for(graph)), []
+    for nodes in runs_within(np.diff(indptr), _PAIRS_AT_ONCE):
+        source = np.repeat(nodes, indptr[nodes + 1] - indptr[nodes])
+        places = indptr[nodes[0]] + np.arange(len(source))
+        pairs = Pairs(torch.from_numpy(source), torch.from_numpy(target[places]).long())
+        is_top = places - indptr[source] < _TOP_SHARE * quota[source]
+        marked += [2 * graph.keys(way) + ~is_top for way in (pairs, pairs.flipped())[: 1 + graph.directed]]
+    return marked
 
 
 def few_near_pairs(graph: Graph, most: int) -> tuple[Pairs, int]:
@@ -127,13 +142,18 @@ def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
     trees = 1 if graph.num_nodes <= cell_size else _TREES
     cosines = torch.full((graph.num_nodes, trees, count), -1.0)
     found = torch.full(cosines.shape, -1, dtype=torch.int32)
+
+    def compared(cell: torch.Tensor) -> tuple[np.ndarray, ...]:
+        rows = placed(embedding[cell].numpy())
+        sides = side[cell].to(rows.device)
+        within = (rows @ rows.T).masked_fill_(sides[:, None] == sides, -1)
+        values, places = (each.cpu() for each in within.topk(min(count, len(cell))))
+        return cell.numpy(), values.numpy(), cell[places].int().numpy()
+
     for tree in range(trees):
-        for cell in cells_of(embedding, torch.arange(graph.num_nodes), cell_size, rng):
-            rows = placed(embedding[cell].numpy())
-            sides = side[cell].to(rows.device)
-            within = (rows @ rows.T).masked_fill_(sides[:, None] == sides, -1)
-            values, places = (each.cpu() for each in within.topk(min(count, len(cell))))
-            cosines[cell, tree, : places.shape[1]], found[cell, tree, : places.shape[1]] = values, cell[places].int()
+        cells = [*cells_of(embedding, torch.arange(graph.num_nodes), cell_size, rng)]
+        for cell, values, nodes in job().mapped(compared, cells):
+            cosines.numpy()[cell, tree, : nodes.shape[1]], found.numpy()[cell, tree, : nodes.shape[1]] = values, nodes
     pieces = zip(found.split(_ROWS_AT_ONCE), cosines.split(_ROWS_AT_ONCE), strict=True)
     return torch.cat([_best_of_trees(*piece) for piece in pieces]).long().numpy()
 

@@ -93,10 +93,10 @@ def _train(split: Split, models: Models, progress: Progress, watcher: Watcher | 
     for checkpoint in models.checkpoints.values():
         checkpoint.require_data(split.training_digest, split.name)
     with progress("negatives", 1) if graph.num_links > SLOW_ABOVE else nullcontext():
-        split = learned = replace(split, sets=split.sets | {"gate": _agreed_negatives(split, plan.seed)})
+        split = learned = replace(split, sets=split.sets | {"gate": gate_negatives(split, plan.seed)})
     if plan.gate_links == "train":
         learned = task.held_back(split, plan.seed)
-        own = learned.sets | {"gate": _agreed_negatives(learned, plan.seed)}
+        own = learned.sets | {"gate": gate_negatives(learned, plan.seed)}
         split = replace(split, sets=split.sets | {new: replace(own[old], name=new) for old, new in HELD_BACK.items()})
     is_default = not by_name and not PRESETS[plan.preset]
     # To give an expert options is to ask for it.
@@ -338,13 +338,6 @@ class _Steps:
         scores = predictor.by_model(predictor.combine(cached.ranking_set.graph, cached.inputs, gated))
         held_out, more = cached.ranking_set, self.split.task.more_metrics
         return {model: evaluate(held_out, torch.tensor(row)) | more(held_out, row) for model, row in scores.items()}
-
-
-def _agreed_negatives(split: Split, seed: int) -> RankingSet:
-    """The first process's, since a GPU breaks ties among candidates in no fixed way."""
-    own = gate_negatives(split, seed)
-    pairs, role, weight = job().of_first((own.pairs, own.role, own.weight))
-    return replace(own, pairs=pairs, role=role, weight=weight)
 
 
 def _in_shares(compute: Callable[[Pairs], np.ndarray], pairs: Pairs) -> np.ndarray:

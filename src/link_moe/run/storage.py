@@ -6,7 +6,6 @@ The strings here are stored names. Every reader checks what it read against a di
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -17,13 +16,15 @@ import pandas as pd
 import torch
 from scipy import sparse
 
+from link_moe.arrays import CAN_MAP, read_arrays, write_arrays
 from link_moe.digests import digest
 from link_moe.errors import LinkMoeError
-from link_moe.files import read_arrays, read_json, reading, write_arrays, write_json, writing
+from link_moe.files import read_json, reading, write_json, writing
 from link_moe.gate.inputs import CachedSet, GateInputs
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.extras import Extras
 from link_moe.graph.features import Features
+from link_moe.graph.keys import KeySpace
 from link_moe.graph.nodes import NodeIds
 from link_moe.progress import portions
 from link_moe.serving.calibration import Calibration
@@ -37,7 +38,6 @@ Compute = Callable[[slice], np.ndarray]  # the values of some rows of a set
 
 _KIND = "part of a run"
 ROWS_PER_CHUNK = 2**21
-_MAPPED = os.name != "nt"  # Windows can neither replace nor delete a file that is mapped
 _MISMATCHES = {"graph": "another graph", "pairs": "other pairs, or another order of them", "model": "another model"}
 
 
@@ -122,32 +122,34 @@ def read_stored_features(path: Path, expected: str) -> Features:
         if matrix is None:
             matrix = sparse.csr_array((saved["data"], saved["indices"], saved["indptr"]), tuple(saved["shape"]))
             matrix.check_format()
-        features = Features(matrix, dense="dense" in saved)
+        features = Features(matrix, dense="dense" in saved, copy=False)
         require_digest(path, features.digest, expected)
     return features
 
 
 def write_stored_graph(path: Path, graph: Graph) -> None:
     sizes = {"num_nodes": graph.num_nodes, "num_relations": graph.num_relations, "directed": graph.directed}
-    links = {"edge_type": graph.edge_type, "edge_weight": graph.edge_weight, "edge_time": graph.edge_time}
-    write_arrays(path, sizes | links | {"edge_index": graph.edge_index, "side": graph.side} | graph.extras.present)
+    links = dict(zip(("keys", "edge_weight", "edge_time"), graph.entries, strict=True))
+    write_arrays(path, sizes | links | {"side": graph.side} | graph.extras.present)
 
 
 def read_graph(path: Path, features: Features | None, expected: str) -> Graph:
     with reading(path, _KIND):
         saved = read_arrays(path)
         graph = Graph(
-            saved["edge_index"],
+            np.empty((2, 0)),
             saved["num_nodes"],
             x=features,
             directed=saved["directed"],
             side=saved.get("side"),
-            edge_type=saved.get("edge_type"),
+            edge_type=[] if saved["num_relations"] else None,
             num_relations=saved["num_relations"],
-            edge_weight=saved.get("edge_weight"),
-            edge_time=saved.get("edge_time"),
             extras=Extras(**{each.name: saved.get(each.name) for each in fields(Extras)}),
         )
+        if "keys" not in saved:  # the first format spelled the entries out
+            space = KeySpace(graph.num_nodes, graph.num_relations, graph.directed)
+            saved["keys"] = space.pack([*saved["edge_index"], *([saved["edge_type"]] if graph.num_relations else [])])
+        graph = graph.with_entries(saved["keys"], saved.get("edge_weight"), saved.get("edge_time"))
         require_digest(path, graph.digest, expected)
     return graph
 
@@ -299,7 +301,7 @@ class StaleCacheError(LinkMoeError):
 def read_cache(path: Path, ranking_set: RankingSet, model: str) -> np.ndarray:
     """Mapped into memory, except on Windows. Writing to the array never reaches the file."""
     with reading(path, "a cache"), path.open("rb") as file:
-        if _MAPPED:
+        if CAN_MAP:
             values: Any = np.lib.format.open_memmap(path, "c")
             file.seek(values.offset + values.nbytes)
         else:

@@ -63,13 +63,12 @@ def measure_lists(listed: Listed, predictor: Predictor, split: Split, tested: np
         "possible": PairSpace(split.seen).count(),
         "coverage": coverage(split, keys),
     }
-    last = np.sort(scores.score)[-math.ceil(len(held_out_links(split.sets, "test")) * sample.share) :].min(
-        initial=np.inf
-    )
+    num_tested = len(held_out_links(split.sets, "test"))
+    last = np.sort(scores.score)[-math.ceil(num_tested * sample.share) :].min(initial=np.inf)
     found = among_sorted(graph.keys(split.sets["test"].part(Role.POSITIVE)), keys)[tested >= last]
     counts["top_coverage"] = float(found.mean()) if len(found) else None
     if UNRANKED["test"] in split.sets:
-        counts["longest"] = len(held_out_links(split.sets, "test")) + split.num_missed("test")
+        counts["longest"] = num_tested + split.num_missed("test")
     if sample.share < 1:
         counts |= {"sampled_nodes": len(sample.owners), "sampled_candidates": len(sample.keys)}
     return {"metrics": list_metrics(split, sample, predictor.by_model(scores)), "counts": counts}

@@ -40,7 +40,6 @@ class Panel:
 
     def inputs(self, pairs: Pairs) -> GateInputs:
         """From every expert that is not left out."""
-        job().require_same(lambda: pairs.digest)
         table, logits = np.empty((len(pairs), len(self.heuristics.columns))), np.empty((len(self.experts), len(pairs)))
 
         def scored(rows: slice) -> tuple[slice, np.ndarray, list[np.ndarray]]:
@@ -66,7 +65,6 @@ class Panel:
         """Sorted `Graph.keys` of non-links of `known`, for `rows` rows: the near pairs, and all the proposals."""
         with computing_on(self.device):
             keys, space = candidate_keys(known, rows), PairSpace(known, with_absent=True)
-        keys = job().of_first(keys)  # a GPU breaks ties among candidates in no fixed way
         if len(keys) == space.count():
             return keys
         proposed = self.proposals(proposals_per_node(known, rows))
@@ -87,7 +85,7 @@ class Panel:
     @cached_property
     def thresholds(self) -> np.ndarray:
         """From which each expert's ranks follow."""
-        return thresholds_of(self.graph, self.inputs(job().of_first(reference_pairs(self.graph))))
+        return thresholds_of(self.graph, self.inputs(reference_pairs(self.graph)))
 
     def _of_expert(self, name: str, pairs: Pairs, table: np.ndarray, is_sorted: bool = False) -> np.ndarray:
         if (column := self._columns.get(name)) is not None:

@@ -138,7 +138,7 @@ class Session(Panel):
         is_open = ~np.isin(graph.keys(pairs), graph.keys(self.served.non_links))
         if not is_open.any():  # every pair is labelled, so there is nothing to list either
             is_open[:] = True
-        return job().of_first((pairs[is_open], weight[is_open]))
+        return pairs[is_open], weight[is_open]
 
     def _ready(self) -> "Session":
         """With its thresholds, which the processes of a job would otherwise each find alone."""
