@@ -137,3 +137,8 @@ def one_line(error: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class LostProcessError(LinkMoeError):
+    def __init__(self, what: str = "another process of the job has ended") -> None:
+        super().__init__(f"{what}; repeat the command, and a run goes on from what it has saved")

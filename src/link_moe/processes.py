@@ -8,16 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from torch import distributed
 
-from link_moe.errors import LinkMoeError
+from link_moe.errors import LinkMoeError, LostProcessError
 from link_moe.progress import portions
 
 if TYPE_CHECKING:
     from lightning import Trainer
-
-
-class LostProcessError(LinkMoeError):
-    def __init__(self, what: str = "another process of the job has ended") -> None:
-        super().__init__(f"{what}; repeat the command, and a run goes on from what it has saved")
 
 
 Item = TypeVar("Item")
@@ -46,11 +41,16 @@ class Ranks(NamedTuple):
         return values
 
     def mapped(self, compute: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """`compute` of every item, on every rank, though each item is computed by one."""
+        """`compute` of every item, on every rank, though each item is computed by one.
+
+        The items are dealt there and back again, which evens out the work where the longest come first.
+        """
+        turns = [*range(self.size), *reversed(range(self.size))]
+        owners = [turns[place % len(turns)] for place in range(len(items))]
         with working_with(ALONE if self.size > 1 else job()):  # no other rank would join in
-            own = [compute(item) for item in items[self.own :: self.size]]
-        shares = self.gathered(own)
-        return [shares[place % self.size][place // self.size] for place in range(len(items))]
+            own = [compute(item) for item, owner in zip(items, owners, strict=True) if owner == self.own]
+        shares = [*map(iter, self.gathered(own))]
+        return [next(shares[owner]) for owner in owners]
 
     def of_first(self, value: Item) -> Item:
         """Rank 0's."""
@@ -61,8 +61,9 @@ class Ranks(NamedTuple):
 
     def each(self, compute: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         """As `mapped`, but a rank holds only one round of results."""
-        for start in portions(range(0, len(items), self.size)):
-            yield from self.mapped(compute, items[start : start + self.size])
+        step = 1 if self.size == 1 else 2 * self.size
+        for start in portions(range(0, len(items), step)):
+            yield from self.mapped(compute, items[start : start + step])
 
     def cut(self, length: int, most: int) -> list[slice]:
         """Even pieces of at most `most` rows, and as many for each rank as far as the rows go. There is always one."""

@@ -7,7 +7,6 @@ import pytest
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 
-from link_moe.cli import launching
 from link_moe.cli.lightning import _CLI
 from tests.support import trained
 
@@ -30,7 +29,7 @@ def under(monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr(os, "isatty", lambda _: False)
     monkeypatch.setattr(rank_zero_only, "rank", 0)
-    monkeypatch.setattr(launching, "_SECONDS_FOR_RANK_0", 0)
+    monkeypatch.setattr("link_moe.cli.ranks._SECONDS_FOR_RANK_0", 0)
     return lambda variables: os.environ.update({f"SLURM_{name}": str(value) for name, value in variables.items()})
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from link_moe import analysis
+from link_moe.cli.job import launched
 from link_moe.cli.terminal import print_table, progress
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.queries.syntax import MOST_PER_SHAPE, MOST_STEPS, Engine, parse, require_count
@@ -33,14 +34,13 @@ _OF_DATA = ("directed", "bipartite", "time", "label", "weight", "non_links", "te
 
 
 def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
-    from link_moe.cli.job import launched
-    from link_moe.cli.results import print_comparison
-    from link_moe.run.pipeline import train_run
-    from link_moe.run.plan import Plan
-
     folder, given["checkpoints"] = Path(out or Path("runs") / short_name(data)), given["checkpoints"] or ()
     with ExitStack() as stack:
         with launched(given, data) as ranks:
+            from link_moe.cli.results import print_comparison
+            from link_moe.run.pipeline import train_run
+            from link_moe.run.plan import Plan
+
             plan = Plan(**{field.name: given.pop(field.name) for field in fields(Plan) if field.name in given})
             tracker = None if ranks.own else _tracker(wandb)
             watcher = stack.enter_context(tracker.following(folder.resolve().name)) if tracker else None
@@ -58,22 +58,19 @@ def run(data: str, out: str | None, wandb: str | None, **given: Any) -> None:
 
 
 def recommend(run: str, out: str | None, **given: Any) -> None:
-    from link_moe.cli.job import launched
-    from link_moe.cli.results import print_links
-    from link_moe.io.output import GRAPH_FORMATS, is_streamed, output_format, write_graph, write_pieces
-    from link_moe.serving.recommender import Wanted, recommendations, recommended_pieces
-
     spare_inputs(out, run, *map(given.get, ("graph", "non_links", "among", "exclude", *_FEATURES)), run=run)
-    as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
-    asked = {
-        name: given[name] for name in ("top", "per_node", "missing", "among", "exclude", "include_known", "encoding")
-    }
-    wanted = Wanted(for_nodes=given["for"], relation=relation, **asked)
     with launched(given, run) as ranks:
+        from link_moe.cli.results import print_links
+        from link_moe.io.output import GRAPH_FORMATS, as_piece, is_streamed, output_format, write_graph, write_pieces
+        from link_moe.serving.recommender import Wanted, recommendations, recommended_pieces
+
+        as_graph, relation = output_format(out, graphs=True) in GRAPH_FORMATS, given.pop("relation")
+        asked = ("top", "per_node", "missing", "among", "exclude", "include_known", "encoding")
+        wanted = Wanted(for_nodes=given["for"], relation=relation, **{name: given[name] for name in asked})
         session, like, _ = _opened(run, given, ("source", "target"), of_graph=("format", "separator", "header"))
         wanted = replace(wanted, like=like)
         if ranks.of_first(is_streamed(out) and (out is not None or not sys.stdout.isatty())):
-            pieces = recommended_pieces(session, wanted, progress)
+            pieces = recommended_pieces(session, wanted, progress, partial(as_piece, out=out))
             return deque(pieces, maxlen=0).clear() if ranks.own else write_pieces(pieces, out)
         table = recommendations(session, wanted, progress)
     if ranks.own:
@@ -84,16 +81,15 @@ def recommend(run: str, out: str | None, **given: Any) -> None:
 
 
 def score(run: str, pairs: str, out: str | None, expert: str | None, details: bool, **given: Any) -> None:
-    from link_moe.cli.job import launched
-    from link_moe.cli.results import print_links
-    from link_moe.io.output import output_format
-    from link_moe.serving.scoring import scored_table
-
     spare_inputs(out, run, pairs, *map(given.get, ("graph", "non_links", *_FEATURES)), run=run)
     if run == pairs == "-":
         raise LinkMoeError("standard input cannot hold both the links and --pairs")
-    output_format(out)
     with launched(given, run, pairs) as ranks:
+        from link_moe.cli.results import print_links
+        from link_moe.io.output import output_format
+        from link_moe.serving.scoring import scored_table
+
+        output_format(out)
         session, like, unused = _opened(run, given)
         table = scored_table(session, pairs, unused, like, expert, details)
     if not ranks.own:

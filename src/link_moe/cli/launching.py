@@ -1,10 +1,8 @@
 """Where a command runs: on which devices, and in how many processes."""
 
-import logging
 import os
 import re
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +17,7 @@ from lightning.pytorch.plugins.environments import (
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
+from link_moe.cli.ranks import not_started, processes_launched, require_launched, tasks_started
 from link_moe.errors import LinkMoeError, unknown_name
 from link_moe.training.devices import Hardware
 from link_moe.training.trainable import AnyModelDDP
@@ -28,11 +27,6 @@ _TRAINER_FLAGS = "--trainer.devices", "--trainer.num_nodes"
 
 def in_slurm_job() -> bool:
     return "SLURM_NTASKS" in os.environ or "SLURM_STEP_NUM_TASKS" in os.environ
-
-
-def tasks_started() -> int:
-    """Only srun describes a step. What is typed in the shell of `srun --pty` runs once, whatever the step's size."""
-    return 1 if os.isatty(0) else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 
 class SlurmStep(SLURMEnvironment):
@@ -68,7 +62,6 @@ class SlurmStep(SLURMEnvironment):
 
 _SYNONYMS = {"gpu": "cuda", 32: "32-true", "32": "32-true", "bf16": "bf16-mixed"}  # Lightning's
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true")
-_SECONDS_FOR_RANK_0 = 5
 
 
 def placement(given: Any) -> dict[str, Any]:
@@ -79,7 +72,7 @@ def placement(given: Any) -> dict[str, Any]:
     if isinstance(given.strategy, str):
         if given.strategy not in _STRATEGIES:
             raise unknown_name("strategy", given.strategy, _STRATEGIES)
-        if given.strategy != "auto" or given.num_nodes > 1 or str(given.devices) != "1" or _processes_launched() > 1:
+        if given.strategy != "auto" or given.num_nodes > 1 or str(given.devices) != "1" or processes_launched() > 1:
             found["strategy"] = AnyModelDDP()
     if in_slurm_job() and not TorchElasticEnvironment.detect():
         found["plugins"] = _plugins_under_slurm(given.plugins, found.get("strategy", given.strategy))
@@ -96,53 +89,20 @@ def _plugins_under_slurm(given: Any, strategy: Any) -> list[Any]:
 
 
 def require_a_device_for_each_process(trainer: Trainer) -> None:
-    if isinstance(strategy := trainer.strategy, DDPStrategy):
-        assert strategy.cluster_environment is not None
-        require_launched(strategy.cluster_environment, strategy.num_processes, trainer.num_nodes, _TRAINER_FLAGS)
-
-
-def environment_for_job(flags: tuple[str, str]) -> ClusterEnvironment:
-    if TorchElasticEnvironment.detect():
-        return TorchElasticEnvironment()
-    if tasks_started() == 1:
-        return LightningEnvironment()
-    (step := SlurmStep()).flags = flags
-    return step
-
-
-def require_launched(environment: ClusterEnvironment, devices: int, nodes: int, flags: tuple[str, str]) -> None:
-    """Or each process would train alone and all would write to one folder, or some would wait for ever."""
-    launched = _processes_launched()
-    if launched not in (1, devices * nodes) and not isinstance(environment, SlurmStep):  # which can say what to give
-        raise LinkMoeError(f"{launched} processes were launched, but {flags[0]} times {flags[1]} is {devices * nodes}")
+    if not isinstance(strategy := trainer.strategy, DDPStrategy):
+        return
+    environment, devices, nodes = strategy.cluster_environment, strategy.num_processes, trainer.num_nodes
+    assert environment is not None
+    if not isinstance(environment, SlurmStep):  # which can say what to give
+        require_launched(devices, nodes, _TRAINER_FLAGS)
     started_by_hand = not os.environ.keys().isdisjoint(("NODE_RANK", "GROUP_RANK"))
     if nodes > 1 and isinstance(environment, LightningEnvironment) and not started_by_hand:
-        raise LinkMoeError(
-            f"{flags[1]} is {nodes}, but only one process was started; start them all with srun or torchrun"
-        )
+        raise not_started(nodes, _TRAINER_FLAGS[1])
     environment.validate_settings(devices, nodes)
 
 
-def _rank() -> int:
+def own_rank() -> int:
     return rank_zero_only.rank  # type: ignore[attr-defined]
-
-
-@contextmanager
-def rank_zero_speaks() -> Iterator[None]:
-    """Another rank reports only an error that rank 0 does not share, and so has not ended the job for."""
-    log = logging.getLogger("link_moe")
-    level = log.level
-    if _rank():
-        log.setLevel(logging.ERROR)
-    try:
-        yield
-    except LinkMoeError as error:
-        if not _rank():
-            raise
-        time.sleep(_SECONDS_FOR_RANK_0)
-        raise LinkMoeError(f"rank {_rank()}: {error}") from error
-    finally:
-        log.setLevel(level)
 
 
 @contextmanager
@@ -154,8 +114,3 @@ def ending_other_ranks(trainer: Trainer) -> Iterator[None]:
         if trainer.strategy.launcher is not None:
             trainer.strategy.launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))  # which kills on Windows
         raise
-
-
-def _processes_launched() -> int:
-    """By torchrun or by srun."""
-    return int(os.environ.get("WORLD_SIZE") or tasks_started())

@@ -23,7 +23,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from link_moe.cli.arguments import Parser
 from link_moe.cli.commands import short_name, spare_inputs
-from link_moe.cli.launching import ending_other_ranks, placement, rank_zero_speaks, require_a_device_for_each_process
+from link_moe.cli.launching import ending_other_ranks, own_rank, placement, require_a_device_for_each_process
+from link_moe.cli.ranks import rank_zero_speaks
 from link_moe.cli.terminal import print_table
 from link_moe.errors import LinkMoeError, flags_spelled, one_line
 from link_moe.experts.base import Expert
@@ -117,7 +118,7 @@ _NOISE = (
 )
 
 
-@rank_zero_speaks()
+@rank_zero_speaks(own_rank)
 def run_lightning(command: str, arguments: list[str]) -> None:
     arguments, model, config_file = with_class_paths(arguments)
     is_gate = model in (MIXTURES["gate"], MIXTURES["paper_gate"])

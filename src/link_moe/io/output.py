@@ -48,7 +48,7 @@ def is_streamed(out: str | None) -> bool:
 def write_table(table: pd.DataFrame, out: str | None) -> None:
     """CSV on standard output, or a file, which is CSV unless its suffix names another format."""
     if is_streamed(out):
-        return write_pieces([table], out)
+        return write_pieces([as_piece(table, True, out)], out)
     if (kind := output_format(out)) == "xlsx":
         _require_fit_for_excel(table, str(out))
     with writing(Path(str(out))) as file:
@@ -59,20 +59,23 @@ def write_table(table: pd.DataFrame, out: str | None) -> None:
     return None
 
 
-def write_pieces(pieces: Iterable[pd.DataFrame], out: str | None) -> None:
-    """Of one table, as text. Nothing is opened until the first has come."""
-    kind, is_file = output_format(out), out is not None and out != STANDARD_STREAM
-    texts = (
-        _as_json(piece, kind)
-        if kind == "jsonl"
-        else as_delimited(piece, "\t" if kind == "tsv" else ",", header=not place)
-        for place, piece in enumerate(pieces)
+def as_piece(rows: pd.DataFrame, are_first: bool, out: str | None) -> bytes:
+    """For `write_pieces`. Each of the packings reads several streams as one."""
+    kind = output_format(out)
+    separator = "\t" if kind == "tsv" else ","
+    return _packed(
+        _as_json(rows, kind) if kind == "jsonl" else as_delimited(rows, separator, header=are_first), out or ""
     )
-    first = next(texts)
+
+
+def write_pieces(pieces: Iterable[bytes], out: str | None) -> None:
+    """Of one table. Nothing is opened until the first has come."""
+    pieces, is_file = iter(pieces), out is not None and out != STANDARD_STREAM
+    first = next(pieces)
     sys.stdout.flush()
     with writing(Path(str(out))) if is_file else nullcontext(sys.stdout.buffer) as file:
-        for text in chain([first], texts):
-            file.write(_packed(text, out or ""))  # each of the packings reads several streams as one
+        for piece in chain([first], pieces):
+            file.write(piece)
             file.flush()
 
 

@@ -20,7 +20,7 @@ _MOST_NODES, _FEWEST_NODES, _MOST_PAIRS = 100, 10, 600_000
 def has_cold_nodes(split: Split) -> bool:
     known = split.served.known
     is_possible = known.features is not None and not (known.num_relations or known.shape.timed) and is_listable(split)
-    return is_possible and not known.simple().degree.all() and known.num_nodes * _FEWEST_NODES <= 10 * _MOST_PAIRS
+    return is_possible and not known.simple().degree.all() and known.num_nodes * _FEWEST_NODES <= 2 * _MOST_PAIRS
 
 
 def measure_cold_start(predictor: Predictor, split: Split) -> dict[str, Any]:

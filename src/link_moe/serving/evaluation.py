@@ -12,7 +12,7 @@ from link_moe.io.readers import read_pairs
 from link_moe.io.triple_folder import scorable
 from link_moe.progress import Progress
 from link_moe.serving.lists import best_overall, without_pairs
-from link_moe.serving.predictor import MIXTURE
+from link_moe.serving.predictor import MIXTURE, Scores
 from link_moe.serving.recommender import require_count
 from link_moe.serving.session import Session
 from link_moe.tasks.dataset import ReadOptions
@@ -35,10 +35,12 @@ def evaluation(
     )
     if not len(keys := keys[keys_that(graph, keys, PairSpace(graph).arrived)]):
         raise LinkMoeError("the graph has no pair left to recommend")
-    parts = []
-    for pairs, scores in session.passes(keys, "scoring", progress):
+
+    def by_model(pairs: Pairs, scores: Scores) -> dict[str, np.ndarray]:
         table = scores.heuristics if predictor.gate.reads_heuristics else session.heuristics.prepare(graph)(pairs)
-        parts.append(predictor.by_model(scores._replace(heuristics=table)))
+        return predictor.by_model(scores._replace(heuristics=table))
+
+    parts = list(session.passes(keys, by_model, progress))
     places, rows = pd.Index(keys).get_indexer(new), {}
     counts["among_candidates"], length = int((places >= 0).sum()), min(top, len(keys))
     ideal = (1 / np.log2(np.arange(min(length, len(new))) + 2)).sum()

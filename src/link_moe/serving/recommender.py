@@ -1,11 +1,11 @@
 """Ranked, explained lists of the links that a graph lacks."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from link_moe.tasks.space import keys_that
 
 log = logging.getLogger(__name__)
 
+Piece = TypeVar("Piece")
 _DEFAULT_TOP, _DEFAULT_PER_NODE = 100, 10
 _MOST_SEARCHED = 100_000
 _MOST_ROWS, _MOST_STREAMED, _MOST_OF_ONE_RELATION = 10_000_000, 50_000_000, 500_000
@@ -62,14 +63,18 @@ def require_count(flag: str, count: Any) -> None:
 
 
 def recommendations(session: Session, wanted: Wanted, progress: Progress) -> pd.DataFrame:
-    first, *others = recommended_pieces(session, wanted, progress, _MOST_ROWS)
+    first, *others = recommended_pieces(session, wanted, progress, lambda rows, _: rows, _MOST_ROWS)
     return pd.concat([first, *others], ignore_index=True) if others else first
 
 
 def recommended_pieces(
-    session: Session, wanted: Wanted, progress: Progress, most_rows: int = _MOST_STREAMED
-) -> Iterator[pd.DataFrame]:
-    """The list in order, some rows at a time. Any refusal comes before the first piece."""
+    session: Session,
+    wanted: Wanted,
+    progress: Progress,
+    as_piece: Callable[[pd.DataFrame, bool], Piece],
+    most_rows: int = _MOST_STREAMED,
+) -> Iterator[Piece]:
+    """The list in order. `as_piece` gets some rows, and whether they are the first. Any refusal comes before those."""
     served, task, top, missing = session.served, session.predictor.task, wanted.top, wanted.missing
     graph, space, is_for_some = served.graph, task.space(served.graph), wanted.for_nodes is not None
     owners: np.ndarray | None
@@ -110,18 +115,18 @@ def recommended_pieces(
     is_known, chances = served.known.contains(pairs) if wanted.include_known else None, []
     _ = session.calibration  # before the processes of a job part ways
 
-    def piece(rows: slice) -> pd.DataFrame:
+    def piece(rows: slice) -> tuple[Piece, np.ndarray]:
         places = listing.places[rows]
         table = explained(session, pairs[rows], scores[places], weights[places], listing.rank[rows], missing)
         if is_known is not None:
             table.insert(table.columns.get_loc("experts"), "known", is_known[rows])
-        return table
+        return as_piece(table, not rows.start), table.probability.to_numpy()
 
     pieces = job().cut(len(pairs), _ROWS_AT_ONCE)
     with progress("writing", 1) if len(pairs) > _ROWS_AT_ONCE and most_rows > _MOST_ROWS else nullcontext():
-        for table in job().each(piece, pieces):
-            chances.append(table.probability.to_numpy())
-            yield table
+        for found, probabilities in job().each(piece, pieces):
+            chances.append(probabilities)
+            yield found
     _tell_of_trust(session, pairs, np.concatenate(chances), is_known, listing, missing)
 
 

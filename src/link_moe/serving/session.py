@@ -63,15 +63,15 @@ class Session(Panel):
             raise unknown_name("expert of this run", name, known)
         return name
 
-    def passes(self, keys: np.ndarray, label: str, progress: Progress) -> Iterator[tuple[Pairs, Scores]]:
-        """For the pairs with these `Graph.keys`, as many at a time as keep the memory bounded."""
+    def passes(self, keys: np.ndarray, kept: Callable[[Pairs, Scores], Result], progress: Progress) -> Iterator[Result]:
+        """What is `kept` of the scores for these `Graph.keys`, as many at a time as keep the memory bounded."""
 
-        def scored(rows: slice) -> tuple[Pairs, Scores]:
+        def scored(rows: slice) -> Result:
             pairs = self.graph.pairs_of(keys[rows])
-            return pairs, self._scores(pairs)
+            return kept(pairs, self._scores(pairs))
 
         job().require_same(lambda: digest(keys))
-        with progress(label, 1):
+        with progress("scoring", 1):
             yield from self._ready().in_passes(scored, len(keys)) if len(keys) else ()
 
     @cached_property
@@ -101,8 +101,8 @@ class Session(Panel):
                 return best_per_node(self.graph, self.graph.pairs_of(keys), scores, owners, count, targets)
 
         held = [list(scored or (keys[:0], np.empty(0), np.empty((0, len(self.predictor.names)), np.float32)))]
-        for pairs, scores in self.passes(keys, "scoring", progress):
-            held.append([self.graph.keys(pairs), scores.score, scores.weights])
+        for found in self.passes(keys, lambda pairs, of: [self.graph.keys(pairs), of.score, of.weights], progress):
+            held.append(found)
             if sum(len(part[0]) for part in held[1:]) > max(len(held[0][0]), _LEAST_TO_THIN):
                 columns = list(map(np.concatenate, zip(*held, strict=True)))
                 kept = distinct_keys(listed(*columns[:2]).places)  # in the keys' order, which settles ties
