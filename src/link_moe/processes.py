@@ -40,17 +40,23 @@ class Ranks(NamedTuple):
             _exchange(distributed.all_gather_object, values, value)
         return values
 
-    def mapped(self, compute: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """`compute` of every item, on every rank, though each item is computed by one.
-
-        The items are dealt there and back again, which evens out the work where the longest come first.
-        """
-        turns = [*range(self.size), *reversed(range(self.size))]
-        owners = [turns[place % len(turns)] for place in range(len(items))]
+    def mapped(
+        self, compute: Callable[[Item], Result], items: Sequence[Item], costs: Sequence[float] | None = None
+    ) -> list[Result]:
+        """`compute` of every item, on every rank, though each item is computed by one."""
+        owners = self.owners(range(len(items), 0, -1) if costs is None else costs)
         with working_with(ALONE if self.size > 1 else job()):  # no other rank would join in
             own = [compute(item) for item, owner in zip(items, owners, strict=True) if owner == self.own]
         shares = [*map(iter, self.gathered(own))]
         return [next(shares[owner]) for owner in owners]
+
+    def owners(self, costs: Sequence[float]) -> list[int]:
+        """The dearest item that is left goes to the rank with the least work. Falling costs go there and back again."""
+        work, owners = [0.0] * self.size, [0] * len(costs)
+        for place in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
+            owners[place] = work.index(min(work))
+            work[owners[place]] += costs[place]
+        return owners
 
     def of_first(self, value: Item) -> Item:
         """Rank 0's."""

@@ -12,7 +12,6 @@ import pandas as pd
 import psutil
 import pytest
 
-from link_moe.cli import launching
 from link_moe.processes import Ranks
 from tests.support import quick
 
@@ -52,6 +51,14 @@ def test_under_torchrun_two_processes_list_the_rows_of_one(finished_run, cli):
     pd.testing.assert_frame_equal(pd.read_csv("one.csv"), pd.read_csv("two.csv.gz"), rtol=1e-5)
 
 
+@pytest.mark.slow
+def test_two_processes_that_the_command_starts_score_as_one_does(finished_run, split_folder, cli):
+    asked = ["score", finished_run, "--pairs", split_folder / "test_pos.txt", "--accelerator", "cpu"]
+    subprocess.run([*PYTHON, "link_moe", *asked, "--out", "two.csv", "--devices", "2"], check=True, timeout=300)
+    cli(*asked, "--out", "one.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("one.csv"), pd.read_csv("two.csv"), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("flags", "variables", "cause"),
     [
@@ -59,12 +66,13 @@ def test_under_torchrun_two_processes_list_the_rows_of_one(finished_run, cli):
         (["--num-nodes", 2], {}, "--num-nodes is 2, but only one process was started"),
         (["--devices", 2], {"WORLD_SIZE": "4"}, "4 processes were launched, but --devices times --num-nodes is 2"),
         (["--devices", 2], {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_TASKS_PER_NODE": "2(x2)"}, "--num-nodes 2"),
+        (["--devices", 2], {"WORLD_SIZE": "2"}, "$WORLD_SIZE is set, but not $RANK"),
         (["--devices", 2, "--features", "-"], {}, "cannot all read standard input"),
     ],
 )
 def test_a_job_that_cannot_start_is_refused(refusal, ring_file, monkeypatch, flags, variables, cause):
     monkeypatch.setattr(os, "environ", dict(os.environ) | variables)
-    monkeypatch.setattr(launching.os, "isatty", lambda _: False)
+    monkeypatch.setattr(os, "isatty", lambda _: False)
     assert cause in refusal("run", ring_file, *flags)
 
 
@@ -75,3 +83,11 @@ def test_the_pieces_cover_the_rows_once_and_evenly(length, size):
     assert np.concatenate(pieces).tolist() == list(range(length))
     assert max(map(len, pieces)) <= min(10, min(map(len, pieces)) + 1)
     assert len(pieces) % size == 0 or length < size
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_no_rank_gets_more_work_than_another_and_one_item(size):
+    for costs in np.random.default_rng(0).exponential(size=(20, 11)):
+        work = np.bincount(Ranks(0, size).owners(costs.tolist()), costs, size)
+        assert len(work) == size
+        assert np.ptp(work) <= costs.max()

@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from link_moe.graph import Pairs
 from link_moe.graph.nodes import NodeIds
 from link_moe.serving.list_metrics import list_metrics, listable_keys, sample_of
 from link_moe.serving.lists import candidate_keys
@@ -29,3 +30,14 @@ def test_a_sample_holds_its_nodes_whole_lists_and_estimates_the_figures_of_all(d
     )
     assert set(exact) - set(estimated) == {f"{name}@{k}" for name in ("precision", "recall") for k in (10, 100)}
     assert estimated == pytest.approx({name: exact[name] for name in estimated}, rel=0.3)
+
+
+def test_a_hub_that_is_everyones_candidate_does_not_swamp_the_sample():
+    graph = graph_of(nx.cycle_graph(3000).edges)
+    near = [(node, (node + 2) % 3000) for node in range(3000)]
+    hub = sample_of(graph, np.unique(graph.keys(Pairs.from_array(np.array(near)))), 300).owners[0]
+    pairs = near + [(hub, node) for node in range(3000) if abs(node - hub) > 2]
+    keys = np.unique(graph.keys(Pairs.from_array(np.array(pairs))))
+    sample = sample_of(graph, keys, len(keys) // 10)  # as many owners as before, and so the same ones
+    assert hub not in sample.owners
+    assert 0.05 < sample.share < 0.1

@@ -22,7 +22,7 @@ ROWS_PER_NODE = 10
 USER_METRICS = (f"user_recall@{ROWS_PER_USER}", f"user_ndcg@{ROWS_PER_USER}")
 _TIE = 2e-6  # a few roundings of a float32 logit
 _LENGTHS = (10, 100, 1000)
-_LEAST_SAMPLED_ROWS = 30
+_LEAST_SAMPLED_ROWS, _SWAMPING = 30, 50
 _MOST_MEASURED = {100_000: 3_000_000, 240_000: 600_000, 650_000: 600_000, 1_000_000: 250_000}  # by the links
 
 
@@ -114,13 +114,19 @@ def listable_keys(split: Split, keys: np.ndarray) -> np.ndarray:
 
 
 def sample_of(graph: Graph, keys: np.ndarray, most: int | None) -> Sample:
-    """All of `keys`, or about `most`. The nodes are drawn at random, so every pair has the same chance."""
+    """All of `keys`, or about `most`. The nodes are drawn at random, so every pair has the same chance.
+
+    A hub may be a candidate of most nodes, and would swamp the sample. Its pairs come only through their other ends.
+    """
     owners = PairSpace(graph).owners
     if most is None or len(keys) <= most:
         return Sample(owners, keys, 1.0)
     count = math.ceil(len(owners) * most / len(keys) / PairSpace(graph).lists_per_pair)
     owners = np.sort(np.random.default_rng(0).choice(owners, count, replace=False))
     chosen = keys[keys_that(graph, keys, lambda pairs: _on_lists(graph, pairs, owners).max(axis=0))]
+    sizes = np.bincount(PairSpace(graph).listing_ends(graph.pairs_of(chosen)).ravel(), minlength=graph.num_nodes)
+    owners = owners[sizes[owners] <= max(_SWAMPING * np.median(sizes[owners]), most / 10)]
+    chosen = chosen[_on_lists(graph, graph.pairs_of(chosen), owners).max(axis=0)]
     return Sample(owners, chosen, len(chosen) / len(keys))
 
 

@@ -74,11 +74,9 @@ class Panel:
         if count not in self._proposed:
             deal_filters(self.experts.values())
             self._fit_filters()
-            # By kind, so that the filters, which propose the most, are spread over the ranks.
-            order = sorted(
-                _longest_first(self.experts.values()), key=lambda each: not isinstance(each.expert, CollaborativeFilter)
-            )
-            found = job().mapped(lambda each: each.proposed_keys(count), order)
+            experts = list(self.experts.values())
+            costs = [isinstance(each.expert, CollaborativeFilter) for each in experts]  # the others propose few
+            found = job().mapped(lambda each: each.proposed_keys(count), experts, costs)
             self._proposed = {count: distinct_keys(np.concatenate([np.empty(0, np.int64), *found]))}
         return self._proposed[count]
 
@@ -108,13 +106,9 @@ class Panel:
 def deal_filters(experts: Iterable[EncodedGraph]) -> None:
     """In a job of several processes, one fits each filter and sends it to the others."""
     if (ranks := job()).size > 1:
-        filters = _longest_first(each for each in experts if isinstance(each.expert, CollaborativeFilter))
+        filters = [each for each in experts if isinstance(each.expert, CollaborativeFilter)]
         are_ready = np.all(ranks.gathered([each.is_prepared for each in filters]), axis=0)
         filters = [each for each, is_ready in zip(filters, are_ready, strict=True) if not is_ready]
-        for each, attached in zip(filters, ranks.mapped(EncodedGraph.attached, filters), strict=True):
+        seconds = [each.expert.seconds_needed(each.graph) for each in filters]
+        for each, attached in zip(filters, ranks.mapped(EncodedGraph.attached, filters, seconds), strict=True):
             each.adopt(attached)
-
-
-def _longest_first(experts: Iterable[EncodedGraph]) -> list[EncodedGraph]:
-    """So that ranks which take turns get about equal work."""
-    return sorted(experts, key=lambda each: -each.expert.seconds_needed(each.graph))
