@@ -18,7 +18,7 @@ from link_moe.experts.ranker_groups import TripleMethod
 from link_moe.experts.ranker_methods import LinkMethod
 from link_moe.experts.trainable import Ranker
 from link_moe.graph import GraphShape, Pairs
-from link_moe.heuristics.candidates import cell_size_for
+from link_moe.heuristics.nearest import cell_size_for
 from link_moe.heuristics.resemblance import Resemblance
 from link_moe.heuristics.scores import LinkHeuristics
 from link_moe.heuristics.similarity import Similarity

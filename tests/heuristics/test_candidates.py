@@ -4,7 +4,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from link_moe.heuristics.candidates import near_pairs, nearest_neighbours
+from link_moe.heuristics.candidates import near_pairs
+from link_moe.heuristics.nearest import nearest_neighbours
 from link_moe.heuristics.scores import Heuristics
 from link_moe.kernels.nearby import nearby_nodes
 from link_moe.tasks.negatives import Strata
@@ -32,6 +33,18 @@ def test_a_node_without_links_finds_its_double_in_the_features(leaf):
     assert (found[3:300, 0] == np.arange(303, 600)).mean() > 0.97
     assert all(len(set(row[row >= 0]) - {node}) == (row >= 0).sum() for node, row in enumerate(found))
     assert len({(node, node + 300) for node in range(3, 300)} - as_set(graph.pairs_of(near_pairs(graph).keys))) < 9
+
+
+def test_the_cells_keep_most_of_the_true_nearest_neighbours_and_split_equal_rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 64)).repeat(50, axis=0) + rng.normal(size=(3000, 64))
+    x[-500:] = x[-1]
+    found = nearest_neighbours(graph_of([(0, 1)], x=x), 5, 100)
+    rows = (x - x.mean(axis=0)) / x.std(axis=0)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    nearest = (rows @ rows.T - 2 * np.eye(3000)).argmax(axis=1)
+    assert (found[2:2500] == nearest[2:2500, None]).any(axis=1).mean() > 0.95
+    assert (found[2500:, 0] >= 2500).mean() > 0.95
 
 
 def kinds():

@@ -1,6 +1,5 @@
 """The pairs that are worth scoring when a graph has too many to score them all."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from weakref import WeakKeyDictionary
@@ -8,23 +7,20 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from link_moe.device.current import placed
 from link_moe.device.lists import Reach
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.keys import distinct_keys
 from link_moe.heuristics.blocks import HUGE, LARGE, by_size
+from link_moe.heuristics.nearest import cell_size_for, nearest_neighbours
 from link_moe.heuristics.rules import rules_of
-from link_moe.heuristics.similarity import Content, content_weights, smoothed
 from link_moe.kernels.compiling import runs_within
 from link_moe.kernels.nearby import USUAL_REACH, nearby_nodes
-from link_moe.kernels.rows import unit_rows
 from link_moe.processes import job
 
 PER_NODE = 30
 _PER_NEIGHBOUR, _MOST_FOR_DEGREES, _TOP_SHARE = 2.0, 1_000_000, 0.15
 _FEWEST_PARTNERS = 4
-_WIDTH, _TREES = 128, 3
-_ROWS_AT_ONCE, _PAIRS_AT_ONCE = 2**14, 2**20
+_PAIRS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -125,68 +121,6 @@ def merged(marked: list[np.ndarray]) -> NearPairs:
     is_first = np.ones(len(numbers), bool)
     is_first[1:] = numbers[1:] != numbers[:-1]
     return NearPairs(numbers[is_first], is_top[is_first])
-
-
-def cell_size_for(num_nodes: int) -> int:
-    """Every node is compared with all those of its cell."""
-    return round(by_size(num_nodes, {50_000: 4096, 200_000: 1024, LARGE: 1024, HUGE: 256}))
-
-
-def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
-    """[N, count]: the nodes that could be linked to each and whose embeddings are nearest, then -1 where none is.
-
-    A large graph is cut at random into cells of similar nodes several times, and only a cell's pairs are compared.
-    """
-    embedding, rng = torch.from_numpy(_embedding(graph.simple())), np.random.default_rng(0)
-    side = torch.arange(graph.num_nodes) if graph.side is None else graph.side.cpu()
-    trees = 1 if graph.num_nodes <= cell_size else _TREES
-    cosines = torch.full((graph.num_nodes, trees, count), -1.0)
-    found = torch.full(cosines.shape, -1, dtype=torch.int32)
-
-    def compared(cell: torch.Tensor) -> tuple[np.ndarray, ...]:
-        rows = placed(embedding[cell].numpy())
-        sides = side[cell].to(rows.device)
-        within = (rows @ rows.T).masked_fill_(sides[:, None] == sides, -1)
-        values, places = (each.cpu() for each in within.topk(min(count, len(cell))))
-        return cell.numpy(), values.numpy(), cell[places].int().numpy()
-
-    for tree in range(trees):
-        cells = [*cells_of(embedding, torch.arange(graph.num_nodes), cell_size, rng)]
-        for cell, values, nodes in job().mapped(compared, cells):
-            cosines.numpy()[cell, tree, : nodes.shape[1]], found.numpy()[cell, tree, : nodes.shape[1]] = values, nodes
-    pieces = zip(found.split(_ROWS_AT_ONCE), cosines.split(_ROWS_AT_ONCE), strict=True)
-    return torch.cat([_best_of_trees(*piece) for piece in pieces]).long().numpy()
-
-
-def _best_of_trees(found: torch.Tensor, cosines: torch.Tensor) -> torch.Tensor:
-    """From [nodes, trees, count] to [nodes, count]."""
-    count = found.shape[2]
-    found, order = found.flatten(1).sort(stable=True)
-    cosines = cosines.flatten(1).gather(1, order)
-    cosines[:, 1:][found[:, 1:] == found[:, :-1]] = -1  # met in more than one tree
-    values, places = cosines.topk(count)
-    return found.gather(1, places).masked_fill_(values <= 0, -1)
-
-
-def _embedding(graph: Graph) -> np.ndarray:
-    """Unit rows: the features' topics or, without features, random vectors, spread over the links."""
-    if graph.features is None:
-        noise = np.random.default_rng(0).standard_normal((graph.num_nodes, _WIDTH // 2), dtype=np.float32)
-        spread = smoothed(graph, noise, 4)
-        return unit_rows((spread - spread.mean(axis=0)) * (graph.degree > 0)[:, None])
-    content = Content.of(graph.features.matrix, *content_weights(graph.features.matrix, _WIDTH))
-    return unit_rows(smoothed(graph, content.topics, 1))
-
-
-def cells_of(
-    embedding: torch.Tensor, nodes: torch.Tensor, size: int, rng: np.random.Generator
-) -> Iterator[torch.Tensor]:
-    if len(nodes) <= size:
-        yield nodes
-        return
-    first, second = embedding[nodes[rng.choice(len(nodes), 2, replace=False)]]
-    for half in nodes[(embedding[nodes] @ (first - second)).argsort(stable=True)].chunk(2):
-        yield from cells_of(embedding, half, size, rng)
 
 
 def proposed_triples(graph: Graph, quota: np.ndarray) -> tuple[Pairs, np.ndarray]:

@@ -1,5 +1,6 @@
 """Pair features for nodes with few links or none: the links of the nodes whose features are most like theirs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,7 +11,6 @@ from scipy import sparse
 from link_moe.graph import Graph, Pairs
 from link_moe.graph.graph import remembered
 from link_moe.heuristics.blocks import Columns, Describe, Description, RankerBlock
-from link_moe.heuristics.candidates import cells_of
 from link_moe.heuristics.similarity import Content, content_or_own
 from link_moe.kernels.products import best_of_product
 from link_moe.kernels.rows import kept_rows, row_dots
@@ -71,7 +71,7 @@ def _lookalikes(content: Content, sides: bytes) -> tuple[sparse.csr_array, spars
     """They depend on no link, so all folds share them. Many nodes are first cut into cells of similar ones."""
     side, rng, found = torch.from_numpy(np.frombuffer(sides, bool).copy()), np.random.default_rng(0), []
     for nodes in (torch.nonzero(side == each).flatten() for each in side.unique()):
-        for cell in cells_of(torch.from_numpy(content.topics), nodes, _CELL, rng):
+        for cell in _halved(torch.from_numpy(content.topics), nodes, _CELL, rng):
             best = _nearest(content.words[cell.numpy()])
             sizes = np.diff(best.indptr)
             place = np.arange(1, best.nnz + 1) - np.repeat(best.indptr[:-1], sizes)
@@ -81,6 +81,18 @@ def _lookalikes(content: Content, sides: bytes) -> tuple[sparse.csr_array, spars
         kept_rows(sparse.csr_array((each.astype(np.float32), ends), 2 * side.shape)) for each in (cosines, by_place)
     )
     return first, second
+
+
+def _halved(
+    embedding: torch.Tensor, nodes: torch.Tensor, size: int, rng: np.random.Generator
+) -> Iterator[torch.Tensor]:
+    """Into cells of at most `size` nodes. Stored rankers have learned from these very cells."""
+    if len(nodes) <= size:
+        yield nodes
+        return
+    first, second = embedding[nodes[rng.choice(len(nodes), 2, replace=False)]]
+    for half in nodes[(embedding[nodes] @ (first - second)).argsort(stable=True)].chunk(2):
+        yield from _halved(embedding, half, size, rng)
 
 
 def _nearest(words: Any) -> sparse.csr_array:
