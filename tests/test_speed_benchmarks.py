@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from benchmarks import gcn_race, kernel_races, scale, trials
+from benchmarks import gcn_race, kernel_races, peers, scale, trials
 from benchmarks.graphs import heavy_tailed
 from link_moe import Graph
 
@@ -30,6 +30,13 @@ def test_trials_alternate_and_a_peer_that_disagrees_stops_the_race():
     assert (outcome.ratios, outcome.verdict) == ([4, 4, 4], "must met")
     with pytest.raises(AssertionError):
         trials.run(trials.Race("", "", 2, 8, lambda: [1], lambda: [2]))
+
+
+def test_the_list_by_scipy_is_the_exact_top_of_adamic_adar(monkeypatch):
+    monkeypatch.setattr(peers, "PRODUCTS_AT_ONCE", 500)
+    links, _ = heavy_tailed(100, 400)
+    exact = sorted(score for *_, score in nx.adamic_adar_index(nx.Graph(links.T.tolist())))
+    np.testing.assert_allclose(sorted(peers.best_by_adamic_adar(links, 40)[2]), exact[-40:], rtol=1e-5)
 
 
 def test_the_peers_do_the_same_work():
