@@ -2,7 +2,7 @@
 
     python -m benchmarks.peers DATA [networkit] [scipy] [implicit] [pykeen] [--sizes 1m 10m 30m]
 
-DATA holds recommend/gowalla and kg. The libraries come with the extra `bench`. Each does the nearest job that it offers.
+DATA holds recommend/gowalla and kg. The libraries come with the extra `bench`.
 """
 
 import argparse
