@@ -1,8 +1,11 @@
 import mmap
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import link_moe
 from link_moe import arrays
 from link_moe.arrays import read_arrays, write_arrays
 from link_moe.errors import LinkMoeError
@@ -11,6 +14,12 @@ from link_moe.errors import LinkMoeError
 @pytest.fixture(autouse=True)
 def small_arrays_are_mapped(monkeypatch):
     monkeypatch.setattr(arrays, "MAPPED_ABOVE", 1000)
+
+
+@pytest.fixture
+def mapping():
+    with arrays.mapping_large_arrays():
+        yield
 
 
 def is_mapped(array):
@@ -27,7 +36,7 @@ def some_arrays(seed):
 
 
 @pytest.mark.skipif(not arrays.CAN_MAP, reason="Windows maps nothing")
-def test_large_arrays_come_back_mapped_and_aligned_and_numpy_reads_them_too(tmp_path):
+def test_large_arrays_come_back_mapped_and_aligned_and_numpy_reads_them_too(tmp_path, mapping):
     large = some_arrays(0) | {"by_column": np.asfortranarray(np.arange(900.0).reshape(3, -1))}
     write_arrays(path := tmp_path / "some.npz", large | {"few": np.arange(3), "word": "é", "nothing": None})
     found = read_arrays(path)
@@ -40,7 +49,7 @@ def test_large_arrays_come_back_mapped_and_aligned_and_numpy_reads_them_too(tmp_
             np.testing.assert_array_equal(by_numpy[name], large[name], strict=True)
 
 
-def test_a_mapped_array_and_its_file_never_change_each_other(tmp_path):
+def test_writing_to_a_mapped_array_or_saving_its_file_again_changes_only_that(tmp_path, mapping):
     write_arrays(path := tmp_path / "some.npz", {"values": np.arange(1000)})
     read_arrays(path)["values"][:] = 0
     kept = read_arrays(path)["values"]
@@ -48,13 +57,31 @@ def test_a_mapped_array_and_its_file_never_change_each_other(tmp_path):
     assert kept.tolist() == list(range(1000))
 
 
+def test_nothing_is_mapped_where_the_system_could_not_replace_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "CAN_MAP", False)
+    write_arrays(path := tmp_path / "some.npz", {"values": np.arange(1000)})
+    with arrays.mapping_large_arrays():
+        assert not is_mapped(read_arrays(path)["values"])
+
+
+@pytest.mark.skipif(not arrays.CAN_MAP, reason="Windows maps nothing")
+def test_a_command_maps_a_run_and_a_loaded_one_outlives_its_files(run_copy, cli):
+    with mock.patch.object(arrays, "_mapped", wraps=arrays._mapped) as mapped:
+        cli("recommend", run_copy, "--top", 5, "--out", "top.csv")
+    assert mapped.called
+    mixture, top = link_moe.load(run_copy), pd.read_csv("top.csv")
+    for file in run_copy.glob("data/*.npz"):
+        file.write_bytes(bytes(file.stat().st_size))  # in place, as `cp` does
+    np.testing.assert_allclose(mixture.recommend(top=5).score, top.score, rtol=1e-5)
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_the_files_that_numpy_writes_are_read(tmp_path, save):
+def test_the_files_that_numpy_writes_are_read(tmp_path, mapping, save):
     save(path := tmp_path / "some.npz", **(large := some_arrays(1)))
     np.testing.assert_equal(read_arrays(path), large)
 
 
-def test_python_objects_are_refused(tmp_path):
+def test_python_objects_are_refused(tmp_path, mapping):
     write_arrays(path := tmp_path / "some.npz", {"values": np.arange(1000)})
     path.write_bytes(path.read_bytes().replace(b"'<i8'", b"'|O' "))
     with pytest.raises(LinkMoeError, match="Python objects"):

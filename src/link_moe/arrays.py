@@ -1,8 +1,10 @@
-"""Named arrays in an `.npz` file, of which the large ones are mapped into memory."""
+"""Named arrays in an `.npz` file, of which the large ones can be mapped into memory."""
 
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import ZipFile, ZipInfo
@@ -15,6 +17,20 @@ CAN_MAP = os.name != "nt"  # Windows can neither replace nor delete a file that 
 MAPPED_ABOVE = 2**24  # bytes
 _HEADER_BYTES = 30 + 20 + 4  # before a member's data: the fixed part, the zip64 field, and the padding's own head
 _PADDING_FIELD = 0x4D4C  # readers pass over an extra field that they do not know
+_may_map = ContextVar("may_map", default=False)
+
+
+@contextmanager
+def mapping_large_arrays() -> Iterator[None]:
+    """For one command, whose processes then share the pages.
+
+    A mapped array follows its file, so a run that stays loaded would change if another were copied over its folder.
+    """
+    token = _may_map.set(CAN_MAP)
+    try:
+        yield
+    finally:
+        _may_map.reset(token)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -31,13 +47,13 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
-    """Large arrays are mapped into memory, so that processes share them. Writing to one never reaches the file."""
+    """Writing to a mapped array never reaches the file."""
     arrays = {}
     with reading(path, "NumPy arrays"), path.open("rb") as file, ZipFile(file) as archive:
         for member in archive.infolist():
             with archive.open(member) as stream:
                 is_aligned = member.extra.endswith(_padding(member.header_offset, member.filename))
-                if CAN_MAP and is_aligned and member.file_size > MAPPED_ABOVE:
+                if _may_map.get() and is_aligned and member.file_size > MAPPED_ABOVE:
                     array = _mapped(file, member)
                 else:
                     array = np.lib.format.read_array(stream, allow_pickle=False)

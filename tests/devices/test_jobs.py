@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,19 @@ def test_two_processes_that_the_command_starts_score_as_one_does(finished_run, s
     pd.testing.assert_frame_equal(pd.read_csv("one.csv"), pd.read_csv("two.csv"), rtol=1e-5)
 
 
+def test_a_worker_ends_when_the_first_process_is_killed_before_they_have_met(ring_file):
+    with psutil.Popen([*PYTHON, "link_moe", "recommend", ring_file, "--devices", "2"], stderr=subprocess.PIPE) as first:
+        while not (workers := first.children()):
+            assert first.poll() is None
+            time.sleep(0.01)
+        first.kill()
+        try:
+            assert first.communicate(timeout=60)[1].splitlines() == [b"starting link-moe recommend"]  # all closed it
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                workers[0].kill()
+
+
 @pytest.mark.parametrize(
     ("flags", "variables", "cause"),
     [
@@ -67,7 +82,9 @@ def test_two_processes_that_the_command_starts_score_as_one_does(finished_run, s
         (["--devices", 2], {"WORLD_SIZE": "4"}, "4 processes were launched, but --devices times --num-nodes is 2"),
         (["--devices", 2], {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_TASKS_PER_NODE": "2(x2)"}, "--num-nodes 2"),
         (["--devices", 2], {"WORLD_SIZE": "2"}, "$WORLD_SIZE is set, but not $RANK"),
+        (["--devices", 2], {"WORLD_SIZE": "2", "RANK": "0"}, "$WORLD_SIZE is set, but not $MASTER_ADDR"),
         (["--devices", 2, "--features", "-"], {}, "cannot all read standard input"),
+        (["--devices", 2, "--features", "/dev/stdin"], {}, "cannot all read standard input"),
     ],
 )
 def test_a_job_that_cannot_start_is_refused(refusal, ring_file, monkeypatch, flags, variables, cause):

@@ -46,6 +46,8 @@ RUNS = {
     "events": ("events.csv", {"time": "when", "repeats": True, "experts": "ranker"}),
     "sides": ("two-sided.csv", {"bipartite": True, "target_features": "data/items.csv", "experts": "ranker"}),
     "molecules": ("bonds.csv", {"graph_id": "graph", "targets": "data/contacts.csv", "experts": "ranker,gps"}),
+    "packed-links": ("directed.csv", {"directed": True, "experts": "ranker"}),  # these two store their links as keys
+    "packed-triples": ("triples.csv", {"relation": "kind", "experts": "complex"}),
 }
 # What `--graph` and `--features` are given.
 NEW_GRAPHS = {

@@ -17,8 +17,8 @@ CLOSE = 1e-4  # CPUs differ in the last bits
 
 @pytest.fixture
 def stored(tmp_path):
-    for name in ("format-4-richer.zip", "format-3-mixtures.zip", "format-2-labels.zip", "format-1-kinds.zip"):
-        shutil.unpack_archive(HERE / name, tmp_path)
+    for name in ("5-packed", "4-richer", "3-mixtures", "2-labels", "1-kinds"):
+        shutil.unpack_archive(HERE / f"format-{name}.zip", tmp_path)
 
 
 def assert_same_list(found, expected):

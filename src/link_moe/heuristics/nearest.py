@@ -42,8 +42,9 @@ def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
         return cell.numpy(), values.numpy(), cell[places].int().numpy()
 
     for tree in range(trees):
-        cells = [*_cells(embedding, torch.arange(graph.num_nodes), cell_size, rng)]
-        for cell, values, nodes in job().mapped(compared, cells):
+        cells = [cell.numpy() for cell in _cells(embedding, torch.arange(graph.num_nodes), cell_size, rng)]
+        # Another machine may round differently, and find other cells.
+        for cell, values, nodes in job().mapped(compared, [*map(torch.from_numpy, job().of_first(cells))]):
             cosines.numpy()[cell, tree, : nodes.shape[1]], found.numpy()[cell, tree, : nodes.shape[1]] = values, nodes
     pieces = zip(found.flatten(1).split(_ROWS_AT_ONCE), cosines.flatten(1).split(_ROWS_AT_ONCE), strict=True)
     return torch.cat([_best(*piece, count) for piece in pieces]).long().numpy()

@@ -14,7 +14,7 @@ from link_moe.run.storage import unsigned, write_signed
 from link_moe.tasks.ranking import RankingSet, Role
 from link_moe.tasks.split import OGB_NEGATIVES, Split
 
-FORMAT = 4
+FORMAT = 5
 GATE = "gate"
 
 
@@ -246,4 +246,8 @@ def _from_format_3(saved: dict[str, Any]) -> None:
     saved["config"]["has_gate"] = True
 
 
-_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3)
+def _from_format_4(saved: dict[str, Any]) -> None:
+    """Format 5 stores a graph's links as packed keys. `read_graph` tells them from the earlier pairs of ends."""
+
+
+_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3, _from_format_4)

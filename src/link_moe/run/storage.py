@@ -146,7 +146,7 @@ def read_graph(path: Path, features: Features | None, expected: str) -> Graph:
             num_relations=saved["num_relations"],
             extras=Extras(**{each.name: saved.get(each.name) for each in fields(Extras)}),
         )
-        if "keys" not in saved:  # the first format spelled the entries out
+        if "keys" not in saved:  # formats 1 to 4 spell the entries out
             space = KeySpace(graph.num_nodes, graph.num_relations, graph.directed)
             saved["keys"] = space.pack([*saved["edge_index"], *([saved["edge_type"]] if graph.num_relations else [])])
         graph = graph.with_entries(saved["keys"], saved.get("edge_weight"), saved.get("edge_time"))

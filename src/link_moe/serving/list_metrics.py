@@ -114,7 +114,7 @@ def listable_keys(split: Split, keys: np.ndarray) -> np.ndarray:
 
 
 def sample_of(graph: Graph, keys: np.ndarray, most: int | None) -> Sample:
-    """All of `keys`, or about `most`. The nodes are drawn at random, so every pair has the same chance.
+    """All of `keys`, or about `most`. They are the pairs of nodes that are drawn at random.
 
     A hub may be a candidate of most nodes, and would swamp the sample. Its pairs come only through their other ends.
     """
