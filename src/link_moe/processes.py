@@ -1,12 +1,14 @@
 """The processes that share one job, and how they deal out work."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-from torch import distributed
+import torch
+from torch import Tensor, distributed
 
 from link_moe.errors import LinkMoeError, LostProcessError
 from link_moe.progress import portions
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_LARGE_BYTES = 2**16
 
 
 class Ranks(NamedTuple):
@@ -34,10 +37,25 @@ class Ranks(NamedTuple):
         return slice(self.own % max(length, 1), None, self.size)
 
     def gathered(self, value: Item) -> list[Item]:
-        """Each rank's value, in their order."""
-        values: list[Any] = [value] * self.size
-        if self.size > 1:
-            _exchange(distributed.all_gather_object, values, value)
+        """Each rank's value, in their order. Large arrays travel beside its pickle, which saves five copies of them."""
+        if self.size == 1:
+            return [value]
+        large: list[Tensor] = []
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            if (view := buffer.raw()).readonly or len(view) < _LARGE_BYTES or distributed.get_backend() != "gloo":
+                return True  # NCCL sends nothing from the host
+            large.append(torch.frombuffer(view, dtype=torch.uint8))
+            return False
+
+        own = pickle.dumps(value, protocol=5, buffer_callback=stays_inside), [*map(len, large)]
+        _exchange(distributed.all_gather_object, pickles := [own] * self.size, own)
+        values = []
+        for rank, (pickled, sizes) in enumerate(pickles):
+            buffers = large if rank == self.own else [torch.empty(size, dtype=torch.uint8) for size in sizes]
+            for each in buffers:
+                _exchange(distributed.broadcast, each, rank)
+            values.append(value if rank == self.own else pickle.loads(pickled, buffers=map(Tensor.numpy, buffers)))
         return values
 
     def mapped(

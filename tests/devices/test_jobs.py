@@ -61,6 +61,26 @@ def test_two_processes_that_the_command_starts_score_as_one_does(finished_run, s
     pd.testing.assert_frame_equal(pd.read_csv("one.csv"), pd.read_csv("two.csv"), rtol=1e-5)
 
 
+GATHERING = """
+import sys, numpy as np, torch
+from link_moe.processes import Ranks
+
+def of(rank):
+    large = np.arange(20_000.0 * (rank + 1)).reshape(100, -1) + rank
+    return [large, large.T, large[::2], np.frombuffer(large.tobytes()), large[:0], "é", {"more": [large + 1] * rank}]
+
+torch.distributed.init_process_group("gloo", sys.argv[1], world_size=2, rank=(own := int(sys.argv[2])))
+np.testing.assert_equal(Ranks(own, 2).gathered(of(own)), [of(0), of(1)])
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_large_arrays_of_any_layout_reach_the_other_process(tmp_path):
+    meeting = (tmp_path / "meeting").as_uri()
+    processes = [subprocess.Popen([sys.executable, "-c", GATHERING, meeting, rank]) for rank in "01"]
+    assert [each.wait(timeout=120) for each in processes] == [0, 0]
+
+
 def test_a_worker_ends_when_the_first_process_is_killed_before_they_have_met(ring_file):
     with psutil.Popen([*PYTHON, "link_moe", "recommend", ring_file, "--devices", "2"], stderr=subprocess.PIPE) as first:
         while not (workers := first.children()):
