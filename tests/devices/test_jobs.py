@@ -62,20 +62,22 @@ def test_two_processes_that_the_command_starts_score_as_one_does(finished_run, s
 
 
 GATHERING = """
-import sys, numpy as np, torch
-from link_moe.processes import Ranks
+import sys, weakref, numpy as np, torch
+from link_moe.cli.job import Place, _joined
 
 def of(rank):
     large = np.arange(20_000.0 * (rank + 1)).reshape(100, -1) + rank
     return [large, large.T, large[::2], np.frombuffer(large.tobytes()), large[:0], "é", {"more": [large + 1] * rank}]
 
-torch.distributed.init_process_group("gloo", sys.argv[1], world_size=2, rank=(own := int(sys.argv[2])))
-np.testing.assert_equal(Ranks(own, 2).gathered(of(own)), [of(0), of(1)])
-torch.distributed.destroy_process_group()
+with _joined(Place(own := int(sys.argv[2]), own, sys.argv[1]), 2, 1, "cpu") as ranks:
+    import torch.distributed.nn  # as Lightning does
+    group = weakref.ref(torch.distributed.group.WORLD)
+    np.testing.assert_equal(ranks.gathered(of(own)), [of(0), of(1)])
+assert group() is None
 """
 
 
-def test_large_arrays_of_any_layout_reach_the_other_process(tmp_path):
+def test_large_arrays_of_any_layout_reach_the_other_process_and_the_group_ends_with_the_job(tmp_path):
     meeting = (tmp_path / "meeting").as_uri()
     processes = [subprocess.Popen([sys.executable, "-c", GATHERING, meeting, rank]) for rank in "01"]
     assert [each.wait(timeout=120) for each in processes] == [0, 0]

@@ -125,7 +125,9 @@ def _children(devices: int, variables: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def _joined(place: Place, devices: int, nodes: int, accelerator: str) -> Iterator["Ranks"]:
     """The processes exchange arrays on the host, so gloo serves for GPUs too."""
-    import torch
+    # Imported later, as by Lightning, this would keep the group in its default arguments. The group's threads would
+    # then outlive the job, and could abort the process while Python exits.
+    import torch.distributed.nn
     from threadpoolctl import threadpool_limits
 
     from link_moe.processes import Ranks, working_with
