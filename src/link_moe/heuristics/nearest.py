@@ -34,17 +34,18 @@ def nearest_neighbours(graph: Graph, count: int, cell_size: int) -> np.ndarray:
     cosines = torch.full((graph.num_nodes, trees, count), -1.0)
     found = torch.full(cosines.shape, -1, dtype=torch.int32)
 
-    def compared(cell: torch.Tensor) -> tuple[np.ndarray, ...]:
+    def compared(cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = placed(embedding[cell].numpy())
         sides = side[cell].to(rows.device)
         within = (rows @ rows.T).masked_fill_(sides[:, None] == sides, -1)
         values, places = (each.cpu() for each in within.topk(min(count, len(cell))))
-        return cell.numpy(), values.numpy(), cell[places].int().numpy()
+        return values.numpy(), cell[places.numpy()].astype(np.int32)
 
     for tree in range(trees):
-        cells = [cell.numpy() for cell in _cells(embedding, torch.arange(graph.num_nodes), cell_size, rng)]
-        # Another machine may round differently, and find other cells.
-        for cell, values, nodes in job().mapped(compared, [*map(torch.from_numpy, job().of_first(cells))]):
+        # Only the first process cuts the cells, since another machine may round differently and find others.
+        cut = () if job().own else _cells(embedding, torch.arange(graph.num_nodes), cell_size, rng)
+        cells = job().of_first([cell.numpy() for cell in cut])
+        for cell, (values, nodes) in zip(cells, job().mapped(compared, cells), strict=True):
             cosines.numpy()[cell, tree, : nodes.shape[1]], found.numpy()[cell, tree, : nodes.shape[1]] = values, nodes
     pieces = zip(found.flatten(1).split(_ROWS_AT_ONCE), cosines.flatten(1).split(_ROWS_AT_ONCE), strict=True)
     return torch.cat([_best(*piece, count) for piece in pieces]).long().numpy()
